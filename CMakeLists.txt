@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.18)
+project(tutti VERSION 0.1.0 LANGUAGES C)
+
+option(TUTTI_WERROR "Treat warnings as errors" OFF)
+option(TUTTI_TESTS "Build the unit tests (needs cmocka)" OFF)
+option(TUTTI_FUZZ "Build the fuzzers (needs Clang)" OFF)
+set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+# Invariants stay checked in every build.
+string(REPLACE "-DNDEBUG" "" CMAKE_C_FLAGS_RELWITHDEBINFO "${CMAKE_C_FLAGS_RELWITHDEBINFO}")
+string(REPLACE "-DNDEBUG" "" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE TUTTI_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wformat=2 -Wno-missing-field-initializers -fstack-protector-strong)
+if(TUTTI_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TUTTI_SANITIZE)
+  add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TUTTI_SANITIZE})
+endif()
+if(TUTTI_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
+                  libuv>=1.40 libcrypto>=3 sqlite3 hwloc>=2 yaml-0.1 jansson libxxhash)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
+add_library(tutti_core STATIC ${sources})
+target_include_directories(tutti_core PUBLIC src)
+target_link_libraries(tutti_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
+
+add_executable(tutti src/cli/main.c)
+target_link_libraries(tutti PRIVATE tutti_core)
+
+include(GNUInstallDirs)
+install(TARGETS tutti)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+if(TUTTI_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()
+if(TUTTI_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()

@@ -1,0 +1,19 @@
+/* NUL-terminated strings and UTF-8. Returned strings are released with free(). */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/slice.h"
+
+/* NULL gives NULL. */
+char *text_copy(const char *text);
+
+__attribute__((format(printf, 1, 2), returns_nonnull)) char *text_format(const char *format, ...);
+
+/* The size in bytes of the well-formed UTF-8 character that `text` starts with, or 0. */
+size_t text_character_size(struct slice text);
+
+bool text_is_utf8(struct slice text);
+
+/* Appends `text` in a form that is safe on one line of a terminal or log: control characters and
+ * bytes that are not UTF-8 become \xNN. */
+void text_append_printable(struct buffer *out, struct slice text);

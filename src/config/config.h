@@ -1,0 +1,68 @@
+/* The configuration file, read and checked in full. Once its readers have started, a configuration
+ * never changes, so any thread may read it. */
+#pragma once
+
+#include "base/array.h"
+#include "base/buffer.h"
+#include "govern/consumer.h"
+#include "ontology/ontology.h"
+#include "ontology/resreq.h"
+#include "wire/url.h"
+
+/* A model server that tutti does not start. Its row in the ontology is its index here. */
+struct config_instance {
+    const char *name;
+    struct url url; /* its path is the server's root, without /v1 */
+};
+
+/* A model name that clients may ask for. */
+struct config_route {
+    const char *name;
+    struct resreq *resreq;
+};
+
+struct config_key {
+    const char *secret;
+    const struct consumer *consumer;
+};
+
+enum config_policy {
+    CONFIG_POLICY_LEAST_REQUESTS,
+    CONFIG_POLICY_ROUND_ROBIN,
+};
+
+struct config {
+    struct schema *schema;
+    struct ontology *ontology; /* the file's hosts, devices and instances, with pinned values */
+    struct consumer_tree *consumers;
+    struct metric_map *metrics; /* the built-in rules and the site's */
+    ARRAY(const char *) elim_dirs;
+    ARRAY(struct url) exporters; /* metrics pages that describe this host's devices */
+    ARRAY(struct config_instance) instances;
+    struct {
+        enum config_policy policy;
+        ARRAY(struct config_route) routes;
+        ARRAY(struct config_key) keys;
+    } gateway;
+    ARRAY(const char *) warnings; /* as FILE:LINE:COLUMN: sentence */
+};
+
+/* How the reader, which is pure, sees files. The calls are those of os/file.h. */
+struct config_files {
+    bool (*read)(const char *path, size_t limit, struct buffer *out, struct error *error);
+    bool (*is_folder)(const char *path);
+};
+
+enum config_use {
+    CONFIG_LIVE,     /* for a broker: hosts are sensed, so they may not state their hardware */
+    CONFIG_SCENARIO, /* for --cluster and validate: either kind of file */
+};
+
+/* A NULL path gives the defaults. Errors start with FILE:LINE:COLUMN. */
+struct config *config_read(const char *path, enum config_use use, const struct config_files *files,
+                           struct error *error);
+void config_destroy(struct config *config);
+
+/* Adds an instance from the command line. With a NULL name it is named HOST:PORT. */
+bool config_add_backend(struct config *config, const char *name, struct slice url,
+                        struct error *error);

@@ -1,0 +1,33 @@
+/* The inference gateway. A control loop watches the instances and publishes immutable snapshots;
+ * each worker thread has its own loop and connections, and proxies requests from them.
+ *
+ * Every call here is made on the control loop's thread. */
+#pragma once
+
+#include <uv.h>
+
+#include "config/config.h"
+#include "ontology/reading.h"
+
+struct gateway_options {
+    const struct config *config; /* must outlive the gateway */
+    int listener; /* a listening, non-blocking TCP socket, which the gateway closes */
+    unsigned threads;
+    /* Called once, from the loop, when every instance has been tried and requests can be routed. */
+    void (*ready)(void *context);
+    /* What the gateway itself learns of instances, `active_requests` too. Parts are their names. */
+    struct reading_sink sink;
+};
+
+struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *options,
+                              struct error *error);
+
+/* Joins the workers and calls back no more. The memory is freed as the loop runs out. */
+void gateway_stop(struct gateway *gateway);
+
+/* Gives the sink every current value again, before it returns. */
+void gateway_replay(struct gateway *gateway);
+
+/* Takes values that others know of instances: those of the hosts and devices that they stand on,
+ * and ELIMs' reports. Parts are instances' names. The gateway's own values win. */
+void gateway_learn(struct gateway *gateway, const struct reading *readings, size_t count);

@@ -1,0 +1,66 @@
+/* The entities and their values, stored by column with the time of each report.
+ *
+ * An ontology has one owner thread. Reading changes nothing, so a clone that is never written may
+ * be shared among threads. Times are milliseconds on any one clock of the caller's. */
+#pragma once
+
+#include "ontology/schema.h"
+
+/* Rows are numbered from 0 in order of arrival and never move. */
+struct entity {
+    enum entity_kind kind;
+    uint32_t row;
+};
+
+/* The schema must outlive the ontology and its clones. */
+struct ontology *ontology_create(const struct schema *schema);
+struct ontology *ontology_clone(const struct ontology *ontology);
+void ontology_destroy(struct ontology *ontology);
+
+const struct schema *ontology_schema(const struct ontology *ontology);
+
+/* Each returns the entity of that name, adding it if it is new. A host gets its `hname`. A device
+ * is named HOST/PART, and its `device_type` and `device_index` come from the part: "gpu0". */
+struct entity ontology_add_host(struct ontology *ontology, struct slice name);
+struct entity ontology_add_device(struct ontology *ontology, struct entity host, struct slice part);
+struct entity ontology_add_instance(struct ontology *ontology, struct slice name);
+
+/* Says that an instance stands on a host, or on a device and so on that device's host. */
+void ontology_attach(struct ontology *ontology, struct entity instance, struct entity base);
+
+bool ontology_find(const struct ontology *ontology, enum entity_kind kind, struct slice name,
+                   struct entity *entity);
+uint32_t ontology_count(const struct ontology *ontology, enum entity_kind kind);
+const char *ontology_name(const struct ontology *ontology, struct entity entity);
+
+/* The host that a device or instance stands on, if any. */
+bool ontology_host_of(const struct ontology *ontology, struct entity entity, struct entity *host);
+
+/* The rows of the devices of a host or an instance, in order of arrival. */
+const uint32_t *ontology_devices_of(const struct ontology *ontology, struct entity entity,
+                                    size_t *count);
+
+/* False for a device whose every reported value has been withdrawn. Queries leave it out. */
+bool ontology_is_present(const struct ontology *ontology, struct entity entity);
+
+/* Records a report; an unknown value withdraws one. Strings are copied. Returns false and changes
+ * nothing if the value has the wrong type, is pinned, or is of an administered resource. */
+bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
+                     struct value value, int64_t now_ms);
+
+/* Records the administrator's value, which no report replaces. */
+void ontology_pin(struct ontology *ontology, struct entity entity, resource_id resource,
+                  struct value value);
+
+/* Withdraws all that was reported about the entity itself. Pinned values stay. */
+void ontology_withdraw(struct ontology *ontology, struct entity entity);
+
+/* The value as the entity sees it: its own, else the summary of its devices, else that of the host
+ * it stands on. A host's `ngpus` counts its GPUs, and a static boolean that nobody set is false. A
+ * string lasts until the ontology next changes. */
+struct value ontology_get(const struct ontology *ontology, struct entity entity,
+                          resource_id resource);
+
+/* The time since that value was reported, the oldest for a summary; -1 if pinned or unknown. */
+int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, resource_id resource,
+                        int64_t now_ms);

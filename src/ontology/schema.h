@@ -1,0 +1,68 @@
+/* The declared resources: the built-in ones, then the site's. A schema is filled while the
+ * configuration is read and never changes afterwards, so any thread may read it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/slice.h"
+#include "ontology/value.h"
+
+enum entity_kind {
+    ENTITY_HOST,
+    ENTITY_DEVICE,
+    ENTITY_INSTANCE,
+    ENTITY_KIND_COUNT,
+};
+
+/* What a higher number means. */
+enum direction {
+    DIRECTION_NONE, /* not a number */
+    DIRECTION_LOAD,
+    DIRECTION_CAPACITY,
+};
+
+/* How a host, or an instance with devices of its own, sums up those devices' values. */
+enum summary {
+    SUMMARY_NONE,
+    SUMMARY_MEAN,
+    SUMMARY_SUM,
+    SUMMARY_MAX, /* for a boolean: any */
+    SUMMARY_MIN, /* for a boolean: all */
+    SUMMARY_FIRST,
+};
+
+struct resource {
+    const char *name;
+    enum value_type type;
+    enum entity_kind kind; /* what it usually describes; any entity may hold it */
+    const char *unit;      /* or NULL */
+    enum direction direction;
+    int64_t interval_ms; /* 0 for a static resource */
+    const char *description;
+    enum summary summary;
+    int64_t expires_ms; /* how long an ELIM's report lasts; 0 while the ELIM lives */
+    bool consumable;
+    bool administered; /* only the configuration may set it, never an agent or ELIM */
+};
+
+/* Resources are numbered from 0 in the order of their declaration. */
+typedef uint32_t resource_id;
+#define RESOURCE_NONE UINT32_MAX
+
+/* Holds the built-in resources. */
+struct schema *schema_create(void);
+void schema_destroy(struct schema *schema);
+
+/* Copies the declaration. Fails for a bad or repeated name. */
+bool schema_declare(struct schema *schema, const struct resource *resource, struct error *error);
+
+/* By exact name; RESOURCE_NONE if it is not declared. */
+resource_id schema_find(const struct schema *schema, struct slice name);
+
+/* For a name that is known to be built in. */
+resource_id schema_builtin(const struct schema *schema, const char *name);
+
+bool schema_is_builtin(const struct schema *schema, resource_id id);
+uint32_t schema_count(const struct schema *schema);
+const struct resource *schema_resource(const struct schema *schema, resource_id id);

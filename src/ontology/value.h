@@ -1,0 +1,44 @@
+/* One typed value. Missing is unknown, never zero; a zeroed value is unknown. */
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+
+enum value_type {
+    VALUE_UNKNOWN,
+    VALUE_BOOLEAN,
+    VALUE_NUMERIC,
+    VALUE_STRING,
+};
+
+struct value {
+    enum value_type type;
+    union {
+        bool boolean;
+        double number;      /* finite */
+        const char *string; /* UTF-8, borrowed */
+    };
+};
+
+static inline struct value value_unknown(void)
+{
+    return (struct value){.type = VALUE_UNKNOWN};
+}
+
+static inline struct value value_boolean(bool boolean)
+{
+    return (struct value){.type = VALUE_BOOLEAN, .boolean = boolean};
+}
+
+/* Infinity and NaN are unknown. */
+static inline struct value value_number(double number)
+{
+    return isfinite(number) ? (struct value){.type = VALUE_NUMERIC, .number = number}
+                            : value_unknown();
+}
+
+/* NULL is unknown. */
+static inline struct value value_string(const char *string)
+{
+    return string ? (struct value){.type = VALUE_STRING, .string = string} : value_unknown();
+}

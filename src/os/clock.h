@@ -1,0 +1,9 @@
+#pragma once
+
+#include <stdint.h>
+
+/* Since the Unix epoch; it can step. For times that people see or that outlive the process. */
+int64_t clock_wall_ms(void);
+
+/* Since an arbitrary start; it never steps. For ages and timeouts. */
+int64_t clock_steady_ms(void);

@@ -1,0 +1,29 @@
+/* All that an agent senses, merged into one stream of readings: the host, its GPUs, its ELIMs and
+ * its exporters. Every call is made on the loop's thread. */
+#pragma once
+
+#include <uv.h>
+
+#include "config/config.h"
+#include "ontology/reading.h"
+
+/* A hardware thread that this process may use. */
+struct sensors_cpu {
+    uint32_t index; /* the kernel's number */
+    uint32_t numa_node;
+};
+
+/* `ready` is called once, from the loop, when the host and its GPUs have been seen for the first
+ * time and each exporter has been tried. The configuration must outlive the sensors. */
+struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
+                              struct reading_sink sink, void (*ready)(void *context),
+                              struct error *error);
+
+/* Ends the ELIMs and calls the sink no more. The memory is freed as the loop runs out. */
+void sensors_stop(struct sensors *sensors);
+
+/* Gives the sink every current value again, before it returns. */
+void sensors_replay(struct sensors *sensors);
+
+/* In topological order, so that the threads of a core are neighbours. */
+const struct sensors_cpu *sensors_cpus(const struct sensors *sensors, size_t *count);

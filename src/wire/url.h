@@ -1,0 +1,16 @@
+/* Where a server is: "http://HOST[:PORT][/PATH]", or just "HOST:PORT". */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/slice.h"
+
+struct url {
+    char host[256];      /* a name or an address, IPv6 without its brackets */
+    char authority[272]; /* as for a Host header */
+    char path[256];      /* empty, or from a slash; never with a final slash */
+    uint16_t port;       /* 80 unless given */
+};
+
+bool url_parse(struct slice text, struct url *url, struct error *error);
