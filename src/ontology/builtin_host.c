@@ -1,0 +1,112 @@
+/* What is known of a host. The first two groups keep the names, units and directions of LSF. */
+#include "ontology/builtin.h"
+
+#define BOOLEAN VALUE_BOOLEAN, ENTITY_HOST, NULL, DIRECTION_NONE
+#define STRING VALUE_STRING, ENTITY_HOST, NULL, DIRECTION_NONE
+#define LOAD(unit) VALUE_NUMERIC, ENTITY_HOST, unit, DIRECTION_LOAD
+#define CAPACITY(unit) VALUE_NUMERIC, ENTITY_HOST, unit, DIRECTION_CAPACITY
+
+enum {
+    STATIC = 0,
+    FAST = 5000,
+    SLOW = 30000,
+};
+
+const struct resource builtin_host_resources[] = {
+    {"hname", STRING, STATIC, "the host's name"},
+    {"type", STRING, STATIC, "LSF's host type, such as X86_64"},
+    {"model", STRING, STATIC, "the processor's model as one word, such as AMD_EPYC_7742"},
+    {"server", BOOLEAN, STATIC, "the host runs jobs"},
+    {"cpuf", CAPACITY(NULL), STATIC, "relative processor speed, as the site rates it"},
+    {"rexpri", LOAD(NULL), STATIC, "LSF's remote execution priority, as the site states it"},
+    {"ncpus", CAPACITY(NULL), STATIC, "hardware threads that the agent may use"},
+    {"nprocs", CAPACITY(NULL), STATIC, "processor packages"},
+    {"ncores", CAPACITY(NULL), STATIC, "cores in each package"},
+    {"nthreads", CAPACITY(NULL), STATIC, "hardware threads in each core"},
+    {"ndisks", CAPACITY(NULL), STATIC, "local disks"},
+    {"maxmem", CAPACITY("MiB"), STATIC, "memory, within the agent's cgroup limit"},
+    {"maxswp", CAPACITY("MiB"), STATIC, "swap space"},
+    {"maxtmp", CAPACITY("MiB"), STATIC, "size of the file system that holds /tmp"},
+
+    {"status", STRING, FAST, "'ok' while the host reports"},
+    {"r15s", LOAD(NULL), FAST, "run queue length, averaged over 15 seconds", .consumable = true},
+    {"r1m", LOAD(NULL), FAST, "run queue length, averaged over a minute", .consumable = true},
+    {"r15m", LOAD(NULL), FAST, "run queue length, averaged over 15 minutes", .consumable = true},
+    {"ut", LOAD(NULL), FAST, "processor use over a minute, from 0 to 1", .consumable = true},
+    {"pg", LOAD("pages/s"), FAST, "paging, averaged over a minute", .consumable = true},
+    {"io", LOAD("KiB/s"), FAST, "disk traffic, averaged over a minute", .consumable = true},
+    {"ls", LOAD(NULL), SLOW, "users logged in", .consumable = true},
+    {"it", CAPACITY("min"), SLOW, "time since a terminal was last touched", .consumable = true},
+    {"mem", CAPACITY("MiB"), FAST, "available memory", .consumable = true},
+    {"swp", CAPACITY("MiB"), FAST, "available swap space", .consumable = true},
+    {"tmp", CAPACITY("MiB"), SLOW, "available space in /tmp", .consumable = true},
+
+    {"arch", STRING, STATIC, "the architecture, as uname -m gives it"},
+    {"kernel_version", STRING, STATIC, "the kernel's release, as uname -r gives it"},
+    {"cpu_vendor", STRING, STATIC, "the processor's maker, such as GenuineIntel"},
+    {"cpu_model", STRING, STATIC, "the processor's full name"},
+    {"cpu_max_clock", CAPACITY("MHz"), STATIC, "the processor's highest clock"},
+    {"threads_per_core", CAPACITY(NULL), STATIC, "hardware threads in each core"},
+    {"numa_nodes", CAPACITY(NULL), STATIC, "NUMA nodes"},
+    {"l1d_cache", CAPACITY("KiB"), STATIC, "size of one level 1 data cache"},
+    {"l2_cache", CAPACITY("KiB"), STATIC, "size of one level 2 cache"},
+    {"l3_cache", CAPACITY("MiB"), STATIC, "level 3 cache in one package"},
+    {"mem_bandwidth", CAPACITY("GB/s"), STATIC, "memory bandwidth, summed over NUMA nodes"},
+
+    {"sse4_2", BOOLEAN, STATIC, "x86: SSE 4.2"},
+    {"avx", BOOLEAN, STATIC, "x86: AVX"},
+    {"avx2", BOOLEAN, STATIC, "x86: AVX2"},
+    {"fma", BOOLEAN, STATIC, "x86: fused multiply-add"},
+    {"f16c", BOOLEAN, STATIC, "x86: half-precision conversion"},
+    {"avx_vnni", BOOLEAN, STATIC, "x86: AVX neural network instructions"},
+    {"avx512", BOOLEAN, STATIC, "x86: AVX-512 foundation"},
+    {"avx512_vnni", BOOLEAN, STATIC, "x86: AVX-512 neural network instructions"},
+    {"avx512_bf16", BOOLEAN, STATIC, "x86: AVX-512 on bfloat16"},
+    {"avx512_fp16", BOOLEAN, STATIC, "x86: AVX-512 on half precision"},
+    {"amx", BOOLEAN, STATIC, "x86: Advanced Matrix Extensions"},
+    {"aes", BOOLEAN, STATIC, "x86 and Arm: AES instructions"},
+    {"neon", BOOLEAN, STATIC, "Arm: Advanced SIMD"},
+    {"dotprod", BOOLEAN, STATIC, "Arm: integer dot product"},
+    {"i8mm", BOOLEAN, STATIC, "Arm: 8-bit integer matrix multiplication"},
+    {"bf16", BOOLEAN, STATIC, "Arm: bfloat16"},
+    {"sve", BOOLEAN, STATIC, "Arm: Scalable Vector Extension"},
+    {"sve2", BOOLEAN, STATIC, "Arm: Scalable Vector Extension 2"},
+    {"sme", BOOLEAN, STATIC, "Arm: Scalable Matrix Extension"},
+
+    {"disk_type", STRING, STATIC, "the best local disk: local_nvme, ssd or hdd"},
+    {"disk_capacity", CAPACITY("MiB"), STATIC, "total size of the disks of that type"},
+    {"disk_iops", CAPACITY(NULL), STATIC, "operations a second that the disks are rated for"},
+    {"disk_throughput", CAPACITY("MB/s"), STATIC, "throughput that the disks are rated for"},
+
+    {"net_interfaces", CAPACITY(NULL), STATIC, "network adapters that are up"},
+    {"net_bandwidth", CAPACITY("Gbps"), STATIC, "speed of the fastest link that is up"},
+    {"net_rx", LOAD("KiB/s"), FAST, "traffic received by adapters, averaged over a minute"},
+    {"net_tx", LOAD("KiB/s"), FAST, "traffic sent by adapters, averaged over a minute"},
+    {"rdma", BOOLEAN, STATIC, "an InfiniBand, RoCE or other RDMA port is active"},
+    {"rdma_ports", CAPACITY(NULL), STATIC, "active RDMA ports"},
+
+    {"cpu_pressure", LOAD("%"), FAST, "share of 10 seconds that some task waited for a processor"},
+    {"mem_pressure", LOAD("%"), FAST, "share of 10 seconds that some task waited for memory"},
+    {"io_pressure", LOAD("%"), FAST, "share of 10 seconds that some task waited for I/O"},
+
+    {"cpu_mitigations", BOOLEAN, STATIC, "the kernel reports no unmitigated processor flaw"},
+    {"secure_boot", BOOLEAN, STATIC, "UEFI secure boot is on"},
+    {"tpm", BOOLEAN, STATIC, "the host has a trusted platform module"},
+    {"tee", STRING, STATIC, "its trusted execution environment: tdx, sev or sgx"},
+
+    {"rack", STRING, STATIC, "the host's rack", .administered = true},
+    {"block", STRING, STATIC, "its group of closely connected racks", .administered = true},
+    {"zone", STRING, STATIC, "its availability zone", .administered = true},
+    {"region", STRING, STATIC, "its region", .administered = true},
+    {"jurisdiction", STRING, STATIC, "whose law governs its data", .administered = true},
+    {"cost_per_hour", LOAD("$"), STATIC, "the price of the whole host", .administered = true},
+    {"spot", BOOLEAN, STATIC, "its provider may take it back", .administered = true},
+    {"pci_dss", BOOLEAN, STATIC, "certified for PCI DSS", .administered = true},
+    {"hipaa", BOOLEAN, STATIC, "approved for data under HIPAA", .administered = true},
+    {"data_classification", STRING, STATIC,
+     "the most it may hold: public, internal, confidential or restricted", .administered = true},
+    {"attested", BOOLEAN, STATIC, "the site's verifier has attested it", .administered = true},
+    {"confidential_computing", BOOLEAN, STATIC, "its memory is sealed from its operator",
+     .administered = true},
+    {NULL},
+};
