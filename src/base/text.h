@@ -17,3 +17,12 @@ bool text_is_utf8(struct slice text);
 /* Appends `text` in a form that is safe on one line of a terminal or log: control characters and
  * bytes that are not UTF-8 become \xNN. */
 void text_append_printable(struct buffer *out, struct slice text);
+
+/* The value of a hexadecimal digit in either case, or -1. */
+static inline int text_hex_digit(char digit)
+{
+    if (digit >= '0' && digit <= '9')
+        return digit - '0';
+    int lower = digit | 0x20;
+    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
+}
