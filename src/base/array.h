@@ -13,7 +13,7 @@
 
 /* Declares `item`, a pointer to each item in turn. The array must not grow meanwhile. */
 #define ARRAY_EACH(item, array)                                                                    \
-    for (__typeof__((array)->items) item = (array)->items;                                         \
+    for (__typeof__(*(array)->items) *item = (array)->items;                                       \
          (array)->count && item < (array)->items + (array)->count; item++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

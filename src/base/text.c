@@ -60,3 +60,22 @@ void text_append_printable(struct buffer *out, struct slice text)
         text = slice_skip(text, size);
     }
 }
+
+const char *text_shown(char room[TEXT_SHOWN_BYTES], struct slice text)
+{
+    enum {
+        MARGIN = sizeof("\\xc2\\x80...")
+    };
+    struct buffer out = {0};
+    while (text.size && out.size < TEXT_SHOWN_BYTES - MARGIN) {
+        size_t size = text_character_size(text);
+        size += size == 0;
+        text_append_printable(&out, (struct slice){text.data, size});
+        text = slice_skip(text, size);
+    }
+    if (text.size)
+        buffer_append_text(&out, "...");
+    memcpy(room, buffer_text(&out), out.size + 1);
+    buffer_free(&out);
+    return room;
+}

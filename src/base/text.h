@@ -26,3 +26,13 @@ static inline int text_hex_digit(char digit)
     int lower = digit | 0x20;
     return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
 }
+
+/* A user's text for use inside a message: printable, and cut short with "..." if it is long. The
+ * string lasts to the end of the enclosing block. */
+#define TEXT_SHOWN(slice) text_shown((char[TEXT_SHOWN_BYTES]){0}, slice)
+
+enum {
+    TEXT_SHOWN_BYTES = 100
+};
+
+const char *text_shown(char room[TEXT_SHOWN_BYTES], struct slice text);
