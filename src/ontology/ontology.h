@@ -12,7 +12,8 @@ struct entity {
     uint32_t row;
 };
 
-/* The schema must outlive the ontology and its clones. */
+/* The schema must outlive the ontology and its clones. A clone shares its storage with the original
+ * until either is written, and any thread may destroy it. */
 struct ontology *ontology_create(const struct schema *schema);
 struct ontology *ontology_clone(const struct ontology *ontology);
 void ontology_destroy(struct ontology *ontology);
@@ -31,6 +32,8 @@ void ontology_attach(struct ontology *ontology, struct entity instance, struct e
 bool ontology_find(const struct ontology *ontology, enum entity_kind kind, struct slice name,
                    struct entity *entity);
 uint32_t ontology_count(const struct ontology *ontology, enum entity_kind kind);
+
+/* Lasts as long as the ontology. */
 const char *ontology_name(const struct ontology *ontology, struct entity entity);
 
 /* The host that a device or instance stands on, if any. */
@@ -40,7 +43,8 @@ bool ontology_host_of(const struct ontology *ontology, struct entity entity, str
 const uint32_t *ontology_devices_of(const struct ontology *ontology, struct entity entity,
                                     size_t *count);
 
-/* False for a device whose every reported value has been withdrawn. Queries leave it out. */
+/* False for a device that holds no reported or pinned value, as when all have been withdrawn.
+ * Queries and summaries leave it out. */
 bool ontology_is_present(const struct ontology *ontology, struct entity entity);
 
 /* Records a report; an unknown value withdraws one. Strings are copied. Returns false and changes
@@ -48,7 +52,8 @@ bool ontology_is_present(const struct ontology *ontology, struct entity entity);
 bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
                      struct value value, int64_t now_ms);
 
-/* Records the administrator's value, which no report replaces. */
+/* Records the administrator's value, which no report replaces. It has the resource's type, or is
+ * unknown to take a value back. */
 void ontology_pin(struct ontology *ontology, struct entity entity, resource_id resource,
                   struct value value);
 
@@ -57,7 +62,9 @@ void ontology_withdraw(struct ontology *ontology, struct entity entity);
 
 /* The value as the entity sees it: its own, else the summary of its devices, else that of the host
  * it stands on. A host's `ngpus` counts its GPUs, and a static boolean that nobody set is false. A
- * string lasts until the ontology next changes. */
+ * string lasts until the ontology next changes.
+ *
+ * A device, or an instance with devices of its own, never sees the host's summary of others. */
 struct value ontology_get(const struct ontology *ontology, struct entity entity,
                           resource_id resource);
 

@@ -50,11 +50,20 @@ struct resource {
 typedef uint32_t resource_id;
 #define RESOURCE_NONE UINT32_MAX
 
+enum {
+    SCHEMA_MAX_NAME_BYTES = 63,
+    SCHEMA_MAX_RESOURCES = 10000,
+};
+
 /* Holds the built-in resources. */
 struct schema *schema_create(void);
 void schema_destroy(struct schema *schema);
 
-/* Copies the declaration. Fails for a bad or repeated name. */
+/* Copies the declaration. Fails for a bad or repeated name.
+ *
+ * A site may declare a built-in name once, if the type agrees, and so do the direction and unit
+ * where it gives them. It may so add an interval, an expiry, a summary, `consumable` or
+ * `administered`, but take nothing away; an administered resource stays static. */
 bool schema_declare(struct schema *schema, const struct resource *resource, struct error *error);
 
 /* By exact name; RESOURCE_NONE if it is not declared. */
@@ -62,6 +71,13 @@ resource_id schema_find(const struct schema *schema, struct slice name);
 
 /* For a name that is known to be built in. */
 resource_id schema_builtin(const struct schema *schema, const char *name);
+
+/* The same as schema_find, but an undeclared name is an error that suggests the nearest one. */
+resource_id schema_require(const struct schema *schema, struct slice name, struct error *error);
+
+/* The size in bytes of the character that `text` starts with if a name may hold it, or else 0:
+ * letters of any script, digits and '_'. */
+size_t schema_name_character(struct slice text);
 
 bool schema_is_builtin(const struct schema *schema, resource_id id);
 uint32_t schema_count(const struct schema *schema);

@@ -20,6 +20,13 @@ struct value {
     };
 };
 
+/* As a declaration spells it. */
+static inline const char *value_type_name(enum value_type type)
+{
+    static const char *const names[] = {"unknown", "boolean", "numeric", "string"};
+    return names[type];
+}
+
 static inline struct value value_unknown(void)
 {
     return (struct value){.type = VALUE_UNKNOWN};

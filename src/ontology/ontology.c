@@ -1,0 +1,345 @@
+#include "ontology/ontology.h"
+
+#include <assert.h>
+#include <ctype.h>
+
+#include "base/array.h"
+#include "base/buffer.h"
+#include "base/units.h"
+#include "ontology/column.h"
+#include "ontology/roster.h"
+
+struct table {
+    struct roster *roster;
+    ARRAY(struct column) columns; /* by resource, up to the last one in use */
+};
+
+struct ontology {
+    const struct schema *schema;
+    struct table tables[ENTITY_KIND_COUNT];
+    struct column held; /* by device: how many reported and pinned values it has */
+    struct {
+        resource_id hname, ngpus, device_type, device_index;
+    } ids;
+};
+
+struct ontology *ontology_create(const struct schema *schema)
+{
+    struct ontology *ontology = MEMORY_NEW(struct ontology);
+    ontology->schema = schema;
+    for (size_t kind = 0; kind < ENTITY_KIND_COUNT; kind++)
+        ontology->tables[kind].roster = roster_create();
+    ontology->ids.hname = schema_builtin(schema, "hname");
+    ontology->ids.ngpus = schema_builtin(schema, "ngpus");
+    ontology->ids.device_type = schema_builtin(schema, "device_type");
+    ontology->ids.device_index = schema_builtin(schema, "device_index");
+    return ontology;
+}
+
+struct ontology *ontology_clone(const struct ontology *ontology)
+{
+    struct ontology *clone = MEMORY_NEW(struct ontology);
+    clone->schema = ontology->schema;
+    clone->ids = ontology->ids;
+    clone->held = column_share(&ontology->held);
+    for (size_t kind = 0; kind < ENTITY_KIND_COUNT; kind++) {
+        clone->tables[kind].roster = roster_share(ontology->tables[kind].roster);
+        ARRAY_EACH (column, &ontology->tables[kind].columns)
+            ARRAY_PUSH(&clone->tables[kind].columns, column_share(column));
+    }
+    return clone;
+}
+
+void ontology_destroy(struct ontology *ontology)
+{
+    if (!ontology)
+        return;
+    for (struct table *table = ontology->tables; table < ontology->tables + ENTITY_KIND_COUNT;
+         table++) {
+        roster_drop(table->roster);
+        ARRAY_EACH (column, &table->columns)
+            column_free(column);
+        ARRAY_FREE(&table->columns);
+    }
+    column_free(&ontology->held);
+    free(ontology);
+}
+
+const struct schema *ontology_schema(const struct ontology *ontology)
+{
+    return ontology->schema;
+}
+
+static struct cell own_cell(const struct ontology *ontology, struct entity entity,
+                            resource_id resource)
+{
+    const struct table *table = &ontology->tables[entity.kind];
+    if (resource == ontology->ids.hname && entity.kind == ENTITY_HOST)
+        return (struct cell){CELL_DERIVED, value_string(roster_name(table->roster, entity.row))};
+    return resource < table->columns.count ? column_get(&table->columns.items[resource], entity.row)
+                                           : (struct cell){0};
+}
+
+static bool is_held(struct cell cell)
+{
+    return cell.origin == CELL_REPORTED || cell.origin == CELL_PINNED;
+}
+
+static void set_cell(struct ontology *ontology, struct entity entity, resource_id resource,
+                     struct cell cell)
+{
+    struct table *table = &ontology->tables[entity.kind];
+    assert(entity.row < roster_count(table->roster));
+    if (cell.value.type == VALUE_UNKNOWN)
+        cell.origin = CELL_EMPTY;
+    while (table->columns.count <= resource)
+        ARRAY_PUSH(&table->columns, (struct column){0});
+    int change = is_held(cell) - is_held(own_cell(ontology, entity, resource));
+    column_set(&table->columns.items[resource], entity.row, cell);
+    if (entity.kind == ENTITY_DEVICE && change) {
+        struct cell held = column_get(&ontology->held, entity.row);
+        double count = (held.origin == CELL_EMPTY ? 0 : held.value.number) + change;
+        column_set(&ontology->held, entity.row,
+                   count > 0 ? (struct cell){CELL_DERIVED, value_number(count)} : (struct cell){0});
+    }
+}
+
+static struct entity find_or_add(struct ontology *ontology, enum entity_kind kind,
+                                 struct slice name)
+{
+    struct entity entity;
+    if (!ontology_find(ontology, kind, name, &entity))
+        entity = (struct entity){kind, roster_add(&ontology->tables[kind].roster, name)};
+    return entity;
+}
+
+struct entity ontology_add_host(struct ontology *ontology, struct slice name)
+{
+    return find_or_add(ontology, ENTITY_HOST, name);
+}
+
+struct entity ontology_add_instance(struct ontology *ontology, struct slice name)
+{
+    return find_or_add(ontology, ENTITY_INSTANCE, name);
+}
+
+/* "gpu12" is of type "gpu" and has index 12. A part such as "qpu" has no index. */
+static void derive_from_part(struct ontology *ontology, struct entity device, struct slice part)
+{
+    struct slice type = part;
+    while (type.size && isdigit((unsigned char)type.data[type.size - 1]))
+        type.size--;
+    char *text = slice_copy(type);
+    set_cell(ontology, device, ontology->ids.device_type,
+             (struct cell){CELL_DERIVED, value_string(text)});
+    free(text);
+    double index;
+    if (units_parse_number(slice_skip(part, type.size), &index)) {
+        set_cell(ontology, device, ontology->ids.device_index,
+                 (struct cell){CELL_DERIVED, value_number(index)});
+    }
+}
+
+struct entity ontology_add_device(struct ontology *ontology, struct entity host, struct slice part)
+{
+    assert(host.kind == ENTITY_HOST);
+    struct buffer name = {0};
+    buffer_append_text(&name, ontology_name(ontology, host));
+    buffer_append_text(&name, "/");
+    buffer_append_slice(&name, part);
+    uint32_t count = ontology_count(ontology, ENTITY_DEVICE);
+    struct entity device = find_or_add(ontology, ENTITY_DEVICE, buffer_slice(&name));
+    buffer_free(&name);
+    if (device.row == count) {
+        roster_set_host(&ontology->tables[ENTITY_DEVICE].roster, device.row, host.row);
+        roster_add_device(&ontology->tables[ENTITY_HOST].roster, host.row, device.row);
+        derive_from_part(ontology, device, part);
+    }
+    return device;
+}
+
+void ontology_attach(struct ontology *ontology, struct entity instance, struct entity base)
+{
+    assert(instance.kind == ENTITY_INSTANCE && base.kind != ENTITY_INSTANCE);
+    struct roster **instances = &ontology->tables[ENTITY_INSTANCE].roster;
+    struct entity host = base;
+    ontology_host_of(ontology, base, &host);
+    roster_set_host(instances, instance.row, host.row);
+    if (base.kind != ENTITY_DEVICE)
+        return;
+    size_t count;
+    const uint32_t *devices = ontology_devices_of(ontology, instance, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (devices[i] == base.row)
+            return;
+    }
+    roster_add_device(instances, instance.row, base.row);
+}
+
+bool ontology_find(const struct ontology *ontology, enum entity_kind kind, struct slice name,
+                   struct entity *entity)
+{
+    uint32_t row = roster_find(ontology->tables[kind].roster, name);
+    if (row != ROSTER_NONE)
+        *entity = (struct entity){kind, row};
+    return row != ROSTER_NONE;
+}
+
+uint32_t ontology_count(const struct ontology *ontology, enum entity_kind kind)
+{
+    return roster_count(ontology->tables[kind].roster);
+}
+
+const char *ontology_name(const struct ontology *ontology, struct entity entity)
+{
+    return roster_name(ontology->tables[entity.kind].roster, entity.row);
+}
+
+bool ontology_host_of(const struct ontology *ontology, struct entity entity, struct entity *host)
+{
+    uint32_t row = roster_host(ontology->tables[entity.kind].roster, entity.row);
+    if (row != ROSTER_NONE)
+        *host = (struct entity){ENTITY_HOST, row};
+    return row != ROSTER_NONE;
+}
+
+const uint32_t *ontology_devices_of(const struct ontology *ontology, struct entity entity,
+                                    size_t *count)
+{
+    return roster_devices(ontology->tables[entity.kind].roster, entity.row, count);
+}
+
+bool ontology_is_present(const struct ontology *ontology, struct entity entity)
+{
+    return entity.kind != ENTITY_DEVICE ||
+           column_get(&ontology->held, entity.row).origin != CELL_EMPTY;
+}
+
+bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
+                     struct value value, int64_t now_ms)
+{
+    const struct resource *declared = schema_resource(ontology->schema, resource);
+    enum cell_origin origin = own_cell(ontology, entity, resource).origin;
+    if (declared->administered || origin == CELL_PINNED || origin == CELL_DERIVED ||
+        (value.type != VALUE_UNKNOWN && value.type != declared->type))
+        return false;
+    set_cell(ontology, entity, resource, (struct cell){CELL_REPORTED, value, now_ms});
+    return true;
+}
+
+void ontology_pin(struct ontology *ontology, struct entity entity, resource_id resource,
+                  struct value value)
+{
+    assert(value.type == VALUE_UNKNOWN ||
+           value.type == schema_resource(ontology->schema, resource)->type);
+    set_cell(ontology, entity, resource, (struct cell){CELL_PINNED, value});
+}
+
+void ontology_withdraw(struct ontology *ontology, struct entity entity)
+{
+    for (resource_id id = 0; id < ontology->tables[entity.kind].columns.count; id++) {
+        if (own_cell(ontology, entity, id).origin == CELL_REPORTED)
+            set_cell(ontology, entity, id, (struct cell){0});
+    }
+}
+
+static bool is_greater(struct value a, struct value b)
+{
+    if (a.type == VALUE_STRING)
+        return strcmp(a.string, b.string) > 0;
+    return a.type == VALUE_NUMERIC ? a.number > b.number : a.boolean > b.boolean;
+}
+
+/* Folds one more device's cell into the summary so far, which is as old as its oldest report. */
+static void fold(struct cell *total, struct cell cell, enum summary summary)
+{
+    if (cell.origin == CELL_REPORTED &&
+        (total->origin != CELL_REPORTED || cell.reported_ms < total->reported_ms)) {
+        total->origin = CELL_REPORTED;
+        total->reported_ms = cell.reported_ms;
+    }
+    if ((summary == SUMMARY_MEAN || summary == SUMMARY_SUM) && cell.value.type == VALUE_NUMERIC)
+        total->value.number += cell.value.number;
+    else if ((summary == SUMMARY_MAX && is_greater(cell.value, total->value)) ||
+             (summary == SUMMARY_MIN && is_greater(total->value, cell.value)))
+        total->value = cell.value;
+}
+
+static struct cell summarize(const struct ontology *ontology, const uint32_t *devices, size_t count,
+                             resource_id resource, enum summary summary)
+{
+    struct cell total = {0};
+    size_t known = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct entity device = {ENTITY_DEVICE, devices[i]};
+        struct cell cell = own_cell(ontology, device, resource);
+        if (cell.origin == CELL_EMPTY || !ontology_is_present(ontology, device))
+            continue;
+        if (known++ == 0)
+            total = cell;
+        else
+            fold(&total, cell, summary);
+    }
+    if (total.value.type != VALUE_NUMERIC)
+        return total;
+    total.value = value_number(total.value.number / (summary == SUMMARY_MEAN ? (double)known : 1));
+    return total.value.type == VALUE_UNKNOWN ? (struct cell){0} : total;
+}
+
+static struct cell count_gpus(const struct ontology *ontology, const uint32_t *devices,
+                              size_t count)
+{
+    double gpus = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct entity device = {ENTITY_DEVICE, devices[i]};
+        struct value type = own_cell(ontology, device, ontology->ids.device_type).value;
+        gpus += ontology_is_present(ontology, device) && type.type == VALUE_STRING &&
+                strcmp(type.string, "gpu") == 0;
+    }
+    return (struct cell){CELL_DERIVED, value_number(gpus)};
+}
+
+static struct cell seen_cell(const struct ontology *ontology, struct entity entity,
+                             resource_id resource)
+{
+    struct cell cell = own_cell(ontology, entity, resource);
+    if (cell.origin != CELL_EMPTY)
+        return cell;
+    size_t count;
+    const uint32_t *devices = ontology_devices_of(ontology, entity, &count);
+    if (resource == ontology->ids.ngpus && (count || entity.kind == ENTITY_HOST))
+        return count_gpus(ontology, devices, count);
+
+    /* An instance on one device sees all its values, since there is nothing to sum up. */
+    enum summary summary = schema_resource(ontology->schema, resource)->summary;
+    if (summary != SUMMARY_NONE || (entity.kind == ENTITY_INSTANCE && count == 1))
+        cell = summarize(ontology, devices, count, resource, summary);
+    struct entity host;
+    if (cell.origin != CELL_EMPTY || !ontology_host_of(ontology, entity, &host))
+        return cell;
+    bool has_whole_host = entity.kind == ENTITY_INSTANCE && count == 0;
+    if (has_whole_host || summary == SUMMARY_NONE || resource == ontology->ids.ngpus)
+        return seen_cell(ontology, host, resource);
+    /* What was said of the host itself holds for each of its devices, unless it is their total. */
+    return summary == SUMMARY_SUM ? cell : own_cell(ontology, host, resource);
+}
+
+struct value ontology_get(const struct ontology *ontology, struct entity entity,
+                          resource_id resource)
+{
+    struct cell cell = seen_cell(ontology, entity, resource);
+    if (cell.origin != CELL_EMPTY)
+        return cell.value;
+    const struct resource *declared = schema_resource(ontology->schema, resource);
+    return declared->type == VALUE_BOOLEAN && declared->interval_ms == 0 ? value_boolean(false)
+                                                                         : value_unknown();
+}
+
+int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, resource_id resource,
+                        int64_t now_ms)
+{
+    struct cell cell = seen_cell(ontology, entity, resource);
+    if (cell.origin != CELL_REPORTED)
+        return -1;
+    return now_ms > cell.reported_ms ? now_ms - cell.reported_ms : 0;
+}
