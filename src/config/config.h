@@ -2,6 +2,7 @@
  * never changes, so any thread may read it. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/array.h"
 #include "base/buffer.h"
 #include "govern/consumer.h"
@@ -45,6 +46,7 @@ struct config {
         ARRAY(struct config_key) keys;
     } gateway;
     ARRAY(const char *) warnings; /* as FILE:LINE:COLUMN: sentence */
+    struct arena arena;           /* holds the strings above */
 };
 
 /* How the reader, which is pure, sees files. The calls are those of os/file.h. */
