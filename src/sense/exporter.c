@@ -1,0 +1,41 @@
+#include "sense/exporter.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "sense/scrape.h"
+
+enum {
+    INTERVAL_MS = 1000
+};
+
+struct exporter {
+    struct scrape *scrape;
+};
+
+struct exporter *exporter_start(uv_loop_t *loop, const struct url *url,
+                                const struct metric_map *map, struct reading_sink sink)
+{
+    char *name = text_format("exporter %s%s", url->authority, url->path);
+    struct scrape_options options = {
+        .name = name,
+        .url = url,
+        .path = url->path[0] ? "" : "/metrics",
+        .advice = "give the whole URL of its page under exporters",
+        .map = map,
+        .source = METRIC_FROM_EXPORTER,
+        .interval_ms = INTERVAL_MS,
+        .take = sink.take,
+        .context = sink.context,
+    };
+    struct exporter *exporter = MEMORY_NEW(struct exporter);
+    exporter->scrape = scrape_start(loop, &options);
+    free(name);
+    return exporter;
+}
+
+void exporter_stop(struct exporter *exporter)
+{
+    if (exporter)
+        scrape_stop(exporter->scrape);
+    free(exporter);
+}
