@@ -31,7 +31,8 @@ void resreq_destroy(struct resreq *resreq);
 /* Appends two lines to the message: the text near `offset`, and a caret under it. */
 void resreq_show_fault(struct slice text, size_t offset, struct error *error);
 
-/* Whether `select` is true, rather than false or unknown. */
+/* Whether `select` is true, rather than false or unknown. A compound or alternative resReq
+ * selects what any of its terms does. */
 bool resreq_selects(const struct resreq *resreq, const struct resreq_subject *subject);
 
 /* False only if `select` cannot become true whatever the dynamic values turn to. */
