@@ -34,7 +34,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
-                  libuv>=1.40 libcrypto>=3 sqlite3 hwloc>=2 yaml-0.1 jansson libxxhash)
+                  libuv>=1.40 libcrypto>=3 sqlite3 hwloc>=2.1 yaml-0.1 jansson libxxhash)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")

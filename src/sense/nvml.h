@@ -1,0 +1,131 @@
+/* The few types and calls of NVIDIA's management library that tutti uses, loaded at run time.
+ * Layouts and numbers are those of nvml.h in CUDA 13.2, and are fixed by the library's ABI. */
+#pragma once
+
+#include <stdbool.h>
+
+enum nvml_status {
+    NVML_OK = 0,
+    NVML_NOT_SUPPORTED = 3,
+    NVML_NO_PERMISSION = 4,
+    NVML_INSUFFICIENT_SIZE = 7,
+    NVML_DRIVER_NOT_LOADED = 9,
+    NVML_TIMEOUT = 10,
+    NVML_GPU_IS_LOST = 15,
+    NVML_RESET_REQUIRED = 16,
+};
+
+enum {
+    NVML_TEXT_SIZE = 96,
+    NVML_LINK_LIMIT = 18,
+    NVML_SENSOR_GPU = 0,
+    NVML_SM_CLOCK = 1,
+    NVML_MEMORY_CLOCK = 2,
+    NVML_ECC_CORRECTED = 0,
+    NVML_ECC_UNCORRECTED = 1,
+    NVML_ECC_SINCE_LOAD = 0,
+    NVML_EVENT_XID = 0x8,
+    NVML_SLOWED_BY_HEAT_OR_FAULT = 0x8 | 0x20 | 0x40 | 0x80,
+    NVML_FIELD_MEMORY_TEMPERATURE = 82,
+    NVML_FIELD_RECOVERY_ACTION = 230,
+};
+
+struct nvml_device;
+struct nvml_events;
+
+struct nvml_memory {
+    unsigned long long total, free, used;
+};
+
+struct nvml_memory_v2 {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+};
+#define NVML_MEMORY_V2 ((unsigned)sizeof(struct nvml_memory_v2) | 2U << 24)
+
+struct nvml_utilization {
+    unsigned gpu, memory;
+};
+
+struct nvml_pci {
+    char legacy_bus_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char bus_id[32];
+};
+
+struct nvml_event {
+    struct nvml_device *device;
+    unsigned long long type, data;
+    unsigned gpu_instance, compute_instance;
+};
+
+struct nvml_field {
+    unsigned id, scope;
+    long long timestamp, latency_us;
+    enum {
+        NVML_DOUBLE,
+        NVML_UINT,
+        NVML_ULONG,
+        NVML_ULLONG,
+        NVML_LLONG,
+        NVML_INT
+    } type;
+    enum nvml_status status;
+    union {
+        double as_double;
+        unsigned as_uint;
+        unsigned long as_ulong;
+        unsigned long long as_ullong;
+        long long as_llong;
+        int as_int;
+    } value;
+};
+
+/* A call that the driver is too old to have is NULL; make calls with NVML_CALL. */
+struct nvml {
+    const char *(*error_string)(enum nvml_status);
+    enum nvml_status (*init)(void);
+    enum nvml_status (*shutdown)(void);
+    enum nvml_status (*driver_version)(char *, unsigned);
+    enum nvml_status (*cuda_version)(int *);
+    enum nvml_status (*count)(unsigned *);
+    enum nvml_status (*handle)(unsigned, struct nvml_device **);
+    enum nvml_status (*name)(struct nvml_device *, char *, unsigned);
+    enum nvml_status (*uuid)(struct nvml_device *, char *, unsigned);
+    enum nvml_status (*pci)(struct nvml_device *, struct nvml_pci *);
+    enum nvml_status (*compute_capability)(struct nvml_device *, int *, int *);
+    enum nvml_status (*memory)(struct nvml_device *, struct nvml_memory *);
+    enum nvml_status (*memory_v2)(struct nvml_device *, struct nvml_memory_v2 *);
+    enum nvml_status (*utilization)(struct nvml_device *, struct nvml_utilization *);
+    enum nvml_status (*encoder_use)(struct nvml_device *, unsigned *, unsigned *);
+    enum nvml_status (*decoder_use)(struct nvml_device *, unsigned *, unsigned *);
+    enum nvml_status (*processes)(struct nvml_device *, unsigned *, void *);
+    enum nvml_status (*mig_mode)(struct nvml_device *, unsigned *, unsigned *);
+    enum nvml_status (*power_mw)(struct nvml_device *, unsigned *);
+    enum nvml_status (*power_limit_mw)(struct nvml_device *, unsigned *);
+    enum nvml_status (*energy_mj)(struct nvml_device *, unsigned long long *);
+    enum nvml_status (*temperature)(struct nvml_device *, int, unsigned *);
+    enum nvml_status (*clock_mhz)(struct nvml_device *, int, unsigned *);
+    enum nvml_status (*clock_reasons)(struct nvml_device *, unsigned long long *);
+    enum nvml_status (*nvlink_state)(struct nvml_device *, unsigned, int *);
+    enum nvml_status (*pcie_generation)(struct nvml_device *, unsigned *);
+    enum nvml_status (*pcie_width)(struct nvml_device *, unsigned *);
+    enum nvml_status (*pcie_replays)(struct nvml_device *, unsigned *);
+    enum nvml_status (*ecc_errors)(struct nvml_device *, int, int, unsigned long long *);
+    enum nvml_status (*remapped_rows)(struct nvml_device *, unsigned *, unsigned *, unsigned *,
+                                      unsigned *);
+    enum nvml_status (*fields)(struct nvml_device *, int, struct nvml_field *);
+    enum nvml_status (*events_create)(struct nvml_events **);
+    enum nvml_status (*events_register)(struct nvml_device *, unsigned long long,
+                                        struct nvml_events *);
+    enum nvml_status (*events_wait)(struct nvml_events *, struct nvml_event *, unsigned);
+    enum nvml_status (*events_free)(struct nvml_events *);
+};
+
+#define NVML_CALL(nvml, call, ...) ((nvml)->call ? (nvml)->call(__VA_ARGS__) : NVML_NOT_SUPPORTED)
+
+/* False if there is no such library. Once true, the first three calls exist. It stays loaded. */
+bool nvml_load(struct nvml *nvml);
+
+/* A field's value, or NaN. */
+double nvml_field(const struct nvml *nvml, struct nvml_device *device, unsigned id);

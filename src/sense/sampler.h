@@ -1,0 +1,23 @@
+/* Runs a probe on its own thread and hands its samples to the loop. A probe that hangs holds up
+ * neither the loop nor the process's exit. */
+#pragma once
+
+#include <uv.h>
+
+#include "base/error.h"
+#include "sense/probe.h"
+
+/* Called from the loop with each new sample. If a look takes longer than the patience given, it is
+ * called once with `stale` and the last sample again, which is empty if there was none. */
+struct sampler_listener {
+    void (*take)(void *context, const struct sample *sample, bool stale);
+    void *context;
+};
+
+/* The probe and the root must be constants, since a hung thread outlives the sampler. */
+struct sampler *sampler_start(uv_loop_t *loop, const struct probe *probe, const char *root,
+                              int64_t patience_ms, struct sampler_listener listener,
+                              struct error *error);
+
+/* Calls the listener no more. Waits a moment for the thread, and leaves it behind if it hangs. */
+void sampler_stop(struct sampler *sampler);

@@ -1,0 +1,148 @@
+#include "sense/sensors.h"
+
+#include "sense/elims.h"
+#include "sense/exporter.h"
+#include "sense/merge.h"
+#include "sense/sampler.h"
+#include "sense/topology.h"
+
+/* Long enough for NVML to wake several GPUs that are not in persistence mode. */
+enum {
+    PATIENCE_MS = 5000
+};
+
+static const struct probe *const probes[] = {
+    &probe_nvidia,   &probe_platform, &probe_load, &probe_memory,
+    &probe_adapters, &probe_logins,   &probe_tmp,
+};
+
+/* A probe or an exporter. */
+struct feed {
+    struct sensors *sensors;
+    struct merge_source source;
+    struct sampler *sampler;
+    struct exporter *exporter;
+    bool heard;
+};
+
+struct sensors {
+    const struct schema *schema;
+    struct merge *merge;
+    struct topology topology;
+    struct merge_source topology_source;
+    struct elims *elims;
+    void (*ready)(void *context);
+    void *context;
+    size_t unheard_count;
+    size_t feed_count;
+    struct feed feeds[];
+};
+
+static void finish_report(struct feed *feed)
+{
+    struct sensors *sensors = feed->sensors;
+    merge_flush(sensors->merge);
+    if (feed->heard)
+        return;
+    feed->heard = true;
+    if (--sensors->unheard_count == 0)
+        sensors->ready(sensors->context);
+}
+
+/* A sample replaces all that its source said before. Of a stale one, only what cannot age stays. */
+static void report_sample(const struct schema *schema, struct merge_source *source,
+                          const struct sample *sample, bool stale)
+{
+    merge_withdraw(source);
+    ARRAY_EACH (item, &sample->items) {
+        struct reading reading = {item->part, schema_builtin(schema, item->name), item->value};
+        if (!stale || item->lasting || schema_resource(schema, reading.resource)->interval_ms == 0)
+            merge_report(source, &reading, MERGE_NEVER);
+    }
+}
+
+static void take_sample(void *context, const struct sample *sample, bool stale)
+{
+    struct feed *feed = context;
+    report_sample(feed->sensors->schema, &feed->source, sample, stale);
+    finish_report(feed);
+}
+
+static void take_readings(void *context, const struct reading *readings, size_t count)
+{
+    struct feed *feed = context;
+    for (size_t i = 0; i < count; i++)
+        merge_report(&feed->source, &readings[i], MERGE_NEVER);
+    finish_report(feed);
+}
+
+static struct feed *add_feed(struct sensors *sensors, enum merge_rank rank)
+{
+    struct feed *feed = &sensors->feeds[sensors->feed_count++];
+    feed->sensors = sensors;
+    merge_source_init(&feed->source, sensors->merge, rank);
+    sensors->unheard_count++;
+    return feed;
+}
+
+struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
+                              struct reading_sink sink, void (*ready)(void *context),
+                              struct error *error)
+{
+    size_t feed_count = COUNT_OF(probes) + config->exporters.count;
+    struct sensors *sensors = memory_zeroed(1, sizeof(*sensors) + feed_count * sizeof(struct feed));
+    sensors->schema = config->schema;
+    sensors->merge = merge_create(config->schema, sink);
+    sensors->ready = ready;
+    sensors->context = sink.context;
+
+    for (size_t i = 0; i < COUNT_OF(probes); i++) {
+        struct feed *feed = add_feed(sensors, MERGE_BUILT_IN);
+        struct sampler_listener listener = {take_sample, feed};
+        feed->sampler = sampler_start(loop, probes[i], "", PATIENCE_MS, listener, error);
+        if (!feed->sampler)
+            goto fail;
+    }
+    if (!topology_read(&sensors->topology, error))
+        goto fail;
+    merge_source_init(&sensors->topology_source, sensors->merge, MERGE_BUILT_IN);
+    report_sample(config->schema, &sensors->topology_source, &sensors->topology.sample, false);
+
+    ARRAY_EACH (url, &config->exporters) {
+        struct feed *feed = add_feed(sensors, MERGE_EXPORTER);
+        feed->exporter =
+            exporter_start(loop, url, config->metrics, (struct reading_sink){take_readings, feed});
+    }
+    sensors->elims = elims_start(loop, config, sensors->merge);
+    return sensors;
+
+fail:
+    sensors_stop(sensors);
+    return NULL;
+}
+
+void sensors_stop(struct sensors *sensors)
+{
+    if (!sensors)
+        return;
+    elims_stop(sensors->elims);
+    for (size_t i = 0; i < sensors->feed_count; i++) {
+        sampler_stop(sensors->feeds[i].sampler);
+        if (sensors->feeds[i].exporter)
+            exporter_stop(sensors->feeds[i].exporter);
+    }
+    merge_destroy(sensors->merge);
+    topology_free(&sensors->topology);
+    free(sensors);
+}
+
+void sensors_replay(struct sensors *sensors)
+{
+    merge_replay(sensors->merge);
+}
+
+const struct sensors_cpu *sensors_cpus(const struct sensors *sensors, size_t *count)
+{
+    *count = sensors->topology.cpus.count;
+    return sensors->topology.cpus.items;
+}
