@@ -13,7 +13,8 @@ struct gateway_options {
     const struct config *config; /* must outlive the gateway */
     int listener; /* a listening, non-blocking TCP socket, which the gateway closes */
     unsigned threads;
-    /* Called once, from the loop, when every instance has been tried and requests can be routed. */
+    /* Called once, from the loop, when every instance has been tried and requests can be routed.
+     * Its context is the sink's. */
     void (*ready)(void *context);
     /* What the gateway itself learns of instances, `active_requests` too. Parts are their names. */
     struct reading_sink sink;

@@ -1,0 +1,121 @@
+#include "gateway/answer.h"
+
+#include "wire/json_text.h"
+
+struct problem {
+    int status;
+    const char *code;
+    const char *param;   /* or NULL */
+    const char *headers; /* or NULL */
+};
+
+static const struct problem problems[] = {
+    [ANSWER_BAD_BODY] = {400, "invalid_body"},
+    [ANSWER_BAD_RESREQ] = {400, "invalid_resreq", "x-tutti-resreq"},
+    [ANSWER_BAD_KEY] = {401, "invalid_api_key", NULL, "www-authenticate: Bearer\r\n"},
+    [ANSWER_CROSS_SITE] = {403, "cross_site_request"},
+    [ANSWER_ADMINISTRATION] = {403, "administration_path"},
+    [ANSWER_UNKNOWN_PATH] = {404, "unknown_url"},
+    [ANSWER_UNKNOWN_MODEL] = {404, "model_not_found", "model"},
+    [ANSWER_ONLY_GET] = {405, "method_not_allowed", NULL, "allow: GET, HEAD\r\n"},
+    [ANSWER_ONLY_POST] = {405, "method_not_allowed", NULL, "allow: POST\r\n"},
+    [ANSWER_SLOW_CLIENT] = {408, "request_timeout"},
+    [ANSWER_TOO_LARGE] = {413, "request_too_large"},
+    [ANSWER_NOT_JSON] = {415, "unsupported_media_type"},
+    [ANSWER_BROKEN_INSTANCE] = {502, "instance_failed"},
+    [ANSWER_NO_INSTANCE] = {503, "no_instance", NULL, "retry-after: 1\r\n"},
+    [ANSWER_OVERLOADED] = {503, "gateway_overloaded", NULL, "retry-after: 1\r\n"},
+    [ANSWER_SLOW_INSTANCE] = {504, "instance_timeout"},
+};
+
+/* Frees the body. */
+static void send_json(struct outlet *outlet, int status, const char *headers, struct buffer *body)
+{
+    buffer_append_text(body, "\n");
+    struct buffer head = {0};
+    buffer_printf(&head,
+                  "HTTP/1.1 %d %s\r\ncontent-type: application/json\r\ncontent-length: %zu\r\n%s",
+                  status, http_reason_phrase(status), body->size, headers ? headers : "");
+    outlet_end_head(outlet, &head);
+    struct slice pieces[] = {buffer_slice(&head), buffer_slice(body)};
+    outlet_send(outlet, pieces, outlet->omits_body ? 1 : 2);
+    buffer_free(&head);
+    buffer_free(body);
+}
+
+static void send_problem(struct outlet *outlet, const struct problem *problem, struct slice message)
+{
+    struct buffer body = {0};
+    buffer_append_text(&body, "{\"error\":{\"message\":");
+    json_text_append(&body, message);
+    buffer_printf(&body, ",\"type\":\"%s\",\"param\":",
+                  problem->status < 500 ? "invalid_request_error" : "server_error");
+    if (problem->param)
+        json_text_append(&body, slice_of(problem->param));
+    else
+        buffer_append_text(&body, "null");
+    buffer_printf(&body, ",\"code\":\"%s\"}}", problem->code);
+    send_json(outlet, problem->status, problem->headers, &body);
+}
+
+void answer_problem(struct outlet *outlet, enum answer_problem problem, const char *format, ...)
+{
+    struct buffer message = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&message, format, arguments);
+    va_end(arguments);
+    send_problem(outlet, &problems[problem], buffer_slice(&message));
+    buffer_free(&message);
+}
+
+void answer_fault(struct outlet *outlet, struct http_fault fault)
+{
+    send_problem(outlet, &(struct problem){fault.status, "invalid_http"}, slice_of(fault.reason));
+}
+
+void answer_unrouted(struct outlet *outlet, const struct error *error)
+{
+    answer_problem(outlet,
+                   error->code == ERROR_NOT_FOUND ? ANSWER_UNKNOWN_MODEL : ANSWER_NO_INSTANCE, "%s",
+                   error->message);
+}
+
+void answer_health(struct outlet *outlet)
+{
+    struct buffer body = {0};
+    buffer_append_text(&body, "{\"status\":\"ok\"}");
+    send_json(outlet, 200, NULL, &body);
+}
+
+static void append_model(struct buffer *body, const struct route_model *model)
+{
+    buffer_append_text(body, "{\"id\":");
+    json_text_append(body, slice_of(model->name));
+    buffer_append_text(body, ",\"object\":\"model\",\"created\":0,\"owned_by\":\"tutti\"}");
+}
+
+void answer_models(struct outlet *outlet, const struct route_fleet *fleet)
+{
+    struct buffer body = {0};
+    buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0; i < fleet->models.count; i++) {
+        buffer_append_text(&body, i ? "," : "");
+        append_model(&body, fleet->models.items[i]);
+    }
+    buffer_append_text(&body, "]}");
+    send_json(outlet, 200, NULL, &body);
+}
+
+void answer_model(struct outlet *outlet, const struct route_fleet *fleet, struct slice name)
+{
+    struct error error;
+    const struct route_model *model = route_fleet_find(fleet, name, &error);
+    if (!model) {
+        answer_unrouted(outlet, &error);
+        return;
+    }
+    struct buffer body = {0};
+    append_model(&body, model);
+    send_json(outlet, 200, NULL, &body);
+}

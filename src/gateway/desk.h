@@ -1,0 +1,60 @@
+/* What one worker thread keeps for the connections that it serves. No other thread touches it. */
+#pragma once
+
+#include "gateway/hub.h"
+#include "route/resreq_cache.h"
+
+enum {
+    DESK_SCRATCH_BYTES = 64 * 1024,
+    DESK_SPARE_BUFFERS = 64,
+};
+
+/* All waits of a kind are equally long, so appending keeps their list in order of time. */
+struct desk_deadline {
+    struct list link;
+    int64_t at_ms;
+    enum gateway_wait wait;
+};
+
+struct desk {
+    struct hub *hub;
+    struct hub_snapshot *snapshot; /* replaced between rounds: keep no pointer into it */
+    int epoll;
+    int64_t now_ms;
+    struct list queue; /* the clients that can make progress */
+    struct list deadlines[GATEWAY_WAIT_COUNT];
+    struct list *pools; /* by row: idle upstream connections, the most recent last */
+    struct route_resreq_cache resreqs;
+    size_t spare_count;
+    struct buffer spares[DESK_SPARE_BUFFERS]; /* for requests to be read into */
+
+    /* Each holds its contents only during one client's turn. */
+    struct buffer text; /* a head that is being written */
+    struct buffer name; /* a model's name, decoded */
+    char scratch[DESK_SCRATCH_BYTES];
+};
+
+struct desk *desk_create(struct hub *hub, struct error *error);
+
+/* Precondition: it has no connections left. */
+void desk_destroy(struct desk *desk);
+
+/* Starts the wait anew. GATEWAY_WAIT_NONE never ends. */
+void desk_wait(struct desk *desk, struct desk_deadline *deadline, enum gateway_wait wait);
+
+/* The oldest wait of that kind if it ends by `by_ms`, or NULL. */
+struct desk_deadline *desk_due(struct desk *desk, enum gateway_wait wait, int64_t by_ms);
+
+/* The emptied `text`. */
+static inline struct buffer *desk_text(struct desk *desk)
+{
+    desk->text.size = 0;
+    return &desk->text;
+}
+
+/* Safe to repeat. */
+static inline void desk_enqueue(struct desk *desk, struct list *turn)
+{
+    if (list_is_empty(turn))
+        list_append(&desk->queue, turn);
+}

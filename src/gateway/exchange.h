@@ -1,0 +1,59 @@
+/* One request's dealings with instances: the choice, the retries, and the reply's way back. */
+#pragma once
+
+#include "gateway/intake.h"
+#include "gateway/relay.h"
+#include "gateway/upstream.h"
+#include "route/call.h"
+
+enum exchange_stage {
+    EXCHANGE_OVER, /* or not begun */
+    EXCHANGE_CONNECTING,
+    EXCHANGE_SENDING,
+    EXCHANGE_AWAITING, /* the reply's head */
+    EXCHANGE_RELAYING, /* the client has been sent that head: there is no going back */
+};
+
+/* The owner sets the first four members once, and zeroes the rest. */
+struct exchange {
+    struct desk *desk;
+    struct intake *intake;
+    struct outlet *outlet;
+    struct list *turn;
+
+    enum exchange_stage stage;
+    struct slice model; /* the literal in the intake's body */
+    struct route_tried tried;
+
+    /* Of the current attempt. */
+    struct upstream *upstream;
+    uint32_t row;
+    bool counted;          /* in the row's load */
+    bool heard;            /* some byte has come back */
+    bool reusable;         /* the connection may be pooled after the reply */
+    struct buffer opening; /* while sending: the new head, then the model's new name if any */
+    size_t head_size;
+    size_t sent;
+    struct buffer reply; /* a head that has come in part */
+    size_t scanned;
+    struct relay relay;
+
+    /* A "busy" reply, kept until another instance has the request, in case none can be reached. */
+    struct upstream *busy;
+    struct buffer busy_reply;
+};
+
+/* Starts on the whole request in the intake. By the time that the stage is EXCHANGE_OVER, which may
+ * be at once, the outlet has had a reply, and its `keep_alive` is false if that was cut short. */
+void exchange_start(struct exchange *exchange, const struct http_head *head,
+                    const struct route_call *call);
+
+/* Takes one step, of bounded size. Call it only while the outlet has nothing unsent. */
+void exchange_advance(struct exchange *exchange);
+bool exchange_can_advance(const struct exchange *exchange);
+
+/* Says that the wait for a connection or for the reply has ended. */
+void exchange_time_out(struct exchange *exchange);
+
+/* Ends it at any stage, and so aborts the instance's work. Safe to repeat. */
+void exchange_stop(struct exchange *exchange);
