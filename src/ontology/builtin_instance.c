@@ -55,6 +55,8 @@ const struct resource builtin_instance_resources[] = {
     LOAD("aborts_per_second", NULL, "requests abandoned"),
     LOAD("truncations_total", NULL, "replies cut at their token limit since the server started"),
     LOAD("truncations_per_second", NULL, "replies cut at their token limit"),
+    LOAD("rejections_total", NULL, "requests turned away by a full queue since the start"),
+    LOAD("rejections_per_second", NULL, "requests turned away by a full queue"),
     LOAD("preemptions_total", NULL, "requests set aside for lack of KV cache since the start"),
     LOAD("preemptions_per_second", NULL, "requests set aside for lack of KV cache"),
     LOAD("steps_total", NULL, "batches run since the server started"),

@@ -104,26 +104,28 @@ static double percentile(struct metric_cell *cell, const struct metric_compiled 
     if (cell->too_many_buckets || count < 2 || cell->buckets.items[count - 1].bound != INFINITY)
         return NAN;
     double bounds[MAX_BUCKETS];
-    double counts[MAX_BUCKETS];
+    double counts[MAX_BUCKETS]; /* each bucket's own, which show resets that their sums hide */
     for (size_t i = 0; i < count; i++) {
         bounds[i] = cell->buckets.items[i].bound;
-        counts[i] = cell->buckets.items[i].count;
+        counts[i] = cell->buckets.items[i].count - (i ? cell->buckets.items[i - 1].count : 0);
     }
     uint64_t shape =
         XXH3_64bits_withSeed(bounds, count * sizeof(*bounds), cell->totals[METRIC_DIVIDEND].series);
     struct metric_counters counters = {counts, count, shape};
-    if (!metric_window_advance(&cell->window, counters, rule->window_ms, now_ms) ||
-        !(counts[count - 1] > 0))
+    metric_window_advance(&cell->window, counters, rule->window_ms, now_ms);
+    double total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += counts[i];
+    if (!(total > 0))
         return NAN;
 
-    double rank = counts[count - 1] * rule->percentile / 100;
+    double rank = total * rule->percentile / 100;
     double lower = fmin(0, bounds[0]);
-    double below = 0;
     for (size_t i = 0; i < count - 1; i++) {
         if (counts[i] >= rank)
-            return lower + (bounds[i] - lower) * (rank - below) / (counts[i] - below);
+            return lower + (bounds[i] - lower) * rank / counts[i];
         lower = bounds[i];
-        below = counts[i];
+        rank -= counts[i];
     }
     return lower;
 }

@@ -77,6 +77,11 @@ static bool check_arithmetic(const struct metric_rule *rule, struct error *error
 static bool check_resource(const struct metric_rule *rule, const struct resource *resource,
                            struct error *error)
 {
+    static const char *const probed[] = {"url", "healthy", "model_name", "active_requests"};
+    for (size_t i = 0; i < COUNT_OF(probed); i++)
+        if (strcmp(resource->name, probed[i]) == 0)
+            return error_invalid(error, "%s does not come from metrics; declare another resource",
+                                 resource->name);
     if (resource->administered)
         return error_invalid(error, "only the administrator sets %s; give it under values",
                              resource->name);

@@ -75,6 +75,7 @@ static const struct metric_rule vllm[] = {
     COUNTER("failures", "request_success_total{finished_reason=\"error\"}"),
     COUNTER("aborts", "request_success_total{finished_reason=\"abort\"}"),
     COUNTER("truncations", "request_success_total{finished_reason=\"length\"}"),
+    COUNTER("rejections", "admission_rejections_total"),
     COUNTER("preemptions", "num_preemptions_total"),
     COUNTER("steps", "iteration_tokens_total_count"),
     COUNTER("prompt_tokens", "prompt_tokens_total"),

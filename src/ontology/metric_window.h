@@ -29,7 +29,7 @@ struct metric_counters {
     uint64_t shape; /* differs whenever the values stop being sums of the same series */
 };
 
-/* Records the counters, replaces each by its increase, and returns the time that this took. Returns
+/* Records the counters, replaces each by its increase, and returns the time that this took. All are
  * 0 if there is nothing to measure from: at first, after a silence as long as the window, and when
  * a counter falls or the shape changes, which start the history again. */
 int64_t metric_window_advance(struct metric_window *window, struct metric_counters counters,
