@@ -7,9 +7,10 @@
 /* Whether a call about this GPU succeeded. */
 #define ASK(gpu, call, ...) succeeded(gpu, NVML_CALL((gpu)->nvml, call, (gpu)->handle, __VA_ARGS__))
 
-/* The errors that NVIDIA's Xid catalog cures with a reset of the GPU or host. The others are an
- * application's own, such as a bad address (13, 31, 43), or harmless, so no job can retire a GPU by
- * crashing. For errors that may go either way, newer drivers name a recovery action. */
+/* The errors that NVIDIA's Xid catalog cures with a reset of the GPU or host, apart from 109, which
+ * a job can cause. The others are harmless or an application's own, such as a bad address (13, 31),
+ * so no job retires a GPU by crashing. Where it could go either way, a newer driver names a
+ * recovery action. */
 static const unsigned fatal_xids[] = {
     46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158,
 };
