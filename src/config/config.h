@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "govern/consumer.h"
+#include "govern/group.h"
 #include "ontology/ontology.h"
 #include "ontology/resreq.h"
 #include "wire/url.h"
@@ -34,8 +35,10 @@ enum config_policy {
 
 struct config {
     struct schema *schema;
-    struct ontology *ontology; /* the file's hosts, devices and instances, with pinned values */
+    struct ontology *ontology;  /* the file's hosts, devices and instances, with pinned values */
+    ARRAY(struct group) groups; /* the file's, then `default` */
     struct consumer_tree *consumers;
+    int64_t half_life_ms;       /* of past use, in fair shares; 0 to forget it at once */
     struct metric_map *metrics; /* the built-in rules and the site's */
     ARRAY(const char *) elim_dirs;
     ARRAY(struct url) exporters; /* metrics pages that describe this host's devices */

@@ -16,7 +16,6 @@ struct reader {
     const char *path;
     const char *key; /* of the value being read, or NULL */
     struct error *error;
-    unsigned noted; /* the features that a warning has named */
 };
 
 typedef bool reader_function(struct reader *reader, const struct yaml_node *node, void *target);
@@ -58,6 +57,18 @@ bool reader_integer(struct reader *reader, const struct yaml_node *node, int64_t
 /* The index of the node's word, in any letter case, among `count` words. NULL ones are skipped. */
 bool reader_choice(struct reader *reader, const struct yaml_node *node, const char *const *words,
                    size_t count, size_t *index);
+
+/* Defines a static reader_function whose target is an `enum type`, with a word for each value. */
+#define READER_CHOICE(name, type, ...)                                                             \
+    static bool name(struct reader *reader, const struct yaml_node *node, void *target)            \
+    {                                                                                              \
+        static const char *const words[] = {__VA_ARGS__};                                          \
+        size_t index;                                                                              \
+        if (!reader_choice(reader, node, words, COUNT_OF(words), &index))                          \
+            return false;                                                                          \
+        *(enum type *)target = (enum type)index;                                                   \
+        return true;                                                                               \
+    }
 
 /* A compiled resReq that only selects and orders, which the caller destroys; or NULL. */
 struct resreq *reader_resreq(struct reader *reader, const struct yaml_node *node);

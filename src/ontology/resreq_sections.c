@@ -16,6 +16,12 @@ bool resreq_parse_order(struct parser *parser)
             return parser_fail(parser, name, "%s is a %s, and only numbers order; use it in select",
                                resource->name, value_type_name(resource->type));
         }
+        if (resource->direction == DIRECTION_NONE) {
+            return parser_fail(parser, name,
+                               "%s has no direction to order by; declare it with 'higher: load' or "
+                               "'higher: capacity'",
+                               resource->name);
+        }
         struct order_key key = {id, (resource->direction == DIRECTION_CAPACITY) != worst_first};
         ARRAY_PUSH(&parser->resreq->order, key);
         resreq_note(parser->resreq, id);

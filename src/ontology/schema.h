@@ -17,7 +17,7 @@ enum entity_kind {
 
 /* What a higher number means. */
 enum direction {
-    DIRECTION_NONE, /* not a number */
+    DIRECTION_NONE, /* not a number, or not one that orders */
     DIRECTION_LOAD,
     DIRECTION_CAPACITY,
 };

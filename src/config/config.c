@@ -1,0 +1,204 @@
+#include "config/config.h"
+
+#include "base/map.h"
+#include "base/text.h"
+#include "config/metrics.h"
+#include "config/sections.h"
+#include "ontology/metric_map.h"
+
+/* Refuses the second mention of a folder or page, which would be sensed twice. */
+static bool check_is_new(struct reader *reader, const struct yaml_node *node, struct map *seen,
+                         struct slice name)
+{
+    return !map_put(seen, name, (void *)node) ||
+           reader_fail(reader, node, "%s is listed twice; keep one", TEXT_SHOWN(name));
+}
+
+static bool read_elim_dir(struct reader *reader, const struct yaml_node *node, void *seen)
+{
+    const char *path = reader_path(reader, node);
+    if (!path || !check_is_new(reader, node, seen, slice_of(path)))
+        return false;
+    if (!reader->files->is_folder(path)) {
+        return reader_fail(
+            reader, node,
+            "%s is not a folder; name one that holds elim.* programs, from this file's folder",
+            TEXT_SHOWN(slice_of(path)));
+    }
+    ARRAY_PUSH(&reader->config->elim_dirs, path);
+    return true;
+}
+
+static bool read_exporter(struct reader *reader, const struct yaml_node *node, void *seen)
+{
+    struct url url;
+    if (!reader_url(reader, node, &url))
+        return false;
+    if (!url.path[0])
+        memcpy(url.path, "/metrics", sizeof("/metrics"));
+    ARRAY_PUSH(&reader->config->exporters, url);
+    char *page = text_format("%s%s", url.authority, url.path);
+    const char *kept = reader_keep(reader, page);
+    free(page);
+    return check_is_new(reader, node, seen, slice_of(kept));
+}
+
+static bool read_distinct(struct reader *reader, const struct yaml_node *node,
+                          reader_function *read)
+{
+    struct map seen = {0};
+    bool ok = reader_items(reader, node, read, &seen);
+    map_free(&seen);
+    return ok;
+}
+
+static bool read_elim_dirs(struct reader *reader, const struct yaml_node *node, void *unused)
+{
+    (void)unused;
+    return read_distinct(reader, node, read_elim_dir);
+}
+
+static bool read_exporters(struct reader *reader, const struct yaml_node *node, void *unused)
+{
+    (void)unused;
+    return read_distinct(reader, node, read_exporter);
+}
+
+static bool read_half_life(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    if (!reader_duration(reader, node, target))
+        return false;
+    if (*(int64_t *)target == 0)
+        return reader_fail(reader, node, "it must be above zero; leave it out to turn history off");
+    reader_warn(reader, node, "fairshare is checked but not yet in force");
+    return true;
+}
+
+static bool read_fairshare(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    static const struct field fields[] = {
+        {"half_life", read_half_life, offsetof(struct config, half_life_ms)},
+        {NULL},
+    };
+    return reader_fields(reader, node, fields, target);
+}
+
+static bool pass_over(struct reader *reader, const struct yaml_node *node, void *unused)
+{
+    (void)unused;
+    if (reader->use == CONFIG_LIVE)
+        return reader_fail(reader, node,
+                           "this belongs to a scenario, not to a live configuration; remove it");
+    reader_warn(reader, node, "'%s' is passed over unchecked: this version plays no scenarios",
+                reader->key);
+    return true;
+}
+
+/* Each may use what those before it have read. */
+static const struct field sections[] = {
+    {"resource_files", resource_files_read},
+    {"resources", resources_read},
+    {"metrics", metrics_read},
+    {"elim_dirs", read_elim_dirs},
+    {"exporters", read_exporters},
+    {"hosts", hosts_read},
+    {"groups", groups_read},
+    {"consumers", consumers_read},
+    {"fairshare", read_fairshare},
+    {"instances", instances_read},
+    {"gateway", gateway_section_read},
+    {"jobs", pass_over},
+    {"events", pass_over},
+    {"until", pass_over},
+    {NULL},
+};
+
+static bool is_request(const struct yaml_node *root)
+{
+    static const char *const request_sections[] = {"spec",     "hardware", "workload", "policy",
+                                                   "security", "run",      "service"};
+    const struct yaml_pair *kind = yaml_find(root, "kind");
+    if (kind)
+        return slice_is_any_case(yaml_slice(kind->value), "ResourceRequest");
+    for (const struct field *section = sections; section->name; section++) {
+        if (yaml_find(root, section->name))
+            return false;
+    }
+    for (size_t i = 0; i < COUNT_OF(request_sections); i++) {
+        const struct yaml_pair *pair = yaml_find(root, request_sections[i]);
+        if (pair && pair->value->kind == YAML_MAP)
+            return true;
+    }
+    return false;
+}
+
+static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
+{
+    size_t count;
+    const struct yaml_node *const *documents = yaml_tree_documents(tree, &count);
+    if (count == 0)
+        return true;
+    if (is_request(documents[0])) {
+        return reader_fail(reader, documents[0],
+                           "this is a request, and this version reads no request files; describe "
+                           "a job with the flags of 'tutti run'");
+    }
+    if (count > 1)
+        return reader_fail(reader, documents[1],
+                           "a configuration is one document; remove the '---' above");
+    return reader_fields(reader, documents[0], sections, reader->config);
+}
+
+static bool read_file(struct reader *reader)
+{
+    struct buffer bytes = {0};
+    struct yaml_tree *tree = NULL;
+    if (reader->files->read(reader->path, YAML_MAX_BYTES, &bytes, reader->error))
+        tree = yaml_tree_read(reader->path, buffer_slice(&bytes), reader->error);
+    else
+        reader->error->code = ERROR_INVALID;
+    buffer_free(&bytes);
+    bool ok = tree && read_documents(reader, tree);
+    yaml_tree_destroy(tree);
+    return ok;
+}
+
+struct config *config_read(const char *path, enum config_use use, const struct config_files *files,
+                           struct error *error)
+{
+    struct config *config = MEMORY_NEW(struct config);
+    config->schema = schema_create();
+    config->ontology = ontology_create(config->schema);
+    config->consumers = consumer_tree_create();
+    config->metrics = metric_map_create(config->schema);
+    ARRAY_PUSH(&config->groups, (struct group){GROUP_DEFAULT_NAME});
+    if (!path || read_file(&(struct reader){config, files, use, path, .error = error}))
+        return config;
+    config_destroy(config);
+    return NULL;
+}
+
+void config_destroy(struct config *config)
+{
+    if (!config)
+        return;
+    ARRAY_EACH (route, &config->gateway.routes)
+        resreq_destroy(route->resreq);
+    ARRAY_EACH (group, &config->groups) {
+        resreq_destroy(group->select);
+        ARRAY_FREE(&group->per_host.list);
+    }
+    ARRAY_FREE(&config->groups);
+    ARRAY_FREE(&config->elim_dirs);
+    ARRAY_FREE(&config->exporters);
+    ARRAY_FREE(&config->instances);
+    ARRAY_FREE(&config->gateway.routes);
+    ARRAY_FREE(&config->gateway.keys);
+    ARRAY_FREE(&config->warnings);
+    metric_map_destroy(config->metrics);
+    consumer_tree_destroy(config->consumers);
+    ontology_destroy(config->ontology);
+    schema_destroy(config->schema);
+    arena_free(&config->arena);
+    free(config);
+}

@@ -1,0 +1,80 @@
+/* The `groups` section, and amounts. */
+#include "config/sections.h"
+
+static bool read_amount(struct reader *reader, const struct yaml_pair *pair, void *target)
+{
+    struct amounts *amounts = target;
+    const struct schema *schema = reader->config->schema;
+    struct amount amount = {.line = pair->value->line, .column = pair->value->column};
+    const char *text;
+    if (!amount_parse_asset(schema, yaml_slice(pair->key), &amount.asset, reader->error))
+        return reader_blame(reader, pair->key);
+    if (!reader_text(reader, pair->value, &text))
+        return false;
+    if (!amount_parse_quantity(schema, slice_of(text), &amount, reader->error))
+        return reader_blame(reader, pair->value);
+    ARRAY_PUSH(&amounts->list, amount);
+    return true;
+}
+
+bool amounts_read(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    if (node->kind != YAML_MAP)
+        return reader_fail(reader, node, "say what the amount is of, as in {gpu: 8, mem: 64GiB}");
+    return reader_pairs(reader, node, read_amount, target);
+}
+
+static bool read_select(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct resreq *select = *(struct resreq **)target = reader_resreq(reader, node);
+    if (!select)
+        return false;
+    if (resreq_has_order(select))
+        return reader_fail(reader, node, "a group's hosts have no order; remove it");
+    size_t count;
+    const resource_id *ids = resreq_resources(select, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct resource *resource = schema_resource(reader->config->schema, ids[i]);
+        if (resource->interval_ms) {
+            return reader_fail(reader, node,
+                               "%s changes over time; select a group by static values, such as "
+                               "maxmem or gpu_model",
+                               resource->name);
+        }
+    }
+    return true;
+}
+
+static bool read_group(struct reader *reader, const struct yaml_pair *pair, void *unused)
+{
+    static const struct field fields[] = {
+        {"select", read_select, offsetof(struct group, select)},
+        {"per_host", amounts_read, offsetof(struct group, per_host)},
+        {NULL},
+    };
+    (void)unused;
+    struct config *config = reader->config;
+    if (!reader_check_name(yaml_slice(pair->key), "._-", reader->error))
+        return reader_blame(reader, pair->key);
+    if (strcmp(pair->key->text, GROUP_DEFAULT_NAME) == 0)
+        return reader_fail(reader, pair->key,
+                           "'default' keeps what no group claims; choose another name");
+    if (config->groups.count > GROUP_MAX_COUNT)
+        return reader_fail(reader, pair->key, "the limit is %d groups", GROUP_MAX_COUNT);
+    /* `default` stays last. */
+    struct group last = config->groups.items[config->groups.count - 1];
+    ARRAY_PUSH(&config->groups, last);
+    struct group *group = &config->groups.items[config->groups.count - 2];
+    *group = (struct group){reader_keep(reader, pair->key->text)};
+    return reader_fields(reader, pair->value, fields, group);
+}
+
+bool groups_read(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    if (!reader_pairs(reader, node, read_group, target))
+        return false;
+    if (node->count)
+        reader_warn(reader, node,
+                    "groups are checked but not yet in force: jobs may run on any host");
+    return true;
+}

@@ -1,0 +1,152 @@
+/* The `instances` section, and instances from the command line. */
+#include <ctype.h>
+
+#include "base/text.h"
+#include "config/sections.h"
+
+#define NAME_PUNCTUATION "._-:/@+[]%"
+
+struct statement {
+    struct url url;
+    const struct yaml_node *host;
+    const struct yaml_node *devices;
+    struct settings values;
+};
+
+static bool trim_to_root(struct url *url, struct error *error)
+{
+    struct slice path = slice_of(url->path);
+    if (slice_ends_with(path, "/completions") || slice_ends_with(path, "/v1/models"))
+        return error_invalid(error, "this URL names one call; end it at /v1, or before");
+    if (slice_ends_with(path, "/v1"))
+        url->path[path.size - strlen("/v1")] = '\0';
+    return true;
+}
+
+static bool add_instance(struct config *config, const char *name, const struct url *url,
+                         struct entity *instance, struct error *error)
+{
+    if (!reader_check_name(slice_of(name), NAME_PUNCTUATION, error))
+        return false;
+    if (ontology_find(config->ontology, ENTITY_INSTANCE, slice_of(name), instance))
+        return error_invalid(error, "there is already an instance named '%s'; give each once",
+                             name);
+    *instance = ontology_add_instance(config->ontology, slice_of(name));
+    ARRAY_PUSH(&config->instances,
+               (struct config_instance){arena_copy(&config->arena, slice_of(name)), *url});
+    return true;
+}
+
+bool config_add_backend(struct config *config, const char *name, struct slice url,
+                        struct error *error)
+{
+    struct url parsed;
+    if (!url_parse(url, &parsed, error) || !trim_to_root(&parsed, error))
+        return false;
+    if (parsed.port == 0)
+        return error_invalid(error, "port 0 cannot be reached; give the server's port");
+    char *address =
+        text_format(strchr(parsed.host, ':') ? "[%s]:%u" : "%s:%u", parsed.host, parsed.port);
+    struct entity instance;
+    bool ok = add_instance(config, name ? name : address, &parsed, &instance, error);
+    free(address);
+    return ok;
+}
+
+static bool read_root(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_url(reader, node, target) &&
+           (trim_to_root(target, reader->error) || reader_blame(reader, node));
+}
+
+/* The target is the instance, which already stands on its host. */
+static bool attach_device(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct ontology *ontology = reader->config->ontology;
+    const struct entity *instance = target;
+    const char *text;
+    struct entity host;
+    if (!ontology_host_of(ontology, *instance, &host))
+        return reader_fail(reader, node, "say whose devices these are; add 'host'");
+    if (!reader_text(reader, node, &text))
+        return false;
+    if (!reader_check_name(slice_of(text), "._-", reader->error))
+        return reader_blame(reader, node);
+    char *part = text_format("%s%s", isdigit((unsigned char)text[0]) ? "gpu" : "", text);
+    struct entity device = ontology_add_device(ontology, host, slice_of(part));
+    free(part);
+    size_t count;
+    struct entity first = {ENTITY_DEVICE, ontology_devices_of(ontology, host, &count)[0]};
+    if (ontology_is_present(ontology, first) && !ontology_is_present(ontology, device)) {
+        return reader_fail(reader, node, "there is no device %s; a host's GPUs count from gpu0",
+                           ontology_name(ontology, device));
+    }
+    ontology_attach(ontology, *instance, device);
+    return true;
+}
+
+static bool attach(struct reader *reader, const struct statement *statement, struct entity instance)
+{
+    struct ontology *ontology = reader->config->ontology;
+    const char *name;
+    struct entity host;
+    if (statement->host) {
+        reader->key = "host";
+        if (!reader_text(reader, statement->host, &name))
+            return false;
+        if (!ontology_find(ontology, ENTITY_HOST, slice_of(name), &host))
+            return reader_fail(reader, statement->host,
+                               "there is no host '%s'; list it under 'hosts'",
+                               TEXT_SHOWN(slice_of(name)));
+        ontology_attach(ontology, instance, host);
+    }
+    reader->key = "devices";
+    return !statement->devices ||
+           reader_items(reader, statement->devices, attach_device, &instance);
+}
+
+static void pin_values(struct reader *reader, const struct statement *statement,
+                       struct entity instance)
+{
+    struct config *config = reader->config;
+    /* A live instance's URL is reported with its health. */
+    if (reader->use == CONFIG_SCENARIO) {
+        char *url = text_format("http://%s%s", statement->url.authority, statement->url.path);
+        ontology_pin(config->ontology, instance, schema_builtin(config->schema, "url"),
+                     value_string(url));
+        free(url);
+    }
+    ARRAY_EACH (setting, &statement->values.list)
+        ontology_pin(config->ontology, instance, setting->resource, setting->value);
+}
+
+static bool read_instance(struct reader *reader, const struct yaml_pair *pair, void *unused)
+{
+    static const struct field fields[] = {
+        {"url", read_root, offsetof(struct statement, url), .required = true},
+        {"host", reader_node, offsetof(struct statement, host)},
+        {"devices", reader_node, offsetof(struct statement, devices)},
+        {"values", values_read, offsetof(struct statement, values)},
+        {NULL},
+    };
+    (void)unused;
+    if (pair->value->kind == YAML_TEXT)
+        return reader_fail(reader, pair->value,
+                           "write an instance like {url: \"http://HOST:PORT\"}");
+    struct statement statement = {0};
+    struct entity instance;
+    bool ok =
+        reader_fields(reader, pair->value, fields, &statement) &&
+        (add_instance(reader->config, pair->key->text, &statement.url, &instance, reader->error) ||
+         reader_blame(reader, pair->key)) &&
+        attach(reader, &statement, instance);
+    if (ok)
+        pin_values(reader, &statement, instance);
+    ARRAY_FREE(&statement.values.list);
+    return ok;
+}
+
+bool instances_read(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_pairs(reader, node, read_instance, target);
+}

@@ -1,0 +1,31 @@
+/* The top-level keys of the configuration. Each fills reader->config and has no other target. */
+#pragma once
+
+#include "config/reader.h"
+
+reader_function resources_read;
+reader_function resource_files_read;
+reader_function hosts_read;
+reader_function groups_read;
+reader_function consumers_read;
+reader_function instances_read;
+reader_function gateway_section_read;
+
+/* Checks a declaration, from either kind of file, and adds it to the schema. */
+bool resources_declare(struct reader *reader, const struct yaml_node *name,
+                       const struct resource *resource);
+
+struct setting {
+    resource_id resource;
+    struct value value; /* a string is in its node */
+};
+
+struct settings {
+    ARRAY(struct setting) list;
+};
+
+/* The `values` of a host or instance, into a struct settings that the caller frees. */
+reader_function values_read;
+
+/* Into a struct amounts. */
+reader_function amounts_read;
