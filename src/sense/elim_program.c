@@ -74,6 +74,7 @@ static const char **make_environment(struct arena *arena, const char *folder, co
         {"ELIM_ABORT_VALUE", keep(arena, "%d", ELIM_ABORT_STATUS)},
         {"TERM", "dumb"}, /* its output is a terminal, but not one for colours or a pager */
         {"NO_COLOR", "1"},
+        {"PYTHONUNBUFFERED", "1"}, /* for records that end in a space, not a newline */
         {"TUTTI_TOKEN", NULL},
         {SCRIPT_VARIABLE, script},
     };

@@ -14,7 +14,8 @@ struct sensors_cpu {
 };
 
 /* `ready` is called once, from the loop, when the host and its GPUs have been seen for the first
- * time and each exporter has been tried. The configuration must outlive the sensors. */
+ * time, or have hung for five seconds, and each exporter has been tried. It gets the sink's
+ * context. The configuration must outlive the sensors, and the sink must not stop them. */
 struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
                               struct reading_sink sink, void (*ready)(void *context),
                               struct error *error);

@@ -89,7 +89,7 @@ static void what_cannot_be_read_is_unknown(void **state)
     check(*state, &probe_memory, "maxmem=- mem=- maxswp=- swp=-");
     check(*state, &probe_adapters, "ndisks=- disk_type=- net_bandwidth=- net_interfaces=-");
     check(*state, &probe_tmp, "maxtmp=- tmp=-");
-    put(*state, "/run/systemd/sessions/1", "");
+    put(*state, "/var/run/utmp/not-a-file", "");
     check(*state, &probe_logins, "ls=- it=-");
 }
 
@@ -238,6 +238,15 @@ static void users_count_once_and_the_busiest_terminal_sets_idle_time(void **stat
     check(*state, &probe_logins, "ls=2 it=10");
 }
 
+static void logind_stands_in_for_utmp(void **state)
+{
+    put_all(*state, "/run/systemd/sessions",
+            "1=USER=ada\nSTATE=active\nCLASS=user\nTTY=pts/0\n|1.ref=USER=fifo\nCLASS=user\n|"
+            "2=USER=left\nSTATE=closing\nCLASS=user\n|c1=USER=gdm\nCLASS=greeter\n");
+    put(*state, "/dev/pts/0", "");
+    check(*state, &probe_logins, "ls=1 it=0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,6 +260,7 @@ int main(void)
         PROBE_TEST(the_best_local_disks_count),
         PROBE_TEST(only_real_links_that_are_up_count),
         PROBE_TEST(users_count_once_and_the_busiest_terminal_sets_idle_time),
+        PROBE_TEST(logind_stands_in_for_utmp),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
