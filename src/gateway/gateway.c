@@ -28,7 +28,7 @@ struct gateway {
     struct workers *workers;
     struct tally *tally;
     uv_timer_t timer;
-    resource_id active_requests;
+    struct route_counts counts;
     bool outdated; /* the workers' snapshot */
     bool ready;
     size_t watch_count;
@@ -65,7 +65,7 @@ static void report(struct gateway *gateway, bool all)
     for (uint32_t row = 0; row < gateway->watch_count; row++) {
         uint32_t active = route_loads_active(gateway->hub->loads, row);
         if (active != gateway->watches[row].active_reported)
-            tally_own(gateway->tally, row, gateway->active_requests, value_number(active));
+            tally_own(gateway->tally, row, gateway->counts.active_requests, value_number(active));
         gateway->watches[row].active_reported = active;
     }
     tally_report(gateway->tally, all, gateway->options.sink);
@@ -107,10 +107,14 @@ static void scrape_began(void *context)
 static void take(void *context, const struct reading *readings, size_t count)
 {
     struct watch *watch = context;
-    for (size_t i = 0; i < count; i++)
-        tally_own(watch->gateway->tally, watch->row, readings[i].resource, readings[i].value);
-    watch->active_at_scrape = watch->active_when_asked;
-    watch->gateway->outdated = true;
+    struct gateway *gateway = watch->gateway;
+    for (size_t i = 0; i < count; i++) {
+        resource_id id = readings[i].resource;
+        tally_own(gateway->tally, watch->row, id, readings[i].value);
+        if (id == gateway->counts.queue_depth || id == gateway->counts.running_requests)
+            watch->active_at_scrape = watch->active_when_asked;
+    }
+    gateway->outdated = true;
 }
 
 struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *options,
@@ -123,7 +127,7 @@ struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *opt
     gateway->options = *options;
     gateway->hub = hub_create(config, &limits);
     gateway->tally = tally_create(config->ontology);
-    gateway->active_requests = schema_builtin(config->schema, "active_requests");
+    gateway->counts = route_counts_of(config->schema);
     gateway->watch_count = count;
     uv_timer_init(loop, &gateway->timer);
     gateway->timer.data = gateway;
@@ -135,7 +139,7 @@ struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *opt
         watch->engine =
             engine_start(loop, instance->name, &instance->url, config->metrics,
                          (struct engine_listener){status_changed, scrape_began, take, watch});
-        tally_own(gateway->tally, row, gateway->active_requests, value_number(0));
+        tally_own(gateway->tally, row, gateway->counts.active_requests, value_number(0));
     }
     publish(gateway);
     gateway->workers = workers_start(gateway->hub, options->listener, options->threads, error);

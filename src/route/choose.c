@@ -62,14 +62,14 @@ static struct value corrected(struct value scraped, struct value other,
 static void describe(struct candidate *candidate, const struct route_fleet *fleet)
 {
     struct entity entity = {ENTITY_INSTANCE, candidate->member->row};
-    struct value waiting = ontology_get(fleet->ontology, entity, fleet->ids.queue_depth);
-    struct value running = ontology_get(fleet->ontology, entity, fleet->ids.running_requests);
+    struct value waiting = ontology_get(fleet->ontology, entity, fleet->counts.queue_depth);
+    struct value running = ontology_get(fleet->ontology, entity, fleet->counts.running_requests);
     struct resreq_override *overrides = candidate->overrides;
     overrides[0] =
-        (struct resreq_override){fleet->ids.active_requests, value_number(candidate->active)};
+        (struct resreq_override){fleet->counts.active_requests, value_number(candidate->active)};
     overrides[1] =
-        (struct resreq_override){fleet->ids.queue_depth, corrected(waiting, running, candidate)};
-    overrides[2] = (struct resreq_override){fleet->ids.running_requests,
+        (struct resreq_override){fleet->counts.queue_depth, corrected(waiting, running, candidate)};
+    overrides[2] = (struct resreq_override){fleet->counts.running_requests,
                                             corrected(running, waiting, candidate)};
     candidate->subject =
         (struct resreq_subject){fleet->ontology, entity, overrides, COUNT_OF(candidate->overrides)};

@@ -5,14 +5,20 @@
 #include "base/suggest.h"
 #include "base/text.h"
 
+struct route_counts route_counts_of(const struct schema *schema)
+{
+    return (struct route_counts){
+        .active_requests = schema_builtin(schema, "active_requests"),
+        .queue_depth = schema_builtin(schema, "queue_depth"),
+        .running_requests = schema_builtin(schema, "running_requests"),
+    };
+}
+
 struct route_fleet *route_fleet_create(const struct ontology *ontology)
 {
-    const struct schema *schema = ontology_schema(ontology);
     struct route_fleet *fleet = MEMORY_NEW(struct route_fleet);
     fleet->ontology = ontology_clone(ontology);
-    fleet->ids.active_requests = schema_builtin(schema, "active_requests");
-    fleet->ids.queue_depth = schema_builtin(schema, "queue_depth");
-    fleet->ids.running_requests = schema_builtin(schema, "running_requests");
+    fleet->counts = route_counts_of(ontology_schema(ontology));
     return fleet;
 }
 
@@ -62,13 +68,12 @@ static void join(struct route_model *model, const struct route_instance *instanc
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance)
 {
     fleet->untried += !instance->tried;
-    if (!instance->model_count)
-        return;
-    fleet->answered++;
+    fleet->answered += instance->healthy || instance->model_count;
     for (size_t i = 0; i < instance->model_count; i++)
         join(find_or_add(fleet, instance->models[i]), instance, NULL);
-    /* Engines list the base model first, and its adapters after it. */
-    const char *base = find_or_add(fleet, instance->models[0])->name;
+    /* Engines list the base model first, and its adapters after it. One that lists nothing is sent
+     * the route's own name. */
+    const char *base = instance->model_count ? find_or_add(fleet, instance->models[0])->name : NULL;
     for (size_t i = 0; i < fleet->route_count; i++)
         join(fleet->models.items[i], instance, base);
 }

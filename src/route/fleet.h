@@ -7,6 +7,15 @@
 #include "base/map.h"
 #include "ontology/resreq.h"
 
+/* The resources that routing corrects by what the gateway has sent. */
+struct route_counts {
+    resource_id active_requests;
+    resource_id queue_depth;
+    resource_id running_requests;
+};
+
+struct route_counts route_counts_of(const struct schema *schema);
+
 /* A healthy instance that could take a request for some name. */
 struct route_member {
     uint32_t row;
@@ -27,11 +36,9 @@ struct route_fleet {
     struct map by_name;
     struct arena arena;
     size_t route_count;
-    size_t answered; /* instances whose models are known */
+    size_t answered; /* instances that are up, or whose models are remembered */
     size_t untried;
-    struct {
-        resource_id active_requests, queue_depth, running_requests;
-    } ids;
+    struct route_counts counts;
 };
 
 struct route_instance {

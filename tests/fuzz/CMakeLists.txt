@@ -6,3 +6,7 @@ foreach(source ${fuzzers})
   target_link_libraries(${name} PRIVATE tutti_core)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
+
+# The independent parser that ours is compared with: libhttp-parser-dev, or http-parser-devel.
+find_library(HTTP_PARSER http_parser REQUIRED)
+target_link_libraries(fuzz_http PRIVATE ${HTTP_PARSER})

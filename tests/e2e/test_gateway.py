@@ -1,0 +1,177 @@
+"""What the gateway answers and where it sends requests, as an ordinary client sees it."""
+
+import concurrent.futures
+import contextlib
+import json
+from pathlib import Path
+
+import pytest
+from fake_engine import hold, vllm_page
+from harness import chat, eventually
+
+
+def get(cluster, path, method="GET", headers=None):
+    with contextlib.closing(cluster.connect()) as connection:
+        connection.request(method, path, headers=headers or {})
+        reply = connection.getresponse()
+        reply.body = reply.read()
+        return reply
+
+
+def error_of(reply):
+    error = json.loads(reply.body)["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return reply.status, error["code"]
+
+
+def at_once(call):
+    call.reply(200, call.body)
+
+
+def test_models_and_routes_are_listed(cluster, engines):
+    fleet = engines("a", "b", model="org/large") + engines("c", model='odd "é"')
+    cluster.serve(fleet, routes={"any": {"resreq": "order(queue_depth)"}})
+    listed = json.loads(get(cluster, "/v1/models").body)["data"]
+    assert [model["id"] for model in listed] == ["any", "org/large", 'odd "é"']
+    for path in "/v1/models/org/large", "/v1/models/org%2Flarge":
+        assert json.loads(get(cluster, path).body) == listed[1]
+    assert error_of(get(cluster, "/v1/models/org")) == (404, "model_not_found")
+    assert get(cluster, "/healthz").status == 200
+
+
+def test_a_model_is_unavailable_while_down_and_returns(cluster, engines):
+    [first] = engines("a")
+    first.close()
+    cluster.serve([first])
+    assert error_of(cluster.post(chat())) == (503, "no_instance")
+    [second] = engines("a", port=first.port)
+    eventually(lambda: cluster.post(chat()).status == 200)
+    second.close()
+    assert error_of(cluster.post(chat())) == (503, "no_instance")
+    eventually(lambda: b"none is healthy" in cluster.post(chat()).body)
+    assert error_of(cluster.post(chat(model="other"))) == (404, "model_not_found")
+
+
+def test_a_route_rewrites_an_escaped_model_with_an_escaped_name(cluster, engines):
+    [engine] = engines("a", model='a"b\\c')
+    cluster.serve([engine], routes={"coder": {"resreq": "select(healthy)"}})
+    rest = b' , "x": {"model": "coder"}, "pad": "' + b"p" * 3_000_000 + b'"}'
+    assert cluster.post(rb'{"\u006dodel" : "c\u006fder"' + rest).status == 200
+    assert engine.calls[0][2] == rb'{"\u006dodel" : "a\"b\\c"' + rest
+    twice = cluster.post(rb'{"model": "coder", "\u006dodel": "coder"}')
+    assert error_of(twice) == (400, "invalid_body")
+
+
+def test_only_inference_is_passed_on(cluster, engines):
+    [engine] = engines("a")
+    cluster.serve([engine])
+    for path, expected in [
+        ("/v1/load_lora_adapter", (403, "administration_path")),
+        ("/v1/%73lots/0?action=erase", (403, "administration_path")),
+        ("/sleep", (404, "unknown_url")),
+        ("/v1/%2e%2e/sleep", (404, "unknown_url")),
+        ("/v1/models", (405, "method_not_allowed")),
+    ]:
+        assert error_of(cluster.post(chat(), path)) == expected
+    assert get(cluster, "/v1/chat/completions").getheader("allow") == "POST"
+    form = cluster.post(b"--x--", headers={"content-type": "multipart/form-data; boundary=x"})
+    assert error_of(form) == (415, "unsupported_media_type")
+    assert not engine.calls
+
+
+def test_a_bad_resreq_is_explained(cluster, engines):
+    cluster.serve(engines("a"))
+    reply = cluster.post(chat(), headers={"x-tutti-resreq": "order(queue_dept)"})
+    assert error_of(reply) == (400, "invalid_resreq")
+    assert b"queue_depth" in reply.body
+
+
+def test_without_keys_web_pages_are_refused(cluster, engines):
+    [engine] = engines("a")
+    cluster.serve([engine])
+    for headers in [
+        {"origin": "https://example.com"},
+        {"origin": "null"},
+        {"origin": "http://rebound.example", "host": "rebound.example"},
+        {"sec-fetch-site": "cross-site"},
+    ]:
+        assert error_of(cluster.post(chat(), headers=headers)) == (403, "cross_site_request")
+    own = {"origin": cluster.gateway.geturl(), "authorization": "Bearer for-the-engine"}
+    assert cluster.post(chat(), headers=own).status == 200
+    [(_, headers, _)] = engine.calls
+    assert headers["authorization"] == "Bearer for-the-engine"
+
+
+def test_keys_are_checked_at_the_head_and_go_no_further(cluster, engines):
+    [engine] = engines("a")
+    cluster.tutti.write("key", "sk-secret\n")
+    cluster.serve([engine], keys=[{"key_file": "key", "consumer": "/default"}])
+    assert get(cluster, "/healthz").status == 200
+    assert error_of(get(cluster, "/v1/models")) == (401, "invalid_api_key")
+    for key in "Bearer sk-secre", "Bearer sk-secrets", "Bearer", "Basic sk-secret":
+        unsent = {"authorization": key, "content-length": "1000", "expect": "100-continue"}
+        assert get(cluster, "/v1/completions", "POST", unsent).status == 401
+    good = {"authorization": "bearer sk-secret", "x-api-key": "sk-secret", "origin": "http://x"}
+    assert cluster.post(chat(), headers=good).status == 200
+    [(_, headers, _)] = engine.calls
+    assert "sk-secret" not in str(headers)
+
+
+@pytest.mark.parametrize(("policy", "later"), [("least_requests", "bbbb"), ("round_robin", "baba")])
+def test_policies(cluster, engines, policy, later):
+    [a] = engines("a", behave=hold)
+    cluster.serve([a, *engines("b")], policy=policy)
+    with contextlib.closing(cluster.send(chat())):
+        eventually(lambda: a.calls)
+        a.behave = at_once
+        assert "".join(cluster.post(chat()).instance for _ in range(4)) == later
+
+
+def test_routing_obeys_what_a_query_shows(cluster, engines):
+    fleet = engines("a", "b", behave=at_once)
+    cluster.serve(fleet)
+    for busy, free in fleet, fleet[::-1]:
+        busy.metrics, free.metrics = vllm_page(waiting=50), vllm_page()
+        wanted = [busy.name]
+        eventually(
+            lambda wanted=wanted: (
+                [i["name"] for i in cluster.tutti.json("instances", "queue_depth > 9")] == wanted
+            )
+        )
+        reply = cluster.post(chat(), headers={"x-tutti-resreq": "order(queue_depth)"})
+        assert reply.instance == free.name
+
+
+def sockets_by_worker(cluster):
+    """How many descriptors each worker's epoll watches. Only workers listen exclusively."""
+    counts = []
+    for info in Path(f"/proc/{cluster.process.pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            events = [int(line.split()[3], 16) for line in info.open() if line.startswith("tfd:")]
+            if any(event & 1 << 28 for event in events):
+                counts.append(len(events))
+    return counts
+
+
+def test_threads_share_connections_and_counts(cluster, engines):
+    fleet = engines("a", "b", behave=at_once)
+    fleet += engines("c", behave=lambda call: call.reply(503, b""))
+    cluster.serve(fleet, "--threads", 4)
+    before = sockets_by_worker(cluster)
+    connections = [cluster.connect() for _ in range(16)]
+    for connection in connections:
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+    assert [n - m for n, m in zip(sockets_by_worker(cluster), before, strict=True)] == [4] * 4
+
+    def talk(index):
+        with contextlib.closing(connections[index]) as connection:
+            for turn in range(40):
+                body = json.dumps(chat(f"{index} {turn} " * turn**2)).encode()
+                resreq = {"x-tutti-resreq": f"queue_depth < {1000 + turn} || healthy"}
+                connection.request("POST", "/v1/completions", body, resreq)
+                assert connection.getresponse().read() == body
+
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        list(pool.map(talk, range(16)))
+    eventually(lambda: len(cluster.tutti.json("instances", "active_requests == 0")) == 3)

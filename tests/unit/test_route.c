@@ -1,0 +1,245 @@
+#include "unit.h"
+
+#include "base/buffer.h"
+#include "route/call.h"
+#include "route/choose.h"
+#include "route/resreq_cache.h"
+
+/* Instances a, b and c, which serve "m" unless a test says otherwise before it first chooses. */
+struct rig {
+    struct schema *schema;
+    struct ontology *ontology;
+    struct route_instance instances[3];
+    struct resreq *route;
+    struct route_fleet *fleet;
+    struct route_loads *loads;
+    struct route_resreq_cache cache;
+    struct route_tried tried;
+    enum route_policy policy;
+    const struct route_member *last;
+    struct buffer trace;
+    struct error error;
+};
+
+static int set_up(void **state)
+{
+    static char *const models[] = {"m"};
+    struct rig *rig = *state = MEMORY_NEW(struct rig);
+    rig->schema = schema_create();
+    rig->ontology = ontology_create(rig->schema);
+    rig->loads = route_loads_create(3);
+    for (uint32_t row = 0; row < 3; row++) {
+        ontology_add_instance(rig->ontology, (struct slice){&"abc"[row], 1});
+        rig->instances[row] = (struct route_instance){row, true, true, models, 1};
+    }
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    struct rig *rig = *state;
+    route_resreq_cache_free(&rig->cache);
+    route_tried_clear(&rig->tried);
+    route_fleet_destroy(rig->fleet);
+    resreq_destroy(rig->route);
+    ontology_destroy(rig->ontology);
+    schema_destroy(rig->schema);
+    buffer_free(&rig->trace);
+    free(rig->loads);
+    free(rig);
+    return 0;
+}
+
+static void set(struct rig *rig, const char *name, double a, double b, double c)
+{
+    double values[] = {a, b, c};
+    for (uint32_t row = 0; row < 3; row++)
+        ontology_pin(rig->ontology, (struct entity){ENTITY_INSTANCE, row},
+                     schema_builtin(rig->schema, name), value_number(values[row]));
+}
+
+/* Who is chosen by each of `count` requests that all stay open; "-" for nobody. */
+static const char *choose(struct rig *rig, const char *model, const char *resreq, int count)
+{
+    route_fleet_destroy(rig->fleet);
+    rig->fleet = route_fleet_create(rig->ontology);
+    if (rig->route)
+        route_fleet_add_route(rig->fleet, "coder", rig->route);
+    for (size_t row = 0; row < 3; row++)
+        route_fleet_add_instance(rig->fleet, &rig->instances[row]);
+    struct route_request request = {
+        route_fleet_find(rig->fleet, slice_of(model), &rig->error),
+        resreq ? route_resreq_cache_get(&rig->cache, slice_of(resreq), rig->ontology, &rig->error)
+               : NULL,
+        &rig->tried,
+        rig->policy,
+    };
+    rig->trace.size = 0;
+    while (request.model && count--) {
+        rig->last = route_choose(rig->fleet, rig->loads, &request, &rig->error);
+        buffer_printf(&rig->trace, "%c", rig->last ? 'a' + rig->last->row : '-');
+    }
+    return buffer_text(&rig->trace);
+}
+
+UNIT_TEST(least_requests_fills_the_gaps_and_round_robin_does_not)
+{
+    struct rig *rig = *state;
+    assert_string_equal(choose(rig, "m", NULL, 6), "abcabc");
+    route_loads_release(rig->loads, 1);
+    route_loads_release(rig->loads, 1);
+    assert_string_equal(choose(rig, "m", NULL, 3), "bba");
+    rig->policy = ROUTE_ROUND_ROBIN;
+    route_loads_release(rig->loads, 0);
+    route_loads_release(rig->loads, 0);
+    assert_string_equal(choose(rig, "m", NULL, 4), "cbac");
+}
+
+UNIT_TEST(the_sick_and_the_tried_are_passed_over)
+{
+    struct rig *rig = *state;
+    rig->instances[0].healthy = false;
+    route_tried_add(&rig->tried, 1);
+    route_tried_add(&rig->tried, 66);
+    assert_string_equal(choose(rig, "m", NULL, 2), "cc");
+    rig->instances[1].healthy = rig->instances[2].healthy = false;
+    assert_string_equal(choose(rig, "m", NULL, 1), "-");
+    assert_contains(rig->error.message, "none is healthy");
+}
+
+UNIT_TEST(a_model_is_unknown_only_once_the_instances_have_spoken)
+{
+    struct rig *rig = *state;
+    assert_string_equal(choose(rig, "M", NULL, 1), "");
+    assert_int_equal(rig->error.code, ERROR_NOT_FOUND);
+    assert_contains(rig->error.message, "did you mean 'm'");
+    for (uint32_t row = 0; row < 3; row++)
+        rig->instances[row] = (struct route_instance){.row = row, .tried = true};
+    assert_string_equal(choose(rig, "m", NULL, 1), "");
+    assert_int_equal(rig->error.code, ERROR_UNAVAILABLE);
+}
+
+UNIT_TEST(a_route_renames_and_the_clients_order_comes_first)
+{
+    static char *const models[] = {"base", "coder"};
+    struct rig *rig = *state;
+    size_t offset;
+    rig->route = resreq_compile(SLICE("select(llm_score_code > 50) order(llm_score_code)"),
+                                rig->ontology, &offset, &rig->error);
+    rig->instances[2].models = models;
+    rig->instances[2].model_count = 2;
+    set(rig, "llm_score_code", 40, 90, 70);
+    set(rig, "llm_score_math", 99, 10, 20);
+    assert_string_equal(choose(rig, "coder", NULL, 2), "bb");
+    assert_string_equal(rig->last->rename, "m");
+    assert_string_equal(choose(rig, "coder", "order(llm_score_math)", 1), "c");
+    assert_null(rig->last->rename);
+    assert_string_equal(choose(rig, "coder", "llm_score_math > 50", 1), "-");
+    assert_contains(rig->error.message, "3 healthy, 1 not selected by the route's resreq, 2 not");
+}
+
+UNIT_TEST(a_resreq_sees_live_counts)
+{
+    assert_string_equal(choose(*state, "m", "active_requests < 2", 7), "abcabc-");
+}
+
+UNIT_TEST(a_scraped_queue_grows_by_what_was_sent_since)
+{
+    struct rig *rig = *state;
+    set(rig, "queue_depth", 0, 2, NAN);
+    assert_string_equal(choose(rig, "m", "order(queue_depth)", 6), "aababa");
+}
+
+UNIT_TEST(a_scrape_never_hides_the_gateways_own_requests)
+{
+    struct rig *rig = *state;
+    rig->instances[1].healthy = rig->instances[2].healthy = false;
+    choose(rig, "m", NULL, 10);
+    rig->instances[0].active_at_scrape = 10;
+    set(rig, "queue_depth", 0, 0, 0);
+    set(rig, "running_requests", 3, 0, 0);
+    assert_string_equal(choose(rig, "m", "queue_depth == 7 && running_requests == 10", 1), "a");
+    /* Requests that the engine says are running do not count as queued. */
+    rig->instances[0].active_at_scrape = 11;
+    set(rig, "running_requests", 11, 0, 0);
+    assert_string_equal(choose(rig, "m", "queue_depth == 0", 2), "a-");
+}
+
+UNIT_TEST(the_cache_is_bounded_and_keeps_what_is_in_use)
+{
+    struct rig *rig = *state;
+    struct slice text = SLICE("order(queue_depth)");
+    const struct resreq *kept =
+        route_resreq_cache_get(&rig->cache, text, rig->ontology, &rig->error);
+    for (int i = 0; i < 3 * ROUTE_RESREQ_CACHE_SIZE; i++) {
+        rig->trace.size = 0;
+        buffer_printf(&rig->trace, "queue_depth < %d", i);
+        assert_non_null(route_resreq_cache_get(&rig->cache, buffer_slice(&rig->trace),
+                                               rig->ontology, &rig->error));
+        assert_ptr_equal(route_resreq_cache_get(&rig->cache, text, rig->ontology, &rig->error),
+                         kept);
+    }
+    assert_int_equal(rig->cache.by_text.count, ROUTE_RESREQ_CACHE_SIZE);
+    assert_null(
+        route_resreq_cache_get(&rig->cache, SLICE("rusage[mem=1]"), rig->ontology, &rig->error));
+    assert_contains(rig->error.message, "rusage has no meaning");
+}
+
+UNIT_TEST(paths_are_classified)
+{
+    static const struct {
+        const char *text;
+        enum route_path_kind kind;
+    } cases[] = {
+        {"/v1/chat/completions/", ROUTE_PATH_INFERENCE},
+        {"/v1/messages/count_tokens", ROUTE_PATH_INFERENCE},
+        {"/v2/models/my-lora-v1.5/generate", ROUTE_PATH_INFERENCE},
+        {"/v1/%72erank", ROUTE_PATH_INFERENCE},
+        {"/v1/load_lora_adapter", ROUTE_PATH_ADMINISTRATION},
+        {"/v1/%4cOAD_lora_adapter", ROUTE_PATH_ADMINISTRATION},
+        {"/v1/lora-adapters", ROUTE_PATH_ADMINISTRATION},
+        {"/v1/slots/0", ROUTE_PATH_ADMINISTRATION},
+        {"/v1/models/unload", ROUTE_PATH_ADMINISTRATION},
+        {"/v1/models/unload/", ROUTE_PATH_ADMINISTRATION},
+        {"/v2/repository/models/m/load", ROUTE_PATH_ADMINISTRATION},
+        {"/v2/models/m/trace/setting", ROUTE_PATH_ADMINISTRATION},
+        {"/sleep", ROUTE_PATH_UNKNOWN},
+        {"/v1/", ROUTE_PATH_UNKNOWN},
+        {"/v1/../x", ROUTE_PATH_UNKNOWN},
+        {"/v1/%2e%2E/x", ROUTE_PATH_UNKNOWN},
+        {"/v1/a%2f..%2f..%2fx", ROUTE_PATH_UNKNOWN},
+        {"/v1/%252e%252e/x", ROUTE_PATH_UNKNOWN},
+        {"/v1/..;/x", ROUTE_PATH_UNKNOWN},
+        {"/v1/..\\x", ROUTE_PATH_UNKNOWN},
+        {"/v1//x", ROUTE_PATH_UNKNOWN},
+        {"/v1/x%00", ROUTE_PATH_UNKNOWN},
+        {"/v1/x%", ROUTE_PATH_UNKNOWN},
+    };
+    struct route_path path;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        route_path_classify(slice_of(cases[i].text), false, &path);
+        if (path.kind != cases[i].kind)
+            fail_msg("%s is of kind %d", cases[i].text, path.kind);
+    }
+    route_path_classify(SLICE("/v1/models/org%2Fa/b"), true, &path);
+    assert_int_equal(path.kind, ROUTE_PATH_MODEL);
+    assert_true(slice_is(path.model, "org/a/b"));
+}
+
+#define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(least_requests_fills_the_gaps_and_round_robin_does_not),
+        RIG_TEST(the_sick_and_the_tried_are_passed_over),
+        RIG_TEST(a_model_is_unknown_only_once_the_instances_have_spoken),
+        RIG_TEST(a_route_renames_and_the_clients_order_comes_first),
+        RIG_TEST(a_resreq_sees_live_counts),
+        RIG_TEST(a_scraped_queue_grows_by_what_was_sent_since),
+        RIG_TEST(a_scrape_never_hides_the_gateways_own_requests),
+        RIG_TEST(the_cache_is_bounded_and_keeps_what_is_in_use),
+        RIG_TEST(paths_are_classified),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
