@@ -19,7 +19,7 @@
 
 /* A call that gives one number about a GPU. */
 #define GETTER(call, type, name, otherwise)                                                        \
-    CALL(call, struct nvml_device *gpu, type *out)                                                 \
+    CALL(call, struct nvml_device *gpu, __typeof__(type) *out)                                     \
     {                                                                                              \
         *out = (type)value(gpu, name, otherwise);                                                  \
         return status_of(gpu, name);                                                               \
