@@ -128,11 +128,16 @@ static bool has_odd_framing(const struct http_head *head)
 }
 
 /* What the RFC allows but http-parser refuses: a method or a target that it does not know, and a
- * Content-Length repeated with one value. It also stops at an upgrade. */
+ * Content-Length repeated with one value. It also stops at an upgrade, and takes trailers for
+ * framing headers. */
 static bool is_beyond_theirs(const http_parser *parser, const struct http_head *head)
 {
     enum http_errno error = HTTP_PARSER_ERRNO(parser);
-    return error == HPE_INVALID_METHOD || error == HPE_INVALID_URL ||
+    bool in_trailers =
+        ((const struct message *)parser->data)->past_head &&
+        (error == HPE_UNEXPECTED_CONTENT_LENGTH || error == HPE_INVALID_CONTENT_LENGTH ||
+         error == HPE_INVALID_TRANSFER_ENCODING);
+    return in_trailers || error == HPE_INVALID_METHOD || error == HPE_INVALID_URL ||
            (error == HPE_UNEXPECTED_CONTENT_LENGTH && head->framing == HTTP_LENGTH) ||
            parser->upgrade || slice_is(head->method, "CONNECT") || has_odd_framing(head);
 }
@@ -159,7 +164,9 @@ static void check_with_theirs(struct slice text, const struct message *ours,
     http_parser_init(&parser, head->status ? HTTP_RESPONSE : HTTP_REQUEST);
     parser.data = &theirs;
     theirs.size = http_parser_execute(&parser, &settings, text.data, text.size);
-    if (!is_beyond_theirs(&parser, head)) {
+    bool tab_after_size =
+        HTTP_PARSER_ERRNO(&parser) == HPE_INVALID_CHUNK_SIZE && text.data[theirs.size] == '\t';
+    if (!tab_after_size && !is_beyond_theirs(&parser, head)) {
         assert_same(ours, &theirs);
         assert((int)parser.status_code == head->status);
         assert(head->status || slice_is(head->method, http_method_str(parser.method)));
