@@ -135,9 +135,8 @@ static void take_line(struct metric_reader *reader, const struct prometheus_page
         bool applies = reader->source == METRIC_FROM_ENGINE ? !rule->device : !rule->of_instance;
         if (!applies || !matches(term->labels, series.sample.labels))
             continue;
-        struct subject *subject = rule->device ? find_device(reader, rule, series.sample.labels)
-                                               : reader->subjects.items[0];
-        if (!subject)
+        struct subject *subject = reader->subjects.items[0];
+        if (rule->device && !(subject = find_device(reader, rule, series.sample.labels)))
             continue;
         subject->on_page = true;
         struct metric_cell **cell = &subject->cells[term->rule];

@@ -45,6 +45,7 @@ struct engine {
     bool changed;       /* the status, since the listener was last told */
     bool has_health;    /* of the probe under way */
     bool models_logged; /* that they cannot be listed */
+    bool reply_logged;  /* as the reason why it is down */
     bool stopped;
 };
 
@@ -64,12 +65,15 @@ static void publish(struct engine *engine)
         engine->listener.status_changed(engine->listener.context);
 }
 
-static void go_down(struct engine *engine, const char *path, const char *problem)
+/* `reply` is the status that condemned it, or 0. The first one is news even if it was down. */
+static void go_down(struct engine *engine, const char *path, const char *problem, int reply)
 {
-    if (engine->status.healthy || !engine->status.tried) {
+    bool fell = engine->status.healthy || !engine->status.tried;
+    if (fell || (reply && !engine->reply_logged)) {
         log_warning("instance %s is down: %s%s: %s", engine->name, engine->url, path, problem);
-        engine->changed = true;
+        engine->reply_logged = reply != 0;
     }
+    engine->changed |= fell;
     engine->status.tried = true;
     engine->status.healthy = false;
     scrape_pause(engine->scrape);
@@ -149,7 +153,7 @@ static void take_failure(struct engine *engine, const char *path, const struct f
 {
     if (result->outcome != FETCH_BROKEN || !engine->status.healthy ||
         ++engine->broken_probes >= BROKEN_PROBES)
-        go_down(engine, path, result->problem);
+        go_down(engine, path, result->problem, 0);
 }
 
 static void note_answer(struct engine *engine, const struct fetch_result *result)
@@ -176,7 +180,7 @@ static void on_models(void *context, const struct fetch_result *result)
         take_failure(engine, "/v1/models", result);
         return;
     } else if (!engine->has_health && !wants_key(result) && result->status != 429) {
-        go_down(engine, "/v1/models", problem);
+        go_down(engine, "/v1/models", problem, result->status);
         return;
     } else {
         log_unlisted(engine, problem, wants_key(result));
@@ -203,7 +207,7 @@ static void on_health(void *context, const struct fetch_result *result)
     if (result->outcome != FETCH_ANSWERED) {
         take_failure(engine, "/health", result);
     } else if (result->status >= 500 && result->status != 501) {
-        go_down(engine, "/health", result->problem);
+        go_down(engine, "/health", result->problem, result->status);
     } else {
         engine->has_health = result->status / 100 == 2;
         ask(engine, "/v1/models", engine->has_health ? MODELS_TIMEOUT_MS : timeout_of(engine),
@@ -221,10 +225,10 @@ static void on_tick(uv_timer_t *timer)
 {
     struct engine *engine = CONTAINER_OF(timer, struct engine, timer);
     if (!engine->status.tried && engine->untried_ticks++ == FIRST_TRY_TICKS) {
-        go_down(engine, "", "no answer yet");
+        go_down(engine, "", "no answer yet", 0);
     } else if (engine->status.healthy && engine->silent_ticks++ == SILENT_TICKS) {
         fetch_cancel(engine->fetch);
-        go_down(engine, "", "it has stopped answering");
+        go_down(engine, "", "it has stopped answering", 0);
     }
     probe(engine);
 }
