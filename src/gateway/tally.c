@@ -66,6 +66,13 @@ void tally_own(struct tally *tally, uint32_t row, resource_id resource, struct v
     tally->unreported[row] = true;
 }
 
+/* For an administered resource. False reads the same as a boolean that nobody set. */
+static bool is_configured(const struct tally *tally, struct entity instance, resource_id resource)
+{
+    struct value value = ontology_get(tally->learned, instance, resource);
+    return value.type == VALUE_BOOLEAN ? value.boolean : value.type != VALUE_UNKNOWN;
+}
+
 void tally_learn(struct tally *tally, const struct reading *reading)
 {
     struct entity instance;
@@ -75,7 +82,8 @@ void tally_learn(struct tally *tally, const struct reading *reading)
     uint8_t *mark = mark_of(tally, instance.row, id);
     /* Only the administrator sets these, so this is a host's value on its way from the broker. */
     if (schema_resource(ontology_schema(tally->merged), id)->administered) {
-        ontology_pin(tally->merged, instance, id, reading->value);
+        if (!is_configured(tally, instance, id))
+            ontology_pin(tally->merged, instance, id, reading->value);
         return;
     }
     if (!ontology_report(tally->learned, instance, id, reading->value, 0))

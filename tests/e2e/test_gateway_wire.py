@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from fake_engine import DONE, TOKEN, hold
+from fake_engine import DONE, TOKEN, Call, hold
 from harness import chat, eventually
 
 BODY = b'{"model":"m"}'
@@ -272,6 +272,31 @@ def test_a_client_may_leave_with_more_requests_pending(cluster, engines, wire):
     client.close()
     eventually(lambda: engine.hangups and cluster.values("instances")["active_requests"] == 0)
     assert len(engine.calls) == 1
+
+
+def test_an_instance_may_answer_before_it_has_the_body(cluster, engines, monkeypatch):
+    early = says(b"HTTP/1.1 413 X\r\nContent-Length: 2\r\n\r\nno", then_close=True)
+    monkeypatch.setattr(Call, "do_POST", early)
+    cluster.serve(engines("a"))
+    reply = cluster.post(padded(30 * MIB))
+    assert (reply.status, reply.body) == (413, b"no")
+
+
+def test_a_client_may_leave_while_its_body_is_stuck(cluster, engines, wire, monkeypatch):
+    hung_up = []
+
+    def never_read(call):
+        watch = select.poll()
+        watch.register(call.request, select.POLLRDHUP)
+        hung_up.extend(watch.poll(20000))
+        call.close_connection = True
+
+    monkeypatch.setattr(Call, "do_POST", never_read)
+    cluster.serve(engines("a"))
+    client = wire(request(padded(30 * MIB)))
+    eventually(lambda: cluster.values("instances").get("active_requests") == 1, 20)
+    client.close()
+    eventually(lambda: hung_up and cluster.values("instances")["active_requests"] == 0)
 
 
 def test_the_body_limit_is_exact_and_its_refusal_readable(cluster, engines, wire):

@@ -18,6 +18,8 @@ UNIT_TEST(own_values_hide_learned_ones_and_only_they_are_reported)
     struct entity a = ontology_add_instance(configured, SLICE("a"));
     resource_id depth = schema_builtin(schema, "queue_depth");
     resource_id region = schema_builtin(schema, "region");
+    struct entity b = ontology_add_instance(configured, SLICE("b"));
+    ontology_pin(configured, b, region, value_string("us"));
     struct tally *tally = tally_create(configured);
     struct buffer heard = {0};
     struct reading_sink sink = {trace, &heard};
@@ -27,6 +29,8 @@ UNIT_TEST(own_values_hide_learned_ones_and_only_they_are_reported)
     tally_learn(tally, &(struct reading){"a", depth, value_number(9)});
     tally_learn(tally, &(struct reading){"stranger", depth, value_number(8)});
     tally_learn(tally, &(struct reading){"a", region, value_string("eu")});
+    tally_learn(tally, &(struct reading){"b", region, value_string("eu")});
+    assert_string_equal(ontology_get(tally_ontology(tally), b, region).string, "us");
     assert_true(ontology_get(tally_ontology(tally), a, depth).number == 2);
     assert_string_equal(ontology_get(tally_ontology(tally), a, region).string, "eu");
     tally_report(tally, false, sink);
