@@ -18,7 +18,6 @@ enum {
     MOST_MENTIONS = 16000000, /* of hosts, by all entries together */
     MOST_GPUS = 16000000,
     MOST_VALUES = 64000000,
-    MOST_GPUS_IN_A_HOST = 1024,
     UNSTATED = -1,
 };
 
@@ -61,7 +60,7 @@ static bool read_count(struct reader *reader, const struct yaml_node *node, void
 
 static bool read_gpus(struct reader *reader, const struct yaml_node *node, void *target)
 {
-    return reader_integer(reader, node, 0, MOST_GPUS_IN_A_HOST, target);
+    return reader_integer(reader, node, 0, CONFIG_MAX_HOST_DEVICES, target);
 }
 
 static bool refuse_topology(struct reader *reader, const struct yaml_node *node, void *unused)

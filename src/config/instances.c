@@ -101,8 +101,10 @@ static bool attach(struct reader *reader, const struct statement *statement, str
         ontology_attach(ontology, instance, host);
     }
     reader->key = "devices";
-    return !statement->devices ||
-           reader_items(reader, statement->devices, attach_device, &instance);
+    const struct yaml_node *devices = statement->devices;
+    if (devices && devices->kind == YAML_LIST && devices->count > CONFIG_MAX_HOST_DEVICES)
+        return reader_fail(reader, devices, "the limit is %d", CONFIG_MAX_HOST_DEVICES);
+    return !devices || reader_items(reader, devices, attach_device, &instance);
 }
 
 static void pin_values(struct reader *reader, const struct statement *statement,

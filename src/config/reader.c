@@ -12,10 +12,16 @@ enum {
 
 void reader_place_error(struct reader *reader, const struct yaml_node *node)
 {
+    /* Callees quote paths and amounts as they were written. */
+    struct buffer text = {0};
+    text_append_printable(&text, slice_of(reader->error->message));
+    error_fill(reader->error, ERROR_INVALID, "%s", buffer_text(&text));
+    buffer_free(&text);
+    if (node->kind == YAML_TEXT && strstr(node->text, "\u00A0"))
+        error_append(reader->error, " (it holds a no-break space; type a plain one)");
     if (reader->key && reader->key != node->text)
         error_fill_prefix(reader->error, "%s", TEXT_SHOWN(slice_of(reader->key)));
     error_fill_prefix(reader->error, "%s:%u:%u", reader->path, node->line, node->column);
-    reader->error->code = ERROR_INVALID;
 }
 
 void reader_warn(struct reader *reader, const struct yaml_node *node, const char *format, ...)
@@ -236,8 +242,8 @@ struct resreq *reader_resreq(struct reader *reader, const struct yaml_node *node
     struct resreq *resreq =
         resreq_compile(yaml_slice(node), reader->config->ontology, &offset, reader->error);
     if (!resreq) {
-        resreq_show_fault(yaml_slice(node), offset, reader->error);
         reader_place_error(reader, node);
+        resreq_show_fault(yaml_slice(node), offset, reader->error);
     } else if (resreq_other_section(resreq)) {
         reader_fail(reader, node, "'%s' applies only to jobs; remove it",
                     resreq_other_section(resreq));

@@ -3,6 +3,10 @@
 
 #include "config/reader.h"
 
+enum {
+    CONFIG_MAX_HOST_DEVICES = 1024
+};
+
 reader_function resources_read;
 reader_function resource_files_read;
 reader_function hosts_read;

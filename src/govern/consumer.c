@@ -134,8 +134,10 @@ static void suggest_leaf(const struct consumer_tree *tree, struct slice path, st
         const struct consumer *consumer = *each;
         if (consumer->children.count)
             continue;
-        struct slice last = slice_of(strrchr(consumer->path, '/'));
-        if (slice_equal(path, last) || slice_equal(path, slice_skip(last, 1))) {
+        struct slice step = {0};
+        for (struct slice rest = slice_of(consumer->path); rest.size;)
+            step = slice_cut(&rest, '/');
+        if (slice_equal(step, slice_skip(path, slice_starts_with(path, "/")))) {
             suggestion.best = consumer->path;
             break;
         }

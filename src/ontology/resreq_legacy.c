@@ -5,7 +5,7 @@
 #include "ontology/resreq_parser.h"
 
 enum {
-    HOSTS_TO_SUGGEST_FROM = 10000
+    HOSTS_TO_SUGGEST_FROM = 1000
 };
 
 /* In the colon form, `=` on a number means "at least this good". */

@@ -227,8 +227,15 @@ static bool parse_nested(struct compiler *compiler, struct operand *operand)
     struct parser *parser = compiler->parser;
     struct token opener = parser->token;
     parser_advance(parser);
-    if (token_is(opener, "("))
-        return parse_expression(compiler, 1, operand) && parser_expect(parser, ")");
+    if (token_is(opener, "(")) {
+        if (!parse_expression(compiler, 1, operand))
+            return false;
+        if (operand->form < FORM_LITERAL) {
+            operand->text = opener.text;
+            extend(operand, parser->token.text);
+        }
+        return parser_expect(parser, ")");
+    }
     if (!parse_operand(compiler, operand))
         return false;
     if (token_is(opener, "!")) {

@@ -88,6 +88,23 @@ static const char *fix_for(const char *problem)
     return "check the indentation, brackets and quotes";
 }
 
+/* What was pasted with the text, on the line at fault or just before, is the likelier cause. */
+static const char *fix_for_debris(struct slice rest, size_t faulty_line)
+{
+    for (size_t number = 0; rest.size && number <= faulty_line; number++) {
+        struct slice line = slice_trim(slice_cut(&rest, '\n'));
+        if (number + 1 < faulty_line || line.size == 0)
+            continue;
+        if (slice_starts_with(line, "```"))
+            return "remove the Markdown fence";
+        if (slice_starts_with(line, "//") || slice_starts_with(line, "/*"))
+            return "a comment starts with '#'";
+        if (memmem(line.data, line.size, "\u00A0", strlen("\u00A0")))
+            return "replace the no-break spaces here, or on the line above, with plain ones";
+    }
+    return NULL;
+}
+
 static bool advance(struct builder *builder)
 {
     yaml_parser_t *parser = &builder->parser;
@@ -103,7 +120,8 @@ static bool advance(struct builder *builder)
         error_append(builder->error, " %s that starts on line %zu", parser->context,
                      parser->context_mark.line + 1);
     }
-    error_append(builder->error, "; %s", fix_for(problem));
+    const char *debris = fix_for_debris(builder->text, mark.line);
+    error_append(builder->error, "; %s", debris ? debris : fix_for(problem));
     return false;
 }
 

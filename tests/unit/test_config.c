@@ -111,6 +111,8 @@ UNIT_TEST(bad_resources_and_hosts_are_refused)
         {"hosts: {n: {topology: n.xml}}", "does not support topology"},
         {"hosts: {n: {values: {regoin: eu}}}", "did you mean 'region'"},
         {"hosts: {n: {values: {spot: maybe}}}", "spot: 'maybe' is not a boolean"},
+        {"hosts: {n: {mem: \"\\e[2J\"}}", "'\\x1b[2J' is not a size"},
+        {"hosts: {n: {cpus:\u00A04}}", "no-break space"},
         {"hosts: {n: {values: {maxmem: 3W}}}", "wrong unit"},
         {"hosts: {n: {values: {rack: [a]}}}", "expected one value"},
     };

@@ -73,6 +73,9 @@ UNIT_TEST(faults_have_a_place_and_a_fix)
         {"a: !fast", "quote text that starts with '!'"},
         {"a: \"x\\0y\"", "NUL"},
         {"[a]: 1", "a key must be text"},
+        {"```yaml\na: 1\n```", "Markdown fence"},
+        {"a:\u00A01\nb: 2", "no-break spaces"},
+        {"{\n// note\n\"a\": 1}", "a comment starts with '#'"},
         {"<<: 3", "takes a map"},
         {"%TAG !e! tag:example,2000:\n---\na: 1", "f:1:1: %TAG"},
     };
