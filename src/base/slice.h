@@ -43,6 +43,11 @@ static inline bool slice_starts_with(struct slice slice, const char *prefix)
     return slice.size >= size && (size == 0 || memcmp(slice.data, prefix, size) == 0);
 }
 
+static inline bool slice_holds(struct slice slice, char byte)
+{
+    return slice.size && memchr(slice.data, byte, slice.size);
+}
+
 bool slice_ends_with(struct slice slice, const char *suffix);
 
 /* Compares without regard to the case of ASCII letters. */

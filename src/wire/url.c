@@ -66,3 +66,11 @@ bool url_parse(struct slice text, struct url *url, struct error *error)
     snprintf(url->path, sizeof(url->path), "%s%.*s", rest.size ? "/" : "", SLICE_ARGS(rest));
     return true;
 }
+
+bool url_host_is_loopback(const char *host)
+{
+    struct slice name = slice_of(host);
+    if (slice_starts_with(name, "127."))
+        return strspn(host, "0123456789.") == name.size;
+    return slice_is(name, "::1") || slice_is_any_case(name, "localhost");
+}

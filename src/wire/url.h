@@ -14,3 +14,6 @@ struct url {
 };
 
 bool url_parse(struct slice text, struct url *url, struct error *error);
+
+/* Whether a name or an address, as written, means this machine. */
+bool url_host_is_loopback(const char *host);

@@ -1,0 +1,30 @@
+#include "auth/principal.h"
+
+bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principal,
+                             struct error *error)
+{
+    if (peer != owner && peer != 0)
+        return error_set(error, ERROR_DENIED,
+                         "this broker serves only user %u; start your own with `tutti up`", owner);
+    principal->permissions =
+        PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL | PERMISSION_SERVE;
+    return true;
+}
+
+struct principal principal_of_token(uid_t owner, bool may_be_root)
+{
+    bool submits = owner != 0 || may_be_root;
+    return (struct principal){PERMISSION_READ | PERMISSION_CANCEL |
+                              (submits ? PERMISSION_SUBMIT : 0)};
+}
+
+bool principal_check(struct principal principal, enum permission needed, struct error *error)
+{
+    if (principal.permissions & needed)
+        return true;
+    if (needed == PERMISSION_SUBMIT)
+        return error_set(error, ERROR_DENIED,
+                         "a token may not run jobs as root; start `tutti up` as another user, or "
+                         "with --root-token");
+    return error_set(error, ERROR_DENIED, "only a local agent or gateway may make this call");
+}

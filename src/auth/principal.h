@@ -1,0 +1,26 @@
+/* Who is calling, and what they may do. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum permission {
+    PERMISSION_READ = 1 << 0,   /* entities, jobs and their output */
+    PERMISSION_SUBMIT = 1 << 1, /* run commands as the broker's user */
+    PERMISSION_CANCEL = 1 << 2,
+    PERMISSION_SERVE = 1 << 3, /* act as an agent or a gateway */
+};
+
+struct principal {
+    unsigned permissions;
+};
+
+/* The user at the other end of the local socket: the broker's own, or root, and nobody else. */
+bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principal,
+                             struct error *error);
+
+/* The bearer of the broker's token, who stands for its user, but for root only if allowed. */
+struct principal principal_of_token(uid_t owner, bool may_be_root);
+
+bool principal_check(struct principal principal, enum permission needed, struct error *error);

@@ -1,0 +1,25 @@
+/* Random secrets that live in files of mode 0600, and what is done with them. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    SECRET_BYTES = 32
+};
+
+struct secret {
+    char text[2 * SECRET_BYTES + 1]; /* in hexadecimal */
+};
+
+struct secret secret_generate(void);
+
+/* Reads the file, first making it if there is none. */
+bool secret_load(const char *path, struct secret *secret, struct error *error);
+
+/* Takes the same time wherever they differ. */
+bool secret_matches(const struct secret *secret, struct slice offered);
+
+/* AES-256-GCM. Both append to `out`. Unsealing fails if the key differs or a byte has changed. */
+bool secret_seal(const struct secret *key, struct slice plain, struct buffer *out);
+bool secret_unseal(const struct secret *key, struct slice sealed, struct buffer *out);

@@ -1,0 +1,45 @@
+/* Calling a broker from a command: blocking, and with no event loop to set up. */
+#pragma once
+
+#include "wire/frame.h"
+
+#define CLIENT_SOCKET_NAME "broker.sock"
+
+struct client_target {
+    const char *state_dir; /* of a local broker, used unless there is an address */
+    const char *address;
+    const char *token;
+};
+
+/* A client is ready to connect once it is zeroed but for `target` and `interrupt_fd`. */
+struct client {
+    struct client_target target;
+    int interrupt_fd; /* client_next() returns when this is readable; or -1 */
+    bool refused;     /* the broker turned this connection away, so it has acted on no call */
+    /* The rest is private. */
+    int fd;
+    bool connected;
+    bool greeted;
+    uint32_t last_stream;
+    struct buffer input;
+    size_t taken; /* of `input` */
+    struct buffer output;
+    size_t sent; /* of `output` */
+};
+
+/* ERROR_UNAVAILABLE, here and below, means that the broker is away, and may be tried again. */
+bool client_connect(struct client *client, struct error *error);
+
+/* Safe to repeat, and the client may connect again. */
+void client_close(struct client *client);
+
+/* Opens a stream, and returns its number. The call goes out with the next client_next(). */
+uint32_t client_start(struct client *client, const char *method, struct slice params);
+
+/* Waits for an ITEM, END or FAIL, whose payload lasts until the next call, and renews the credit
+ * that an ITEM used. An interruption gives a frame of stream 0. */
+bool client_next(struct client *client, struct frame *frame, struct error *error);
+
+/* One whole call. The items, and the result, are appended to buffers that may be NULL. */
+bool client_call(struct client *client, const char *method, struct slice params,
+                 struct buffer *items, struct buffer *result, struct error *error);

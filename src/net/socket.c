@@ -1,0 +1,135 @@
+#include "net/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+enum {
+    CONNECT_TIMEOUT_S = 10
+};
+
+static bool start_listening(int fd, const struct sockaddr *address, socklen_t size)
+{
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    return bind(fd, address, size) == 0 && listen(fd, SOMAXCONN) == 0 &&
+           fcntl(fd, F_SETFL, O_NONBLOCK) == 0;
+}
+
+static bool start_connection(int fd, const struct sockaddr *address, socklen_t size)
+{
+    struct timeval timeout = {.tv_sec = CONNECT_TIMEOUT_S};
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+    return connect(fd, address, size) == 0;
+}
+
+/* Leaves the cause of a failure in errno. */
+static int open_socket(const struct sockaddr *address, socklen_t size, bool listening)
+{
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    if (address->sa_family != AF_UNIX) /* accepted sockets inherit it */
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (listening ? start_listening(fd, address, size) : start_connection(fd, address, size))
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static int open_tcp(const struct url *url, bool listening, struct error *error)
+{
+    char port[8];
+    snprintf(port, sizeof(port), "%u", url->port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found;
+    int status = getaddrinfo(url->host, port, &hints, &found);
+    if (status != 0) {
+        error_set(error, ERROR_FAILED, "cannot resolve %s: %s", url->host, gai_strerror(status));
+        return -1;
+    }
+    int fd = -1;
+    for (struct addrinfo *address = found; address && fd < 0; address = address->ai_next) {
+        fd = open_socket(address->ai_addr, address->ai_addrlen, listening);
+        if (fd < 0 && errno == EADDRINUSE)
+            break;
+    }
+    if (fd < 0) {
+        error_system(error, "cannot %s %s", listening ? "listen on" : "connect to", url->authority);
+        error->code = listening ? ERROR_FAILED : ERROR_UNAVAILABLE;
+    }
+    freeaddrinfo(found);
+    return fd;
+}
+
+int socket_listen_tcp(const struct url *address, struct error *error)
+{
+    return open_tcp(address, true, error);
+}
+
+int socket_connect_tcp(const struct url *address, struct error *error)
+{
+    return open_tcp(address, false, error);
+}
+
+/* A socket's address holds only 107 bytes, so the folder is named through a descriptor. */
+static int open_local(const char *folder, const char *name, bool listening, struct error *error)
+{
+    int fd = -1;
+    int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder_fd >= 0) {
+        struct sockaddr_un address = {.sun_family = AF_UNIX};
+        snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", folder_fd,
+                 name);
+        if (listening)
+            unlinkat(folder_fd, name, 0);
+        fd = open_socket((struct sockaddr *)&address, sizeof(address), listening);
+    }
+    if (fd < 0) {
+        error_system(error, "cannot %s %s/%s", listening ? "listen on" : "connect to", folder,
+                     name);
+        if (errno == ENOENT || errno == ECONNREFUSED)
+            error->code = ERROR_UNAVAILABLE;
+    }
+    if (folder_fd >= 0)
+        close(folder_fd);
+    return fd;
+}
+
+int socket_listen_local(const char *folder, const char *name, struct error *error)
+{
+    return open_local(folder, name, true, error);
+}
+
+int socket_connect_local(const char *folder, const char *name, struct error *error)
+{
+    return open_local(folder, name, false, error);
+}
+
+char *socket_url(int fd)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof(address);
+    char host[NI_MAXHOST] = "";
+    char port[NI_MAXSERV] = "";
+    if (getsockname(fd, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof(host), port, sizeof(port),
+                    NI_NUMERICHOST | NI_NUMERICSERV);
+    return text_format(strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
+}
+
+uid_t socket_peer_user(int fd)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.uid : (uid_t)-1;
+}

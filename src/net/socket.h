@@ -1,0 +1,22 @@
+/* Making sockets. All are closed on exec, and all but those from the connect calls are
+ * non-blocking. Each call returns a descriptor, or -1 and an error. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "wire/url.h"
+
+int socket_listen_tcp(const struct url *address, struct error *error);
+int socket_connect_tcp(const struct url *address, struct error *error);
+
+/* The socket file `name` in `folder`, whose path may be of any length. Listening replaces an old
+ * file. ERROR_UNAVAILABLE means that nobody listens. */
+int socket_listen_local(const char *folder, const char *name, struct error *error);
+int socket_connect_local(const char *folder, const char *name, struct error *error);
+
+/* The URL of a listening TCP socket, which the caller frees. */
+char *socket_url(int fd);
+
+/* The user at the other end of a local socket; (uid_t)-1 if the kernel does not say. */
+uid_t socket_peer_user(int fd);
