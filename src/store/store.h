@@ -1,0 +1,41 @@
+/* Durable records by key. This is all that a back end must provide, and the limits are etcd's, so
+ * that what works on one back end works on every other. store/journal.h is built on it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/slice.h"
+
+enum {
+    STORE_MAX_OPERATIONS = 128,
+    STORE_MAX_COMMIT_BYTES = 1536 << 10, /* keys and values together */
+};
+
+/* No key may appear twice in one commit. */
+struct store_operation {
+    const char *key;
+    struct slice value; /* with no data, a delete */
+};
+
+/* Returning false stops the load with that error. */
+typedef bool store_visit_fn(void *context, struct slice key, struct slice value,
+                            struct error *error);
+
+/* `error` is NULL once the commit is on disk. Otherwise it may or may not be: load again. */
+typedef void store_done_fn(void *context, const struct error *error);
+
+struct store {
+    /* Takes over as the one writer under a new epoch, and visits every record in key order. It
+     * blocks, and no commit may be in flight. */
+    bool (*load)(struct store *store, int64_t *epoch, store_visit_fn *visit, void *context,
+                 struct error *error);
+
+    /* Applies all of the operations or none, and none if a later epoch has begun. One commit is in
+     * flight at a time; the operations last until `done` is called, from the loop. */
+    void (*commit)(struct store *store, int64_t epoch, const struct store_operation *operations,
+                   size_t count, store_done_fn *done, void *context);
+
+    /* A commit in flight may or may not happen, and its `done` is not called. */
+    void (*close)(struct store *store);
+};
