@@ -1,0 +1,80 @@
+/* What a job asks for. One table of fields drives the command line's flags and help, the keys of
+ * the API, and the stored form. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/array.h"
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    REQUEST_MAX_MEMBERS = 65536,
+    REQUEST_MAX_COMMAND_BYTES = 2 << 20, /* and as much again for the environment */
+    REQUEST_UNSET = -1,
+};
+
+/* Amounts are per member. A number that was not given is REQUEST_UNSET, and a string NULL. */
+struct request {
+    char *name;
+    char *consumer;
+    char *resreq;
+    char *workdir;
+    int64_t cpu_milli;
+    int64_t mem_bytes;
+    int64_t gpu_milli;
+    int64_t gpu_mem_bytes;
+    int64_t members;
+    int64_t priority;
+    int64_t time_limit_ms;
+    int64_t wait_limit_ms;
+    int64_t stop_signal;
+    int64_t umask;
+    bool preemptible;
+    bool requeue;
+    ARRAY(char *) command;
+};
+
+enum request_type {
+    REQUEST_LABEL, /* a short line of printable UTF-8 */
+    REQUEST_TEXT,
+    REQUEST_MILLI,
+    REQUEST_SIZE,
+    REQUEST_INTEGER,
+    REQUEST_DURATION,
+    REQUEST_SIGNAL,
+    REQUEST_BOOLEAN, /* true unless its flag is given */
+};
+
+struct request_field {
+    const char *key;
+    enum request_type type;
+    size_t offset;
+    const char *flag; /* NULL if the command line has no such flag */
+    const char *placeholder;
+    const char *help;
+    int64_t least; /* for REQUEST_INTEGER */
+    int64_t most;
+    char letter; /* the short flag, or 0 */
+};
+
+/* Ends with a row that has no key. */
+extern const struct request_field request_fields[];
+
+void request_init(struct request *request);
+void request_free(struct request *request);
+
+bool request_set(struct request *request, const struct request_field *field, struct slice text,
+                 struct error *error);
+
+/* Checks the fields against each other, and names the job after its command if need be. */
+bool request_complete(struct request *request, struct error *error);
+
+/* A map from keys to values as people write them, exactly, plus "command". */
+void request_encode(const struct request *request, struct buffer *out);
+
+/* Reads such a map into an initialised request, and completes it. */
+bool request_decode(struct request *request, struct slice map, struct error *error);
+
+/* Appends its needs and limits as flags, with amounts rounded for people to read. */
+void request_format_flags(const struct request *request, struct buffer *out);

@@ -1,0 +1,130 @@
+#include "schedule/job.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const char *const state_names[] = {
+    [JOB_WAITING] = "waiting", [JOB_RUNNING] = "running",     [JOB_STOPPING] = "stopping",
+    [JOB_DONE] = "done",       [JOB_CANCELLED] = "cancelled", [JOB_FAILED] = "failed",
+    [JOB_REFUSED] = "refused",
+};
+
+struct job *job_create(void)
+{
+    struct job *job = MEMORY_NEW(struct job);
+    request_init(&job->request);
+    list_init(&job->ticket.link);
+    job->exit_code = JOB_NO_EXIT_CODE;
+    return job;
+}
+
+void job_destroy(struct job *job)
+{
+    if (!job)
+        return;
+    list_remove(&job->ticket.link);
+    request_free(&job->request);
+    allocation_free(&job->allocation);
+    resreq_destroy(job->resreq);
+    buffer_free(&job->environment);
+    free(job->submission_key);
+    free(job->reason);
+    free(job);
+}
+
+const char *job_state_name(enum job_state state)
+{
+    return state_names[state];
+}
+
+const char *job_consumer(const struct job *job)
+{
+    return job->request.consumer ? job->request.consumer : CONSUMER_DEFAULT_PATH;
+}
+
+void job_encode_submission(const struct job *job, struct buffer *out)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_text(msgpack_field(map, "key"), job->submission_key);
+    request_encode(&job->request, msgpack_field(map, "request"));
+}
+
+bool job_decode_submission(struct job *job, struct slice record, struct error *error)
+{
+    job->submission_key = msgpack_copy_text(msgpack_get(record, "key"));
+    return request_decode(&job->request, msgpack_get(record, "request"), error);
+}
+
+void job_encode_outcome(const struct job *job, struct buffer *out)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_text(msgpack_field(map, "state"), state_names[job->state]);
+    msgpack_put_text(msgpack_field(map, "verdict"), state_names[job->verdict]);
+    msgpack_put_text(msgpack_field(map, "reason"), job->reason);
+    msgpack_put_int(msgpack_field(map, "exit_code"), job->exit_code);
+    msgpack_put_int(msgpack_field(map, "attempt"), job->attempt);
+    msgpack_put_int(msgpack_field(map, "submitted_at_ms"), job->submitted_at_ms);
+    msgpack_put_int(msgpack_field(map, "started_at_ms"), job->started_at_ms);
+    msgpack_put_int(msgpack_field(map, "ended_at_ms"), job->ended_at_ms);
+    allocation_encode(&job->allocation, msgpack_field(map, "members"));
+}
+
+static bool decode_state(struct slice name, enum job_state *state)
+{
+    for (*state = 0; *state < JOB_STATE_COUNT; (*state)++) {
+        if (slice_is(name, state_names[*state]))
+            return true;
+    }
+    return false;
+}
+
+bool job_decode_outcome(struct job *job, struct slice record, struct fleet *fleet, int64_t now_ms,
+                        struct error *error)
+{
+    job->reason = msgpack_copy_text(msgpack_get(record, "reason"));
+    job->exit_code = msgpack_get_int(record, "exit_code", JOB_NO_EXIT_CODE);
+    job->attempt = msgpack_get_int(record, "attempt", 0);
+    job->submitted_at_ms = msgpack_get_int(record, "submitted_at_ms", 0);
+    job->started_at_ms = msgpack_get_int(record, "started_at_ms", 0);
+    job->ended_at_ms = msgpack_get_int(record, "ended_at_ms", 0);
+    if (!decode_state(msgpack_get_bytes(record, "state"), &job->state) ||
+        !decode_state(msgpack_get_bytes(record, "verdict"), &job->verdict))
+        return error_set(error, ERROR_FAILED, "its state is unknown");
+    if (!allocation_decode(&job->allocation, msgpack_get(record, "members"), fleet,
+                           job_is_active(job), now_ms))
+        return error_set(error, ERROR_FAILED,
+                         "its members are malformed, or overlap another job's");
+    return true;
+}
+
+static void put_time(struct buffer *out, int64_t ms)
+{
+    if (ms)
+        msgpack_put_double(out, (double)ms / 1000);
+    else
+        msgpack_put_nil(out);
+}
+
+struct msgpack_open job_describe(const struct job *job, const char *reason, struct buffer *out)
+{
+    char id[24];
+    snprintf(id, sizeof(id), "%" PRId64, job->id);
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_text(msgpack_field(map, "id"), id);
+    msgpack_put_text(msgpack_field(map, "name"), job->request.name);
+    msgpack_put_text(msgpack_field(map, "consumer"), job_consumer(job));
+    msgpack_put_text(msgpack_field(map, "group"), "default");
+    msgpack_put_text(msgpack_field(map, "state"), state_names[job->state]);
+    msgpack_put_text(msgpack_field(map, "reason"), reason);
+    if (job_has_ended(job) && job->exit_code != JOB_NO_EXIT_CODE)
+        msgpack_put_int(msgpack_field(map, "exit_code"), job->exit_code);
+    else
+        msgpack_put_nil(msgpack_field(map, "exit_code"));
+    put_time(msgpack_field(map, "submitted_at"), job->submitted_at_ms);
+    put_time(msgpack_field(map, "started_at"), job->started_at_ms);
+    put_time(msgpack_field(map, "ended_at"), job->ended_at_ms);
+    msgpack_put_int(msgpack_field(map, "attempt"), job->attempt);
+    msgpack_put_int(msgpack_field(map, "evictions"), 0); /* first fit evicts nothing */
+    allocation_describe(&job->allocation, msgpack_field(map, "members"));
+    return map;
+}

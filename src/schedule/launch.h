@@ -1,0 +1,17 @@
+/* What a shim is told to run. The broker writes it, and the agent hands it on with its own part.
+ *
+ *     {job, attempt, rank, workdir, umask, time_limit_ms, grace_ms, stop_signal, cpus: [INDEX],
+ *      command: [WORD], variables: {NAME: VALUE}, env: {NAME: VALUE}}
+ *
+ * `variables` are the member's own, and win over the submitter's `env`.
+ * `cpus` are those that the member holds; with none it runs on whatever nobody holds. */
+#pragma once
+
+#include "schedule/job.h"
+#include "schedule/report.h"
+
+/* Checks an environment that a client sent: a map from names to strings, of bounded size. */
+bool launch_check_environment(struct slice environment, struct error *error);
+
+void launch_encode(const struct job *job, int64_t rank, struct slice environment,
+                   struct buffer *out);
