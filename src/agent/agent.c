@@ -1,0 +1,125 @@
+#include "agent/agent.h"
+
+#include "agent/tail.h"
+#include "client/uplink.h"
+#include "exec/process.h"
+#include "exec/supervisor.h"
+#include "sense/sensors.h"
+
+struct agent {
+    struct agent_options options;
+    uv_loop_t *loop;
+    struct feed feed;
+    struct sensors *sensors;
+    struct supervisor *supervisor;
+    struct tails tails;
+    struct uplink *uplink; /* NULL until the host has been seen */
+};
+
+static void on_member_ended(void *context, const struct member_report *report)
+{
+    struct agent *agent = context;
+    tails_wake(&agent->tails, report->id);
+    struct rpc *rpc = uplink_rpc(agent->uplink);
+    if (!rpc)
+        return; /* the next registration will say so */
+    struct buffer params = {0};
+    member_report_encode(report, &params);
+    rpc_call(rpc, "member.report", buffer_slice(&params), NULL, NULL);
+    buffer_free(&params);
+}
+
+static void on_connected(void *context, struct rpc *rpc)
+{
+    struct agent *agent = context;
+    struct buffer params = {0};
+    struct msgpack_open map = msgpack_begin_map(&params);
+    char *boot_id = process_boot_id();
+    msgpack_put_text(msgpack_field(map, "boot_id"), boot_id);
+    free(boot_id);
+    size_t count;
+    const struct sensors_cpu *cpus = sensors_cpus(agent->sensors, &count);
+    struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "cpus"));
+    for (size_t i = 0; i < count; i++) {
+        msgpack_put_int(msgpack_item(list), cpus[i].index);
+        msgpack_put_int(msgpack_item(list), cpus[i].numa_node);
+    }
+    supervisor_list(agent->supervisor, msgpack_field(map, "members"));
+    rpc_call(rpc, "agent.register", buffer_slice(&params), NULL, NULL);
+    buffer_free(&params);
+}
+
+static void on_called(void *context, struct rpc_stream *stream, struct slice method,
+                      struct slice params)
+{
+    struct agent *agent = context;
+    struct member_id id = member_id_decode(params);
+    if (slice_is(method, "member.output")) {
+        tails_open(&agent->tails, stream, params);
+        return;
+    }
+    if (slice_is(method, "member.launch")) {
+        supervisor_launch(agent->supervisor, params);
+    } else if (slice_is(method, "member.stop")) {
+        supervisor_stop(agent->supervisor, id, stop_mode_decode(params));
+    } else if (slice_is(method, "member.forget")) {
+        supervisor_forget(agent->supervisor, id);
+    } else {
+        rpc_fail_unknown(stream, method);
+        return;
+    }
+    rpc_reply(stream, (struct slice){0});
+}
+
+static void replay(void *context)
+{
+    struct agent *agent = context;
+    sensors_replay(agent->sensors);
+}
+
+static void on_readings(void *context, const struct reading *readings, size_t count)
+{
+    struct agent *agent = context;
+    feed_take(&agent->feed, readings, count);
+}
+
+static void on_sensed(void *context)
+{
+    struct agent *agent = context;
+    agent->uplink =
+        uplink_start(agent->loop, &(struct uplink_options){agent->options.state_dir, "agent",
+                                                           agent->options.host_name, &agent->feed,
+                                                           on_connected, on_called, agent});
+}
+
+static void stop(void *role)
+{
+    struct agent *agent = role;
+    uplink_stop(agent->uplink); /* which ends the tails */
+    if (agent->sensors)
+        sensors_stop(agent->sensors);
+    supervisor_destroy(agent->supervisor);
+    free(agent);
+}
+
+static void *start(uv_loop_t *loop, const void *role_options, struct error *error)
+{
+    const struct agent_options *options = role_options;
+    struct agent *agent = MEMORY_NEW(struct agent);
+    *agent = (struct agent){*options, loop, {options->config->schema, replay, agent}};
+    agent->supervisor =
+        supervisor_create(loop,
+                          &(struct supervisor_options){options->state_dir, options->max_open_files,
+                                                       on_member_ended, agent},
+                          error);
+    tails_init(&agent->tails, loop, options->state_dir, agent->supervisor);
+    if (agent->supervisor)
+        agent->sensors = sensors_start(loop, options->config,
+                                       (struct reading_sink){on_readings, agent}, on_sensed, error);
+    if (agent->sensors)
+        return agent;
+    stop(agent);
+    return NULL;
+}
+
+const struct loop_role agent_role = {"agent", start, stop};

@@ -1,0 +1,52 @@
+/* Other processes, as /proc shows them. */
+#pragma once
+
+#include <sched.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/array.h"
+#include "base/buffer.h"
+
+struct process {
+    pid_t pid;
+    pid_t parent;
+    pid_t group;
+    int64_t start_time; /* in ticks since boot: with the pid and the boot id, a lasting identity */
+};
+
+struct process_list {
+    ARRAY(struct process) all;
+};
+
+/* False if there is no such process, or it has exited and only awaits its parent. */
+bool process_find(pid_t pid, struct process *process);
+
+/* Every live process. */
+struct process_list process_list_read(void);
+
+/* Those of `list` below `root`, however deep. */
+struct process_list process_descendants(const struct process_list *list, pid_t root);
+
+/* Whether the environment that the process started with holds this "NAME=VALUE". */
+bool process_has_variable(pid_t pid, const char *variable);
+
+/* A descriptor that becomes readable when the process exits, or -1. */
+int process_open(pid_t pid);
+void process_signal(int pidfd, int signal);
+
+/* Different after each boot. The caller frees it. */
+char *process_boot_id(void);
+
+/* Enough for Linux's largest configuration. Pass it to the CPU_*_S macros with its size. */
+struct cpu_mask {
+    cpu_set_t sets[8192 / CPU_SETSIZE];
+};
+
+/* From an array of CPU numbers, and back. */
+struct cpu_mask process_mask_decode(struct slice array);
+void process_mask_encode(const struct cpu_mask *mask, struct buffer *out);
+
+/* Moves the roots and all their descendants to `cpus`. A thread that has bound itself to a part of
+ * what its root had stays there, if that is within `cpus`. */
+void process_move_trees(const pid_t *roots, size_t count, const struct cpu_mask *cpus);

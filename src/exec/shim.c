@@ -1,0 +1,328 @@
+/* A shim goes through three phases, and may skip the later ones:
+ *
+ *     running    the command runs
+ *     stopping   a signal has gone to every process; at `deadline_ms` the grace is over
+ *     killing    every process is killed, again and again, until none is left
+ *
+ * It is finished when it has no children: as a subreaper it inherits every orphan of the member, in
+ * whatever session. Only then does it write the report. */
+#include "exec/shim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "exec/command.h"
+#include "exec/process.h"
+#include "os/clock.h"
+#include "os/file.h"
+#include "request/signals.h"
+#include "wire/frame.h"
+#include "wire/output.h"
+
+enum {
+    LEFTOVER_GRACE_MS = 1000, /* for processes that the command left behind */
+    KILL_PERIOD_MS = 20,
+};
+
+enum phase {
+    RUNNING,
+    STOPPING,
+    KILLING,
+};
+
+struct shim {
+    struct slice launch;
+    enum phase phase;
+    int64_t deadline_ms; /* of the phase, on the steady clock */
+    bool asked_to_stop;  /* by the request's own signal, so every process has the whole grace */
+    bool timed_out;
+    pid_t command; /* 0 once it has been reaped */
+    struct member_report report;
+    struct pollfd polled[3]; /* signals, then stdout and stderr, by their numbers */
+    int log_fd;
+    off_t log_size;
+    int log_errno; /* why some output was lost */
+};
+
+char *shim_path(const char *state_dir, struct member_id id, enum shim_file file)
+{
+    return text_format("%s/%s/%" PRId64 ".%" PRId64 ".%" PRId64 "%s", state_dir,
+                       file == SHIM_LOG ? "logs" : "members", id.job, id.attempt, id.rank,
+                       file == SHIM_END ? ".end" : "");
+}
+
+/* `record` has room for its header. A full disk costs output, but never the member or the format.
+ */
+static void write_record(struct shim *shim, int stream, char *record, size_t size)
+{
+    output_write_header(record, stream, size);
+    if (file_write_all(shim->log_fd, (struct slice){record, OUTPUT_HEADER_BYTES + size})) {
+        shim->log_size += (off_t)(OUTPUT_HEADER_BYTES + size);
+    } else {
+        shim->log_errno = errno;
+        if (ftruncate(shim->log_fd, shim->log_size) != 0)
+            shim->log_fd = -1;
+    }
+}
+
+/* False when there was nothing to read. */
+static bool copy_output(struct shim *shim, int stream)
+{
+    char record[OUTPUT_HEADER_BYTES + OUTPUT_MAX_RECORD_BYTES];
+    struct pollfd *pipe = &shim->polled[stream];
+    ssize_t got = read(pipe->fd, record + OUTPUT_HEADER_BYTES, OUTPUT_MAX_RECORD_BYTES);
+    if (got > 0)
+        write_record(shim, stream, record, (size_t)got);
+    else if (got == 0)
+        pipe->fd = -1;
+    return got > 0;
+}
+
+static void signal_all(const struct shim *shim, int signal)
+{
+    /* The group is signalled in one step, which a fork cannot slip past. Its number is certainly
+     * ours only until its leader has been reaped. */
+    struct process_list everyone = process_list_read();
+    struct process_list ours = process_descendants(&everyone, getpid());
+    if (shim->command)
+        kill(-shim->command, signal);
+    ARRAY_EACH (process, &ours.all) {
+        if (!shim->command || process->group != shim->command)
+            kill(process->pid, signal);
+        kill(process->pid, SIGCONT);
+    }
+    ARRAY_FREE(&ours.all);
+    ARRAY_FREE(&everyone.all);
+}
+
+static void kill_all(struct shim *shim)
+{
+    signal_all(shim, SIGKILL);
+    shim->phase = KILLING;
+    shim->deadline_ms = clock_steady_ms() + KILL_PERIOD_MS;
+}
+
+/* The grace runs from the first signal; a later one can only shorten it. */
+static void stop_all(struct shim *shim, int signal, int64_t grace_ms)
+{
+    if (shim->phase == KILLING)
+        return;
+    signal_all(shim, signal);
+    int64_t deadline_ms = clock_steady_ms() + grace_ms;
+    if (shim->phase == RUNNING || deadline_ms < shim->deadline_ms)
+        shim->deadline_ms = deadline_ms;
+    shim->phase = STOPPING;
+}
+
+static void obey(struct shim *shim, int signal)
+{
+    int64_t grace_ms = msgpack_get_int(shim->launch, "grace_ms", 0);
+    if (signal == shim_signal(STOP_KILL)) {
+        kill_all(shim);
+    } else if (signal == shim_signal(STOP_INTERRUPT)) {
+        stop_all(shim, SIGINT, grace_ms);
+    } else if (signal == shim_signal(STOP_SIGNAL) && !shim->asked_to_stop) {
+        shim->asked_to_stop = true;
+        stop_all(shim, (int)msgpack_get_int(shim->launch, "stop_signal", SIGTERM), grace_ms);
+    }
+}
+
+static void note_status(struct shim *shim, int status)
+{
+    struct member_id id = shim->report.id;
+    if (WIFEXITED(status)) {
+        shim->report = member_report_end(id, MEMBER_EXITED, WEXITSTATUS(status),
+                                         "exited with status %d", WEXITSTATUS(status));
+    } else {
+        const char *name = signals_name(WTERMSIG(status));
+        shim->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_SIGNAL + WTERMSIG(status),
+                                         "was killed by %s", name ? name : "a signal");
+    }
+    shim->command = 0;
+}
+
+/* False once no child is left. */
+static bool reap(struct shim *shim)
+{
+    bool was_running = shim->command != 0;
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+        if (pid == shim->command)
+            note_status(shim, status);
+    }
+    if (pid == 0 && was_running && !shim->command && !shim->asked_to_stop)
+        stop_all(shim, SIGTERM, LEFTOVER_GRACE_MS);
+    return pid == 0;
+}
+
+static void on_deadline(struct shim *shim)
+{
+    if (shim->phase == RUNNING) {
+        shim->timed_out = true;
+        obey(shim, shim_signal(STOP_SIGNAL));
+    } else {
+        kill_all(shim);
+    }
+}
+
+static void supervise(struct shim *shim)
+{
+    int64_t limit_ms = msgpack_get_int(shim->launch, "time_limit_ms", 0);
+    shim->deadline_ms = limit_ms > 0 ? clock_steady_ms() + limit_ms : INT64_MAX;
+    for (bool alive = true; alive;) {
+        int64_t wait_ms = shim->deadline_ms - clock_steady_ms();
+        poll(shim->polled, COUNT_OF(shim->polled),
+             wait_ms <= 0 ? 0 : (int)(wait_ms < INT_MAX ? wait_ms : INT_MAX));
+        for (int stream = 1; stream <= 2; stream++) {
+            if (shim->polled[stream].revents)
+                copy_output(shim, stream);
+        }
+        struct signalfd_siginfo signal;
+        if (shim->polled[0].revents && read(shim->polled[0].fd, &signal, sizeof(signal)) > 0) {
+            obey(shim, (int)signal.ssi_signo);
+            alive = reap(shim);
+        }
+        if (alive && clock_steady_ms() >= shim->deadline_ms)
+            on_deadline(shim);
+    }
+    for (int stream = 1; stream <= 2; stream++) {
+        while (shim->polled[stream].fd >= 0 && copy_output(shim, stream))
+            ;
+    }
+}
+
+static void say(struct shim *shim, const char *message)
+{
+    char *record = text_format("%*stutti: %s\n", OUTPUT_HEADER_BYTES, "", message);
+    write_record(shim, STDERR_FILENO, record, strlen(record) - OUTPUT_HEADER_BYTES);
+    free(record);
+}
+
+static void amend_report(struct shim *shim)
+{
+    struct member_report *report = &shim->report;
+    if (shim->timed_out) {
+        struct buffer limit = {0};
+        units_format_duration(&limit, msgpack_get_int(shim->launch, "time_limit_ms", 0));
+        int64_t stopped =
+            MEMBER_EXIT_SIGNAL + msgpack_get_int(shim->launch, "stop_signal", SIGTERM);
+        *report = member_report_end(report->id, MEMBER_TIMED_OUT,
+                                    report->exit_code ? report->exit_code : stopped,
+                                    "reached its time limit of %s", buffer_text(&limit));
+        buffer_free(&limit);
+    }
+    if (shim->log_errno)
+        *report = member_report_end(report->id, report->fate, report->exit_code,
+                                    "%.300s, but some output was lost: %s", report->detail,
+                                    strerror(shim->log_errno));
+    report->output_lost = shim->log_errno != 0;
+    report->ended_at_ms = clock_wall_ms();
+}
+
+static bool run_command(struct shim *shim, struct slice order, const char *claim_path)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    shim->polled[0] = (struct pollfd){signalfd(-1, &all, SFD_CLOEXEC), POLLIN};
+    int outputs[2];
+    for (int stream = 1; stream <= 2; stream++) {
+        int ends[2];
+        if (shim->polled[0].fd < 0 || pipe2(ends, O_CLOEXEC) || fcntl(ends[0], F_SETFL, O_NONBLOCK))
+            return false;
+        shim->polled[stream] = (struct pollfd){ends[0], POLLIN};
+        outputs[stream - 1] = ends[1];
+    }
+    shim->command = command_start(order, claim_path, outputs, &shim->report);
+    close(outputs[0]);
+    close(outputs[1]);
+    if (shim->command > 0)
+        supervise(shim);
+    else
+        say(shim, shim->report.detail);
+    amend_report(shim);
+    return true;
+}
+
+/* Like the calls that it makes, each of these leaves the cause of a failure in errno. */
+static bool publish(const char *path, struct buffer *record, unsigned flags)
+{
+    struct error ignored;
+    bool ok = file_publish(path, buffer_slice(record), flags, &ignored);
+    buffer_free(record);
+    return ok;
+}
+
+static bool claim(const char *path, struct slice launch)
+{
+    struct process self;
+    if (!process_find(getpid(), &self))
+        return false;
+    char *boot_id = process_boot_id();
+    struct cpu_mask held = process_mask_decode(msgpack_get(launch, "cpus"));
+    struct buffer record = {0};
+    struct msgpack_open map = msgpack_begin_map(&record);
+    msgpack_put_int(msgpack_field(map, "pid"), self.pid);
+    msgpack_put_int(msgpack_field(map, "start_time"), self.start_time);
+    msgpack_put_text(msgpack_field(map, "boot_id"), boot_id);
+    process_mask_encode(&held, msgpack_field(map, "cpus"));
+    free(boot_id);
+    return publish(path, &record, FILE_EXCLUSIVE);
+}
+
+/* The report is all that stands between the member and being thought killed, so a full disk is
+ * waited out, for as long as the claim is there. */
+static bool write_report(const struct shim *shim, const char *path, const char *claim_path)
+{
+    for (;; sleep(1)) {
+        struct buffer record = {0};
+        member_report_encode(&shim->report, &record);
+        if (publish(path, &record, 0))
+            return true;
+        if ((errno != ENOSPC && errno != EDQUOT) || access(claim_path, F_OK) != 0)
+            return false;
+    }
+}
+
+int shim_main(void)
+{
+    struct buffer input = {0};
+    struct error ignored;
+    prctl(PR_SET_NAME, "tutti-shim");
+    if (!file_read_all(STDIN_FILENO, "the order", 2 * FRAME_MAX_PAYLOAD_BYTES, &input, &ignored) ||
+        !msgpack_get(buffer_slice(&input), "launch").size) {
+        buffer_free(&input);
+        return EINVAL;
+    }
+    dup2(STDOUT_FILENO, STDIN_FILENO); /* which is /dev/null */
+    struct slice order = buffer_slice(&input);
+    struct shim shim = {.launch = msgpack_get(order, "launch")};
+    shim.report.id = member_id_decode(shim.launch);
+    char *state_dir = slice_copy(msgpack_get_bytes(order, "state_dir"));
+    char *claim_path = shim_path(state_dir, shim.report.id, SHIM_CLAIM);
+    char *log_path = shim_path(state_dir, shim.report.id, SHIM_LOG);
+    char *end_path = shim_path(state_dir, shim.report.id, SHIM_END);
+
+    bool ok = prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && chdir("/") == 0 &&
+              claim(claim_path, shim.launch) &&
+              (shim.log_fd = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC,
+                                  0600)) >= 0 &&
+              run_command(&shim, order, claim_path) && write_report(&shim, end_path, claim_path);
+    int status = ok ? 0 : errno;
+    free(end_path);
+    free(log_path);
+    free(claim_path);
+    free(state_dir);
+    buffer_free(&input);
+    return status;
+}

@@ -1,0 +1,87 @@
+#include "exec/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "exec/shim.h"
+#include "os/file.h"
+
+enum {
+    MAX_SWEEPS = 50
+};
+
+static int spawn_with_input(int input, pid_t *pid)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_RDWR, 0);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+
+    sigset_t all;
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &all);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+    /* This path still names the running release after an upgrade has replaced its file. */
+    int status = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
+                             (char *[]){"tutti", SHIM_COMMAND, NULL}, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return status;
+}
+
+int spawn_shim(struct slice order, const struct cpu_mask *cpus, pid_t *pid)
+{
+    int input = memfd_create("order", MFD_CLOEXEC);
+    int status =
+        input >= 0 && file_write_all(input, order) && lseek(input, 0, SEEK_SET) == 0 ? 0 : errno;
+    if (status == 0) {
+        /* The shim inherits this thread's CPUs, which leaves no moment at which it has others. */
+        struct cpu_mask own;
+        bool move = sched_getaffinity(0, sizeof(own), own.sets) == 0 &&
+                    !CPU_EQUAL_S(sizeof(own), own.sets, cpus->sets) &&
+                    sched_setaffinity(0, sizeof(*cpus), cpus->sets) == 0;
+        status = spawn_with_input(input, pid);
+        if (move)
+            sched_setaffinity(0, sizeof(own), own.sets);
+    }
+    if (input >= 0)
+        close(input);
+    return status;
+}
+
+static bool kill_marked(const char *mark)
+{
+    struct process_list everyone = process_list_read();
+    bool any = false;
+    ARRAY_EACH (process, &everyone.all) {
+        if (!process_has_variable(process->pid, mark))
+            continue;
+        struct process_list below = process_descendants(&everyone, process->pid);
+        kill(process->pid, SIGKILL);
+        ARRAY_EACH (descendant, &below.all)
+            kill(descendant->pid, SIGKILL);
+        ARRAY_FREE(&below.all);
+        any = true;
+    }
+    ARRAY_FREE(&everyone.all);
+    return any;
+}
+
+void spawn_kill_strays(const char *claim_path)
+{
+    char *mark = text_format(SHIM_MARK "=%s", claim_path);
+    for (int sweep = 0; sweep < MAX_SWEEPS && kill_marked(mark); sweep++)
+        ;
+    free(mark);
+}

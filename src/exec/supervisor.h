@@ -1,0 +1,35 @@
+/* The members on this host: it starts their shims, or adopts those that an earlier agent started,
+ * and keeps each member's report until told to forget it. Every request is safe to repeat. */
+#pragma once
+
+#include <uv.h>
+
+#include "base/error.h"
+#include "schedule/report.h"
+
+struct supervisor_options {
+    const char *state_dir;  /* absolute; must outlive the supervisor */
+    int64_t max_open_files; /* the soft limit that members start with; 0 for this process's */
+    void (*ended)(void *context, const struct member_report *report);
+    void *context;
+};
+
+/* Members that ended while nobody watched show in the first supervisor_list(). */
+struct supervisor *supervisor_create(uv_loop_t *loop, const struct supervisor_options *options,
+                                     struct error *error);
+
+/* The members run on. */
+void supervisor_destroy(struct supervisor *supervisor);
+
+/* `launch` is as in schedule/launch.h. A member that cannot be started is reported as ended. */
+void supervisor_launch(struct supervisor *supervisor, struct slice launch);
+
+void supervisor_stop(struct supervisor *supervisor, struct member_id id, enum stop_mode mode);
+
+/* Only a member that has ended can be forgotten. Its output stays. */
+void supervisor_forget(struct supervisor *supervisor, struct member_id id);
+
+bool supervisor_is_running(const struct supervisor *supervisor, struct member_id id);
+
+/* An array of every member's report. */
+void supervisor_list(const struct supervisor *supervisor, struct buffer *out);
