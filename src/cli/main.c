@@ -1,4 +1,129 @@
-int main(void)
+#include <stdint.h>
+#include <unistd.h>
+
+#include "base/suggest.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "exec/shim.h"
+
+enum {
+    QUERY = FLAGS_STATE | FLAGS_JSON | FLAGS_CLUSTER,
+    CLIENT = FLAGS_STATE | FLAGS_JSON,
+};
+
+static const struct command commands[] = {
+    {"up", "", "Run a broker, an agent and a gateway in the foreground",
+     "tutti up --backend http://127.0.0.1:8000", command_up, FLAGS_STATE | FLAGS_UP},
+    {"hosts", "[RESREQ]", "List hosts", "tutti hosts 'select(mem > 16G) order(r15s)'",
+     command_hosts, QUERY | FLAGS_COLUMNS, 0, 1},
+    {"devices", "[RESREQ]", "List GPUs and other devices", "tutti devices 'order(gpu_mem_free)'",
+     command_devices, QUERY | FLAGS_COLUMNS, 0, 1},
+    {"instances", "[RESREQ]", "List model servers",
+     "tutti instances 'select(kv_cache_usage_pct < 80) order(queue_depth)'", command_instances,
+     QUERY | FLAGS_COLUMNS, 0, 1},
+    {"schema", "", "List the resources that a resReq may name", "tutti schema | grep gpu",
+     command_schema, QUERY},
+    {"validate", "FILE", "Check a configuration", "tutti validate tutti.yaml", command_validate,
+     FLAGS_JSON, 1, 1},
+    {"run", "-- COMMAND...", "Run a job, show its output, and exit with its status",
+     "tutti run --cpus 2 --time 1h -- make -j2", command_run, FLAGS_STATE | FLAGS_JOB, 1, SIZE_MAX,
+     .exits_as_job = true},
+    {"submit", "-- COMMAND...", "Queue a job and print its id",
+     "tutti submit --gpus 1 -- python train.py", command_submit, CLIENT | FLAGS_JOB, 1, SIZE_MAX},
+    {"jobs", "", "List jobs, ended ones too", "tutti jobs --json", command_jobs, CLIENT},
+    {"job", "ID", "Show one job", "tutti job last", command_job, CLIENT, 1, 1},
+    {"why", "ID", "Say why a job waits, or why it ended", "tutti why last", command_why, CLIENT, 1,
+     1},
+    {"logs", "ID", "Print a job's output", "tutti logs -f last", command_logs,
+     FLAGS_STATE | FLAGS_LOGS, 1, 1},
+    {"wait", "ID", "Wait for a job, and exit with its status", "tutti wait last", command_wait,
+     CLIENT, 1, 1, .exits_as_job = true},
+    {"cancel", "ID...", "Stop jobs, or take them out of the queue", "tutti cancel 7 8",
+     command_cancel, FLAGS_STATE, 1, SIZE_MAX},
+};
+
+static void print_overview(FILE *out)
 {
-    return 0;
+    fputs("tutti runs jobs and routes inference requests on AI hardware.\n\n"
+          "Usage: tutti COMMAND [FLAGS]\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nStart with `tutti up`, then in another terminal `tutti run -- hostname`.\n"
+          "`tutti COMMAND --help` shows a command's flags, and `tutti --version` the release.\n",
+          out);
+}
+
+static const struct command *find_command(const char *name)
+{
+    struct suggestion suggestion = {slice_of(name)};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0)
+            return &commands[i];
+        suggest_offer(&suggestion, commands[i].name);
+    }
+    struct error error;
+    error_invalid(&error, "unknown command '%s'", TEXT_SHOWN(slice_of(name)));
+    if (name[0] == '-')
+        error_append(&error, "; flags go after the command, as in `tutti hosts --json`");
+    else if (!suggest_append(&suggestion, &error))
+        error_append(&error, "; `tutti --help` lists the commands");
+    print_notice("%s", error.message);
+    return NULL;
+}
+
+static int status_of(const struct command *command, const struct error *error)
+{
+    if (command->exits_as_job)
+        return EXIT_OURS;
+    if (error->code == ERROR_INVALID || error->code == ERROR_NOT_FOUND)
+        return EXIT_BAD_INPUT;
+    return error->code == ERROR_UNPLACEABLE ? EXIT_UNPLACEABLE : EXIT_FAILURE;
+}
+
+static int run(const struct command *command, char *const *arguments)
+{
+    struct invocation invocation;
+    struct error error;
+    int status = EXIT_SUCCESS;
+    if (!invocation_parse(&invocation, command, arguments, &error))
+        status = COMMAND_FAILED;
+    else if (invocation.help)
+        invocation_print_help(command, stdout);
+    else
+        status = command->run(&invocation, &error);
+    invocation_free(&invocation);
+    if (status != COMMAND_FAILED && (fflush(stdout) != 0 || ferror(stdout))) {
+        error_system(&error, "cannot write the output");
+        status = COMMAND_FAILED;
+    }
+    if (status != COMMAND_FAILED)
+        return status;
+    print_notice("%s", error.message);
+    return status_of(command, &error);
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        print_overview(stderr);
+        return EXIT_BAD_INPUT;
+    }
+    struct slice first = slice_of(arguments[1]);
+    if (slice_is(first, SHIM_COMMAND) && !isatty(STDIN_FILENO))
+        return shim_main();
+    if (slice_is(first, "--version") || slice_is(first, "version")) {
+        puts("tutti " TUTTI_VERSION);
+        return EXIT_SUCCESS;
+    }
+    bool help = slice_is(first, "help") || slice_is(first, "--help") || slice_is(first, "-h");
+    if (help && count == 2) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+    const struct command *command = find_command(arguments[1 + help]);
+    if (!command)
+        return EXIT_BAD_INPUT;
+    return run(command, help ? (char *[]){"--help", NULL} : arguments + 2);
 }

@@ -1,0 +1,120 @@
+#include "broker/broker.h"
+
+#include "base/text.h"
+#include "broker/http.h"
+#include "broker/jobs.h"
+#include "broker/peer.h"
+#include "broker/records.h"
+#include "broker/sharing.h"
+#include "broker/step.h"
+#include "client/client.h"
+#include "net/listener.h"
+#include "net/socket.h"
+#include "net/ticker.h"
+#include "os/clock.h"
+#include "os/log.h"
+#include "store/sqlite.h"
+
+enum {
+    RELOAD_PERIOD_MS = 1000
+};
+
+static bool load(struct broker *broker, struct error *error)
+{
+    scheduler_free(&broker->scheduler);
+    scheduler_init(&broker->scheduler, broker->ontology, broker->options.config->consumers);
+    broker->available = records_load(broker->journal, &broker->scheduler, clock_wall_ms(), error);
+    return broker->available;
+}
+
+static void become_unavailable(struct broker *broker, const struct error *error)
+{
+    error_set(&broker->fault, ERROR_UNAVAILABLE,
+              "the broker cannot use its store, and keeps trying: %s", error->message);
+    broker->available = false;
+    ticker_once(broker->tick, RELOAD_PERIOD_MS);
+}
+
+/* Peers are dropped, since they have been told of, or hold on to, a state that may never have been
+ * stored. Agents come back and report all that they run. */
+static void on_store_failed(void *context, const struct error *error)
+{
+    struct broker *broker = context;
+    log_error("a write failed, so the state will be read again: %s", error->message);
+    become_unavailable(broker, error);
+    jobs_fail_waits(broker, &broker->fault);
+    peer_close_all(broker, broker->fault.message);
+}
+
+static void on_tick(void *context)
+{
+    struct broker *broker = context;
+    struct error error;
+    if (!broker->available && !load(broker, &error)) {
+        become_unavailable(broker, &error);
+        return;
+    }
+    int64_t now_ms = clock_wall_ms();
+    scheduler_tick(&broker->scheduler, now_ms);
+    step_run(broker, now_ms);
+}
+
+static bool load_secret(const char *state_dir, const char *name, struct secret *secret,
+                        struct error *error)
+{
+    char *path = text_format("%s/%s", state_dir, name);
+    bool ok = secret_load(path, secret, error);
+    free(path);
+    return ok;
+}
+
+static bool open_store(struct broker *broker, struct error *error)
+{
+    char *path = text_format("%s/tutti.db", broker->options.state_dir);
+    struct store *store = sqlite_store_open(broker->loop, path, error);
+    free(path);
+    if (store)
+        broker->journal = journal_create(store, on_store_failed, broker);
+    return store && load(broker, error);
+}
+
+struct broker *broker_start(uv_loop_t *loop, const struct broker_options *options,
+                            struct error *error)
+{
+    struct broker *broker = MEMORY_NEW(struct broker);
+    *broker = (struct broker){.options = *options, .loop = loop};
+    list_init(&broker->peers);
+    broker->ontology = ontology_clone(options->config->ontology);
+    scheduler_init(&broker->scheduler, broker->ontology, options->config->consumers);
+    broker->sharing = sharing_create(loop, broker->ontology);
+    broker->tick = ticker_create(loop, on_tick, broker);
+    broker->http = http_server_start(loop, options->listener, &broker_http_handlers, broker);
+    int local = -1;
+    if (!load_secret(options->state_dir, "token", &broker->token, error) ||
+        !load_secret(options->state_dir, "environment.key", &broker->environment_key, error) ||
+        !open_store(broker, error) ||
+        (local = socket_listen_local(options->state_dir, CLIENT_SOCKET_NAME, error)) < 0) {
+        broker_stop(broker);
+        return NULL;
+    }
+    broker->local = listener_start(loop, local, peer_accept_local, broker);
+    ticker_once(broker->tick, SCHEDULER_TICK_MS);
+    return broker;
+}
+
+void broker_stop(struct broker *broker)
+{
+    if (!broker)
+        return;
+    listener_stop(broker->local);
+    http_server_stop(broker->http);
+    peer_close_all(broker, "the broker is stopping");
+    journal_destroy(broker->journal);
+    ticker_destroy(broker->tick);
+    sharing_destroy(broker->sharing);
+    scheduler_free(&broker->scheduler);
+    ontology_destroy(broker->ontology);
+    map_free(&broker->agents);
+    map_free(&broker->job_waits);
+    free(broker);
+}

@@ -1,0 +1,118 @@
+#include "broker/entities.h"
+
+#include "broker/peer.h"
+#include "broker/sharing.h"
+#include "net/feed.h"
+#include "ontology/listing.h"
+#include "os/clock.h"
+
+/* The configuration may give values to a whole range of hosts, of which few have joined. */
+static bool has_joined(const struct broker *broker, struct entity entity)
+{
+    if (entity.kind == ENTITY_INSTANCE)
+        return true;
+    struct entity host = entity;
+    if (entity.kind == ENTITY_DEVICE)
+        ontology_host_of(broker->ontology, entity, &host);
+    const struct machine *machine = fleet_machine(&broker->scheduler.fleet, host.row);
+    return machine && machine->boot_id;
+}
+
+static enum call_outcome list(struct call *call, enum entity_kind kind, struct slice params,
+                              struct error *error)
+{
+    const struct ontology *ontology = call->broker->ontology;
+    struct listing_query query;
+    if (!listing_query(&query, ontology, kind, msgpack_get_bytes(params, "resreq"), error))
+        return CALL_FAILED;
+    int64_t now_ms = clock_steady_ms();
+    for (size_t i = 0; i < query.count; i++) {
+        struct entity entity = {kind, query.rows[i]};
+        if (has_joined(call->broker, entity))
+            listing_put_entity(&call->items, ontology, entity, now_ms);
+    }
+    buffer_append_slice(&call->result, buffer_slice(&query.summary));
+    listing_query_free(&query);
+    return CALL_ANSWERED;
+}
+
+enum call_outcome entities_list_hosts(struct call *call, struct slice params, struct error *error)
+{
+    return list(call, ENTITY_HOST, params, error);
+}
+
+enum call_outcome entities_list_devices(struct call *call, struct slice params, struct error *error)
+{
+    return list(call, ENTITY_DEVICE, params, error);
+}
+
+enum call_outcome entities_list_instances(struct call *call, struct slice params,
+                                          struct error *error)
+{
+    return list(call, ENTITY_INSTANCE, params, error);
+}
+
+enum call_outcome entities_list_schema(struct call *call, struct slice params, struct error *error)
+{
+    (void)params;
+    (void)error;
+    listing_put_schema(&call->items, call->broker->options.config->schema);
+    return CALL_ANSWERED;
+}
+
+/* What a peer means by a part. An agent speaks for its host, that host's devices, and the instances
+ * that stand on no other host; a gateway only for instances. */
+static bool resolve(const struct peer *peer, const struct reading *reading, struct entity *entity)
+{
+    struct ontology *ontology = peer->broker->ontology;
+    struct slice part = slice_of(reading->part);
+    struct entity base;
+    if (reading->part && ontology_find(ontology, ENTITY_INSTANCE, part, entity))
+        return !peer->machine || !ontology_host_of(ontology, *entity, &base) ||
+               base.row == peer->machine->entity.row;
+    if (!peer->machine)
+        return false;
+    *entity = reading->part ? ontology_add_device(ontology, peer->machine->entity, part)
+                            : peer->machine->entity;
+    return true;
+}
+
+static void record(void *context, const struct reading *readings, size_t count)
+{
+    const struct peer *peer = context;
+    int64_t now_ms = clock_steady_ms();
+    for (const struct reading *reading = readings; reading < readings + count; reading++) {
+        struct entity entity;
+        if (resolve(peer, reading, &entity) &&
+            ontology_report(peer->broker->ontology, entity, reading->resource, reading->value,
+                            now_ms) &&
+            peer->machine && entity.kind == ENTITY_INSTANCE)
+            sharing_include(peer->broker->sharing, reading->resource);
+    }
+}
+
+enum call_outcome entities_report(struct call *call, struct slice params, struct error *error)
+{
+    if (call->peer->role == PEER_CLIENT)
+        return error_invalid(error, "only an agent or a gateway may report values");
+    if (msgpack_get_flag(params, "reset"))
+        entities_withdraw(call->peer);
+    feed_read(params, call->broker->options.config->schema,
+              (struct reading_sink){record, call->peer});
+    return CALL_ANSWERED;
+}
+
+void entities_withdraw(const struct peer *peer)
+{
+    struct ontology *ontology = peer->broker->ontology;
+    if (!peer->machine) {
+        for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++)
+            ontology_withdraw(ontology, (struct entity){ENTITY_INSTANCE, row});
+        return;
+    }
+    size_t count;
+    const uint32_t *rows = ontology_devices_of(ontology, peer->machine->entity, &count);
+    for (size_t i = 0; i < count; i++)
+        ontology_withdraw(ontology, (struct entity){ENTITY_DEVICE, rows[i]});
+    ontology_withdraw(ontology, peer->machine->entity);
+}

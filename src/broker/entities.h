@@ -1,0 +1,16 @@
+/* Calls that read and write the ontology. */
+#pragma once
+
+#include "broker/call.h"
+
+/* Each takes {resreq}, and answers as ontology/listing.h describes. */
+call_handler_fn entities_list_hosts;
+call_handler_fn entities_list_devices;
+call_handler_fn entities_list_instances;
+call_handler_fn entities_list_schema;
+
+/* An agent's or gateway's readings, as net/feed.h describes. */
+call_handler_fn entities_report;
+
+/* Withdraws all that an agent or gateway has reported. */
+void entities_withdraw(const struct peer *peer);

@@ -1,0 +1,88 @@
+#include "broker/executors.h"
+
+#include "broker/entities.h"
+#include "broker/peer.h"
+#include "broker/sharing.h"
+#include "broker/step.h"
+#include "os/clock.h"
+
+static bool is_registered_agent(const struct peer *peer)
+{
+    return peer->machine && peer_of_agent(peer->broker, peer->machine) == peer->rpc;
+}
+
+static void announce(const struct broker *broker, const char *role)
+{
+    broker->options.joined(broker->options.context, role);
+}
+
+enum call_outcome executors_register_agent(struct call *call, struct slice params,
+                                           struct error *error)
+{
+    struct broker *broker = call->broker;
+    struct machine *machine = call->peer->machine;
+    if (!machine)
+        return error_invalid(error, "only an agent may register a host");
+    struct rpc *earlier = peer_of_agent(broker, machine);
+    if (earlier && earlier != call->peer->rpc)
+        return error_set(error, ERROR_DENIED, "%s already has an agent", machine->name);
+
+    ARRAY(struct machine_cpu) cpus = {0};
+    struct slice rest = msgpack_items(msgpack_get(params, "cpus"));
+    for (int64_t index, node; msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) &&
+                              msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &node);)
+        ARRAY_PUSH(&cpus, (struct machine_cpu){(uint32_t)index, (uint32_t)node});
+    ARRAY(struct member_report) reports = {0};
+    rest = msgpack_items(msgpack_get(params, "members"));
+    struct member_report report;
+    for (struct slice item; msgpack_take(&rest, &item) && member_report_decode(&report, item);)
+        ARRAY_PUSH(&reports, report);
+    char *boot_id = slice_copy(msgpack_get_bytes(params, "boot_id"));
+
+    int64_t now_ms = clock_wall_ms();
+    map_put(&broker->agents, slice_of(machine->name), call->peer);
+    scheduler_host_up(
+        &broker->scheduler, machine,
+        &(struct registration){boot_id, cpus.items, cpus.count, reports.items, reports.count},
+        now_ms);
+    step_run(broker, now_ms);
+    free(boot_id);
+    ARRAY_FREE(&reports);
+    ARRAY_FREE(&cpus);
+    announce(broker, "agent");
+    return CALL_ANSWERED;
+}
+
+enum call_outcome executors_register_gateway(struct call *call, struct slice params,
+                                             struct error *error)
+{
+    (void)params;
+    if (call->peer->role != PEER_GATEWAY)
+        return error_invalid(error, "only a gateway may register as one");
+    sharing_attach(call->broker->sharing, call->peer->rpc);
+    announce(call->broker, "gateway");
+    return CALL_ANSWERED;
+}
+
+enum call_outcome executors_report(struct call *call, struct slice params, struct error *error)
+{
+    struct member_report report;
+    if (!is_registered_agent(call->peer) || !member_report_decode(&report, params))
+        return error_invalid(error, "only a registered agent may report a member");
+    int64_t now_ms = clock_wall_ms();
+    scheduler_report(&call->broker->scheduler, call->peer->machine, &report, now_ms);
+    step_run(call->broker, now_ms);
+    return CALL_ANSWERED;
+}
+
+void executors_leave(struct peer *peer)
+{
+    if (is_registered_agent(peer)) {
+        map_remove(&peer->broker->agents, slice_of(peer->machine->name));
+        scheduler_host_down(peer->machine, clock_wall_ms());
+        entities_withdraw(peer);
+    } else if (peer->role == PEER_GATEWAY) {
+        sharing_detach(peer->broker->sharing, peer->rpc);
+        entities_withdraw(peer);
+    }
+}

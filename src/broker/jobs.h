@@ -1,0 +1,25 @@
+/* Calls about jobs. Those that take {id} accept "last" too, and answer with the job. */
+#pragma once
+
+#include "broker/call.h"
+
+/* {request, env, key}. A key that was seen before gives the job that it made. */
+call_handler_fn jobs_submit;
+
+call_handler_fn jobs_list;
+call_handler_fn jobs_get;
+
+/* {id, attempt}: answers once the job has ended, or has begun an attempt later than that one. */
+call_handler_fn jobs_wait;
+
+/* {id, mode} */
+call_handler_fn jobs_cancel;
+
+/* The job that a call's `id` names. */
+struct job *jobs_named(struct broker *broker, struct slice params, struct error *error);
+
+/* Says that a change of the job is on disk. */
+void jobs_wake(struct broker *broker, int64_t id);
+
+/* Fails every call that waits for a job. */
+void jobs_fail_waits(struct broker *broker, const struct error *error);

@@ -1,0 +1,126 @@
+#include "broker/records.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+struct key {
+    char text[64];
+};
+
+static struct key key_of(int64_t id, const char *part)
+{
+    struct key key;
+    snprintf(key.text, sizeof(key.text), "job/%016" PRId64 "/%s", id, part);
+    return key;
+}
+
+static void put(struct journal *journal, const struct job *job, const char *part,
+                void (*encode)(const struct job *, struct buffer *))
+{
+    struct buffer record = {0};
+    encode(job, &record);
+    struct key key = key_of(job->id, part);
+    journal_put(journal, key.text, buffer_slice(&record));
+    buffer_free(&record);
+}
+
+static void drop(struct journal *journal, int64_t id, const char *part)
+{
+    struct key key = key_of(id, part);
+    journal_delete(journal, key.text);
+}
+
+static void copy_environment(const struct job *job, struct buffer *out)
+{
+    buffer_append_slice(out, buffer_slice(&job->environment));
+}
+
+void records_save_submission(struct journal *journal, const struct job *job)
+{
+    put(journal, job, "environment", copy_environment);
+    put(journal, job, "request", job_encode_submission);
+}
+
+void records_save_outcome(struct journal *journal, const struct job *job)
+{
+    put(journal, job, "state", job_encode_outcome);
+    if (job_has_ended(job))
+        drop(journal, job->id, "environment");
+}
+
+struct loader {
+    struct journal *journal;
+    struct scheduler *scheduler;
+    int64_t now_ms;
+    struct job *job; /* whose state has not been seen yet */
+};
+
+/* A crash cut its submission short, so it was never acknowledged. */
+static void drop_unfinished(struct loader *loader)
+{
+    if (loader->job) {
+        drop(loader->journal, loader->job->id, "environment");
+        drop(loader->journal, loader->job->id, "request");
+    }
+    job_destroy(loader->job);
+    loader->job = NULL;
+}
+
+static bool load_part(struct loader *loader, struct slice part, struct slice value,
+                      struct error *error)
+{
+    struct job *job = loader->job;
+    if (slice_is(part, "environment")) {
+        buffer_append_slice(&job->environment, value);
+        return true;
+    }
+    if (slice_is(part, "request"))
+        return job_decode_submission(job, value, error);
+    if (!slice_is(part, "state") || !job->request.command.count)
+        return error_set(error, ERROR_FAILED, "it is not what should come next");
+    if (!job_decode_outcome(job, value, &loader->scheduler->fleet, loader->now_ms, error))
+        return false;
+    if (job_has_ended(job) && job->environment.size) {
+        buffer_free(&job->environment);
+        drop(loader->journal, job->id, "environment");
+    }
+    scheduler_restore(loader->scheduler, job);
+    loader->job = NULL;
+    return true;
+}
+
+static bool load_record(void *context, struct slice key, struct slice value, struct error *error)
+{
+    struct loader *loader = context;
+    struct slice part = key;
+    int64_t id;
+    bool ok = (slice_is(slice_cut(&part, '/'), "job") ||
+               error_set(error, ERROR_FAILED, "no such record is known")) &&
+              units_parse_integer(slice_cut(&part, '/'), scheduler_last_id(loader->scheduler) + 1,
+                                  INT64_MAX, &id, error);
+    if (ok && (!loader->job || loader->job->id != id)) {
+        drop_unfinished(loader);
+        loader->job = job_create();
+        loader->job->id = id;
+    }
+    if (ok && load_part(loader, part, value, error))
+        return true;
+    error->code = ERROR_FAILED;
+    return error_prefix(error, "the store is damaged at %s", TEXT_SHOWN(key));
+}
+
+bool records_load(struct journal *journal, struct scheduler *scheduler, int64_t now_ms,
+                  struct error *error)
+{
+    struct loader loader = {journal, scheduler, now_ms};
+    if (!journal_load(journal, load_record, &loader, error)) {
+        job_destroy(loader.job);
+        return false;
+    }
+    drop_unfinished(&loader);
+    journal_seal(journal);
+    return true;
+}

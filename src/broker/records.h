@@ -1,0 +1,16 @@
+/* Jobs as records in the store. For a job numbered ID, in 16 digits so that they sort:
+ *
+ *     job/ID/environment    sealed; deleted when the job ends
+ *     job/ID/request        what was submitted
+ *     job/ID/state          the outcome; written last, so a job exists exactly when this does */
+#pragma once
+
+#include "schedule/scheduler.h"
+#include "store/journal.h"
+
+void records_save_submission(struct journal *journal, const struct job *job);
+void records_save_outcome(struct journal *journal, const struct job *job);
+
+/* Loads the journal into an empty scheduler. */
+bool records_load(struct journal *journal, struct scheduler *scheduler, int64_t now_ms,
+                  struct error *error);

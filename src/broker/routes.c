@@ -1,0 +1,73 @@
+#include "broker/routes.h"
+
+#include "broker/entities.h"
+#include "broker/executors.h"
+#include "broker/jobs.h"
+#include "broker/relay.h"
+#include "net/feed.h"
+
+static enum call_outcome ping(struct call *call, struct slice params, struct error *error)
+{
+    (void)call;
+    (void)params;
+    (void)error;
+    return CALL_ANSWERED;
+}
+
+const struct route routes[] = {
+    {"ping", PERMISSION_READ, ping},
+    {"hosts.list", PERMISSION_READ, entities_list_hosts, "GET", "hosts", ROUTE_LIST, {"resreq"}},
+    {"devices.list",
+     PERMISSION_READ,
+     entities_list_devices,
+     "GET",
+     "devices",
+     ROUTE_LIST,
+     {"resreq"}},
+    {"instances.list",
+     PERMISSION_READ,
+     entities_list_instances,
+     "GET",
+     "instances",
+     ROUTE_LIST,
+     {"resreq"}},
+    {"schema.list", PERMISSION_READ, entities_list_schema, "GET", "schema", ROUTE_LIST},
+    {"jobs.list", PERMISSION_READ, jobs_list, "GET", "jobs", ROUTE_LIST},
+    {"jobs.submit",
+     PERMISSION_SUBMIT,
+     jobs_submit,
+     "POST",
+     "jobs",
+     ROUTE_RESULT,
+     {"request", "env", "key"}},
+    {"jobs.get", PERMISSION_READ, jobs_get, "GET", "jobs/{id}"},
+    {"jobs.wait", PERMISSION_READ, jobs_wait, "GET", "jobs/{id}/wait"},
+    {"jobs.cancel", PERMISSION_CANCEL, jobs_cancel, "POST", "jobs/{id}/cancel"},
+    {"jobs.output",
+     PERMISSION_READ,
+     relay_output,
+     "GET",
+     "jobs/{id}/logs",
+     ROUTE_OUTPUT,
+     {"rank", "follow"}},
+    {"agent.register", PERMISSION_SERVE, executors_register_agent},
+    {"gateway.register", PERMISSION_SERVE, executors_register_gateway},
+    {"member.report", PERMISSION_SERVE, executors_report},
+    {FEED_METHOD, PERMISSION_SERVE, entities_report},
+    {0},
+};
+
+void route_serve(const struct route *route, struct call *call, struct principal principal,
+                 struct slice params)
+{
+    struct error error;
+    enum call_outcome outcome = CALL_FAILED;
+    if (!call->broker->available)
+        error = call->broker->fault;
+    else if (principal_check(principal, route->permission, &error))
+        outcome = route->handler(call, params, &error);
+    if (outcome == CALL_ANSWERED)
+        call_finish(call);
+    else if (outcome == CALL_FAILED)
+        call_fail(call, &error);
+}

@@ -1,0 +1,33 @@
+/* What the broker's files share. All of it belongs to the broker's loop.
+ *
+ * Memory runs ahead of the disk. What keeps that honest is one rule: nothing leaves the broker,
+ * neither a reply nor an order to an agent, until all that was written before it is on disk. If a
+ * commit fails, those that were waiting get the error, and the state is read from the store anew.
+ */
+#pragma once
+
+#include "auth/secret.h"
+#include "broker/broker.h"
+#include "schedule/scheduler.h"
+#include "store/journal.h"
+
+struct broker {
+    struct broker_options options;
+    uv_loop_t *loop;
+    struct secret token;
+    struct secret environment_key;
+    struct journal *journal;
+    struct ontology *ontology;
+    struct scheduler scheduler;
+    bool available;     /* false from a failed commit until the state has been read again */
+    struct error fault; /* why not */
+
+    struct ticker *tick;
+    struct listener *local;
+    struct http_server *http;
+    struct list peers;
+    struct map agents;    /* the registered peers, by host name */
+    struct map job_waits; /* see broker/jobs.c */
+    struct sharing *sharing;
+    uint64_t call_count;
+};

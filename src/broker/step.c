@@ -1,0 +1,98 @@
+#include "broker/step.h"
+
+#include "broker/jobs.h"
+#include "broker/peer.h"
+#include "broker/records.h"
+#include "net/ticker.h"
+#include "os/clock.h"
+#include "schedule/launch.h"
+
+/* One step's effects, while they wait for its commit. */
+struct pending {
+    struct journal_waiter waiter;
+    struct broker *broker;
+    ARRAY(struct effect) effects;
+};
+
+static void launch(struct broker *broker, struct rpc *agent, const struct effect *effect)
+{
+    if (!scheduler_live_member(&broker->scheduler, effect->member))
+        return;
+    const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
+    struct buffer environment = {0};
+    struct buffer params = {0};
+    if (secret_unseal(&broker->environment_key, buffer_slice(&job->environment), &environment)) {
+        launch_encode(job, effect->member.rank, buffer_slice(&environment), &params);
+        rpc_call(agent, "member.launch", buffer_slice(&params), NULL, NULL);
+    } else {
+        struct member_report report =
+            member_report_end(effect->member, MEMBER_EXITED, MEMBER_EXIT_OURS,
+                              "could not be started: environment.key has changed since it was "
+                              "submitted; submit it again");
+        int64_t now_ms = clock_wall_ms();
+        scheduler_report(&broker->scheduler, effect->machine, &report, now_ms);
+        step_run(broker, now_ms);
+    }
+    buffer_free(&params);
+    buffer_free(&environment);
+}
+
+/* An agent that is away is put right when it registers again. */
+static void give_order(struct broker *broker, const struct effect *effect)
+{
+    struct rpc *agent = peer_of_agent(broker, effect->machine);
+    if (!agent)
+        return;
+    if (effect->type == EFFECT_LAUNCH) {
+        launch(broker, agent, effect);
+        return;
+    }
+    struct buffer params = {0};
+    struct msgpack_open map = member_id_encode(effect->member, &params);
+    if (effect->type == EFFECT_STOP)
+        stop_mode_encode(effect->mode, map);
+    rpc_call(agent, effect->type == EFFECT_STOP ? "member.stop" : "member.forget",
+             buffer_slice(&params), NULL, NULL);
+    buffer_free(&params);
+}
+
+static void on_committed(struct journal_waiter *waiter, const struct error *error)
+{
+    struct pending *pending = CONTAINER_OF(waiter, struct pending, waiter);
+    for (size_t i = 0; !error && i < pending->effects.count; i++) {
+        const struct effect *effect = &pending->effects.items[i];
+        if (effect->type == EFFECT_CHANGED)
+            jobs_wake(pending->broker, effect->member.job);
+        else if (effect->type != EFFECT_SUBMITTED)
+            give_order(pending->broker, effect);
+    }
+    ARRAY_FREE(&pending->effects);
+    free(pending);
+}
+
+static void write_changes(struct pending *pending)
+{
+    struct broker *broker = pending->broker;
+    ARRAY_EACH (effect, &broker->scheduler.effects) {
+        const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
+        if (effect->type == EFFECT_SUBMITTED)
+            records_save_submission(broker->journal, job);
+        else if (effect->type == EFFECT_CHANGED)
+            records_save_outcome(broker->journal, job);
+        ARRAY_PUSH(&pending->effects, *effect);
+    }
+    broker->scheduler.effects.count = 0;
+}
+
+void step_run(struct broker *broker, int64_t now_ms)
+{
+    struct pending *pending = MEMORY_NEW(struct pending);
+    *pending = (struct pending){{on_committed}, broker};
+    write_changes(pending);
+    scheduler_cycle(&broker->scheduler, now_ms);
+    write_changes(pending);
+    journal_seal(broker->journal);
+    int64_t until_tick_ms = broker->scheduler.next_tick_ms - now_ms; /* the clock may step back */
+    ticker_once(broker->tick, until_tick_ms <= SCHEDULER_TICK_MS ? until_tick_ms : 0);
+    journal_await(broker->journal, &pending->waiter);
+}

@@ -1,0 +1,286 @@
+#include "cli/follow.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/job_view.h"
+#include "cli/print.h"
+#include "os/clock.h"
+#include "os/file.h"
+#include "schedule/report.h"
+#include "wire/output.h"
+
+enum {
+    RETRY_MS = 100,
+    QUIET_MS = 1000, /* a shorter absence of the broker goes unmentioned */
+};
+
+static struct slice job_of(const struct follower *follower)
+{
+    return buffer_slice(&follower->job);
+}
+
+static int64_t attempt_of(const struct follower *follower)
+{
+    return msgpack_get_int(job_of(follower), "attempt", 0);
+}
+
+static struct msgpack_open name_attempt(const struct follower *follower, struct buffer *params)
+{
+    struct msgpack_open map = session_name_job(params, msgpack_get_bytes(job_of(follower), "id"));
+    msgpack_put_int(msgpack_field(map, "attempt"), attempt_of(follower));
+    return map;
+}
+
+void follower_take_signals(struct follower *follower)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    sigset_t taken;
+    sigemptyset(&taken);
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        struct sigaction action;
+        if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN) /* nohup */
+            sigaddset(&taken, signals[i]);
+    }
+    follower->session->client.interrupt_fd = signalfd(-1, &taken, SFD_CLOEXEC);
+    if (follower->session->client.interrupt_fd >= 0)
+        sigprocmask(SIG_BLOCK, &taken, NULL);
+}
+
+static void send_cancel(const struct follower *follower)
+{
+    struct buffer params = {0};
+    enum stop_mode gentle = follower->last_signal == SIGINT ? STOP_INTERRUPT : STOP_SIGNAL;
+    stop_mode_encode(follower->interruptions > 1 ? STOP_KILL : gentle,
+                     name_attempt(follower, &params));
+    client_start(&follower->session->client, "jobs.cancel", buffer_slice(&params));
+    buffer_free(&params);
+}
+
+static void interrupt(struct follower *follower, int signal)
+{
+    follower->last_signal = signal;
+    follower->interruptions++;
+    send_cancel(follower);
+}
+
+static int read_signal(const struct follower *follower)
+{
+    struct signalfd_siginfo info;
+    ssize_t got = read(follower->session->client.interrupt_fd, &info, sizeof(info));
+    return got == sizeof(info) ? (int)info.ssi_signo : SIGPIPE;
+}
+
+static bool next_frame(struct follower *follower, struct frame *frame, struct error *error)
+{
+    while (client_next(&follower->session->client, frame, error)) {
+        if (frame->stream)
+            return true;
+        int signal = read_signal(follower);
+        if (signal != SIGPIPE) /* the write that failed has already acted on it */
+            interrupt(follower, signal);
+    }
+    return false;
+}
+
+bool follower_reconnect(struct follower *follower, int64_t limit_ms, struct error *error)
+{
+    struct client *client = &follower->session->client;
+    int64_t start_ms = clock_steady_ms();
+    for (bool told = false; error->code == ERROR_UNAVAILABLE;) {
+        int64_t away_ms = clock_steady_ms() - start_ms;
+        if (limit_ms && away_ms > limit_ms)
+            return false;
+        if (!told && (told = away_ms > QUIET_MS))
+            print_notice("waiting for the broker: %s", error->message);
+        if (poll(&(struct pollfd){client->interrupt_fd, POLLIN}, 1, RETRY_MS) > 0 &&
+            read_signal(follower) != SIGPIPE)
+            return error_set(error, ERROR_FAILED,
+                             "interrupted while the broker is away, so the job may run on; `tutti "
+                             "cancel` stops it once the broker is back");
+        if (client_connect(client, error) &&
+            client_call(client, "ping", (struct slice){0}, NULL, NULL, error))
+            return true;
+    }
+    return false;
+}
+
+static bool write_records(struct follower *follower, struct slice records, struct error *error)
+{
+    for (struct output_record record;
+         !follower->output_refused && output_read(&records, &record);) {
+        if (file_write_all(record.stream, record.bytes))
+            continue;
+        if (follower->session->client.interrupt_fd < 0)
+            return error_system(error, "cannot write the job's output");
+        if (errno != EPIPE)
+            print_notice("stopping the job, since its output cannot be written: %s",
+                         strerror(errno));
+        follower->output_refused = true;
+        interrupt(follower, SIGPIPE);
+    }
+    return true;
+}
+
+/* Copies the output of these ranks side by side, each from where it had got to. */
+static bool copy_output(struct follower *follower, size_t first, size_t count, bool follow,
+                        struct error *error)
+{
+    uint32_t last_stream = 0;
+    for (size_t rank = first; rank < first + count; rank++) {
+        while (follower->offsets.count <= rank)
+            ARRAY_PUSH(&follower->offsets, 0);
+        struct buffer params = {0};
+        struct msgpack_open map = name_attempt(follower, &params);
+        msgpack_put_int(msgpack_field(map, "rank"), (int64_t)rank);
+        msgpack_put_int(msgpack_field(map, "offset"), follower->offsets.items[rank]);
+        msgpack_put_bool(msgpack_field(map, "follow"), follow);
+        last_stream =
+            client_start(&follower->session->client, "jobs.output", buffer_slice(&params));
+        buffer_free(&params);
+    }
+    for (size_t open = count; open;) {
+        struct frame frame;
+        if (!next_frame(follower, &frame, error))
+            return false;
+        size_t from_last = (last_stream - frame.stream) / 2; /* a client's streams go up in twos */
+        if (from_last >= count)
+            continue;
+        if (frame.type == FRAME_FAIL)
+            return frame_read_fail(frame.payload, error);
+        struct slice records = msgpack_bytes(frame.payload);
+        follower->offsets.items[first + count - 1 - from_last] += (int64_t)records.size;
+        if (!write_records(follower, records, error))
+            return false;
+        open -= frame.type == FRAME_END;
+    }
+    return true;
+}
+
+static bool copy_attempt(struct follower *follower, bool follow, struct error *error)
+{
+    if (follower->only_rank >= 0)
+        return copy_output(follower, (size_t)follower->only_rank, 1, follow, error);
+    size_t count = msgpack_count(msgpack_get(job_of(follower), "members"));
+    if (follow)
+        return copy_output(follower, 0, count, true, error);
+    for (size_t rank = 0; rank < count; rank++) {
+        if (!copy_output(follower, rank, 1, false, error))
+            return false;
+    }
+    return true;
+}
+
+/* Until the job has ended or begun another attempt. */
+static bool await_change(struct follower *follower, struct error *error)
+{
+    struct buffer params = {0};
+    int64_t attempt = attempt_of(follower);
+    name_attempt(follower, &params);
+    uint32_t stream = client_start(&follower->session->client, "jobs.wait", buffer_slice(&params));
+    buffer_free(&params);
+    struct frame frame = {0};
+    while (frame.stream != stream) {
+        if (!next_frame(follower, &frame, error))
+            return false;
+    }
+    if (frame.type == FRAME_FAIL)
+        return frame_read_fail(frame.payload, error);
+    follower->job.size = 0;
+    buffer_append_slice(&follower->job, frame.payload);
+    if (attempt_of(follower) != attempt) {
+        follower->offsets.count = 0;
+        follower->output_ended = false;
+        if (attempt && follower->shows_output)
+            print_notice("the job was requeued; this is attempt %" PRId64, attempt_of(follower));
+    }
+    return true;
+}
+
+static bool follow_to_end(struct follower *follower, struct error *error)
+{
+    for (;;) {
+        bool owes_output = follower->shows_output && !follower->output_ended;
+        if (!owes_output && job_view_has_ended(job_of(follower)))
+            return true;
+        if (owes_output ? (follower->output_ended = copy_attempt(follower, true, error))
+                        : await_change(follower, error))
+            continue;
+        if (!follower_reconnect(follower, 0, error))
+            return false;
+        if (follower->interruptions)
+            send_cancel(follower);
+    }
+}
+
+/* A command that merely failed has spoken for itself, and an interrupted one needs no comment. */
+static bool is_worth_saying(const struct follower *follower)
+{
+    struct slice reason = msgpack_get_bytes(job_of(follower), "reason");
+    bool spoke = slice_starts_with(reason, "could not run") ||
+                 (slice_starts_with(reason, "exited with status") && !slice_holds(reason, ','));
+    return reason.size && !follower->interruptions && !(spoke && follower->shows_output);
+}
+
+int follower_run(struct follower *follower, struct error *error)
+{
+    if (!follow_to_end(follower, error))
+        return COMMAND_FAILED;
+    if (is_worth_saying(follower))
+        job_view_notice(job_of(follower));
+    int64_t status = msgpack_get_int(job_of(follower), "exit_code", -1);
+    if (follower->output_refused || (follower->interruptions && status < 0))
+        return MEMBER_EXIT_SIGNAL + follower->last_signal;
+    /* A job that obeyed a cancel by exiting with 0 has still not done its work. */
+    bool own = status > 0 || job_view_is(job_of(follower), "done") || follower->interruptions;
+    return own ? (int)status : EXIT_OURS;
+}
+
+void follower_free(struct follower *follower)
+{
+    buffer_free(&follower->job);
+    ARRAY_FREE(&follower->offsets);
+}
+
+int command_wait(struct invocation *invocation, struct error *error)
+{
+    struct session session;
+    struct follower follower = {&session, .only_rank = -1};
+    int status = COMMAND_FAILED;
+    if (session_open(&session, invocation, error) &&
+        session_call_job(&session, "jobs.get", invocation->operands.items[0], &follower.job, error))
+        status = follower_run(&follower, error);
+    if (status != COMMAND_FAILED && invocation->json)
+        print_json(job_of(&follower));
+    follower_free(&follower);
+    session_close(&session);
+    return status;
+}
+
+int command_logs(struct invocation *invocation, struct error *error)
+{
+    struct session session;
+    struct follower follower = {&session, .shows_output = true, .only_rank = -1};
+    if (invocation->rank &&
+        !units_parse_integer(slice_of(invocation->rank), 0, REQUEST_MAX_MEMBERS - 1,
+                             &follower.only_rank, error)) {
+        error_prefix(error, "--rank");
+        return COMMAND_FAILED;
+    }
+    bool ok =
+        session_open(&session, invocation, error) &&
+        session_call_job(&session, "jobs.get", invocation->operands.items[0], &follower.job, error);
+    if (ok && attempt_of(&follower) == 0)
+        job_view_notice(job_of(&follower));
+    ok = ok && (invocation->follow ? follow_to_end(&follower, error)
+                                   : copy_attempt(&follower, false, error));
+    follower_free(&follower);
+    session_close(&session);
+    return ok ? EXIT_SUCCESS : COMMAND_FAILED;
+}

@@ -1,0 +1,30 @@
+/* Follows a job to its end, across its attempts and across restarts of the broker. */
+#pragma once
+
+#include "cli/session.h"
+
+struct follower {
+    struct session *session;
+    struct buffer job; /* its latest description */
+    bool shows_output; /* on our own stdout and stderr */
+    int64_t only_rank; /* or -1 for all */
+    /* The rest is private. */
+    ARRAY(int64_t) offsets; /* by rank, in the attempt that `job` describes */
+    bool output_ended;
+    unsigned interruptions;
+    int last_signal;
+    bool output_refused;
+};
+
+/* From now on, signals that would end this process stop the job instead: the first gently, and the
+ * next at once. So does the loss of our stdout or stderr. */
+void follower_take_signals(struct follower *follower);
+
+/* Waits out a broker that has gone, for at most `limit_ms`, or for ever if that is 0. Fails with
+ * the error that it was given if that is not one of being unavailable. */
+bool follower_reconnect(struct follower *follower, int64_t limit_ms, struct error *error);
+
+/* Returns the job's exit status, or COMMAND_FAILED. */
+int follower_run(struct follower *follower, struct error *error);
+
+void follower_free(struct follower *follower);

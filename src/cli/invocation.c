@@ -1,0 +1,205 @@
+#include "cli/invocation.h"
+
+#include "base/suggest.h"
+#include "base/text.h"
+
+#define AT(member) offsetof(struct invocation, member)
+
+struct flag {
+    unsigned set; /* 0 for every command */
+    const char *name;
+    const char *placeholder; /* NULL if it takes no value */
+    const char *help;
+    size_t offset;
+    char letter;
+    const struct request_field *field; /* instead of an offset */
+};
+
+static const struct flag own_flags[] = {
+    {FLAGS_UP, "config", "FILE", "the configuration; none is needed", AT(config), 'c'},
+    {FLAGS_UP, "backend", "URL", "a model server to route to; may be repeated", AT(backends)},
+    {FLAGS_UP, "demo", NULL, "add two simulated model servers, which run no model", AT(demo)},
+    {FLAGS_UP, "listen", "ADDR", "the broker's API (127.0.0.1:7400); port 0 picks one", AT(listen)},
+    {FLAGS_UP, "gateway", "ADDR", "the gateway (127.0.0.1:7401)", AT(gateway)},
+    {FLAGS_UP, "threads", "N", "the gateway's threads (half the CPUs, at most 8)", AT(threads)},
+    {FLAGS_UP, "insecure", NULL, "allow addresses beyond loopback, without TLS", AT(insecure)},
+    {FLAGS_UP, "root-token", NULL, "let the API's token submit jobs that run as root",
+     AT(root_token)},
+    {FLAGS_LOGS, "follow", NULL, "keep printing until the job ends", AT(follow), 'f'},
+    {FLAGS_LOGS, "rank", "N", "only this member of a gang", AT(rank)},
+    {FLAGS_COLUMNS, "columns", "A,B", "the values to show", AT(columns)},
+    {FLAGS_COLUMNS, "all", NULL, "show every value, with its age", AT(all), 'a'},
+    {FLAGS_CLUSTER, "cluster", "FILE", "answer from this file, with no broker", AT(cluster)},
+    {FLAGS_JSON, "json", NULL, "print JSON", AT(json)},
+    {FLAGS_STATE, "state", "DIR", "the state folder ($TUTTI_STATE, else $XDG_STATE_HOME/tutti)",
+     AT(state)},
+    {0, "help", NULL, "show this help", AT(help), 'h'},
+};
+
+struct flags {
+    ARRAY(struct flag) all;
+    uint64_t given; /* a bit for each */
+};
+
+static struct flags flags_of(const struct command *command)
+{
+    struct flags flags = {0};
+    for (const struct request_field *field = request_fields; field->key; field++) {
+        if (field->flag && command->flags & FLAGS_JOB)
+            ARRAY_PUSH(&flags.all, (struct flag){FLAGS_JOB, field->flag, field->placeholder,
+                                                 field->help, 0, field->letter, field});
+    }
+    for (size_t i = 0; i < COUNT_OF(own_flags); i++) {
+        if (!own_flags[i].set || command->flags & own_flags[i].set)
+            ARRAY_PUSH(&flags.all, own_flags[i]);
+    }
+    return flags;
+}
+
+/* Splits "--name=value" and "-xvalue". *value is NULL if none is attached. */
+static const struct flag *find_flag(const struct flags *flags, const char *word, const char **value,
+                                    struct error *error)
+{
+    bool is_long = word[1] == '-';
+    struct slice name = {word + 1 + is_long, strcspn(word + 1 + is_long, "=")};
+    struct suggestion suggestion = {name};
+    ARRAY_EACH (flag, &flags->all) {
+        if (is_long && slice_is(name, flag->name)) {
+            *value = name.data[name.size] ? name.data + name.size + 1 : NULL;
+            return flag;
+        }
+        if (!is_long && word[1] == flag->letter && (flag->placeholder || !word[2])) {
+            *value = word[2] ? word + 2 + (word[2] == '=') : NULL;
+            return flag;
+        }
+        suggest_offer(&suggestion, flag->name);
+    }
+    error_invalid(error, "unknown flag '%s'",
+                  TEXT_SHOWN(((struct slice){word, name.size + 1 + is_long})));
+    if (suggestion.best)
+        error_append(error, "; did you mean --%s?", suggestion.best);
+    else
+        error_append(error, "; --help lists the flags");
+    return NULL;
+}
+
+static bool set_flag(struct invocation *invocation, const struct flag *flag, const char *value,
+                     struct error *error)
+{
+    void *target = (char *)invocation + flag->offset;
+    if (flag->field)
+        return request_set(&invocation->request, flag->field, slice_of(value ? value : "false"),
+                           error) ||
+               error_prefix(error, "--%s", flag->name);
+    if (value && !value[0])
+        return error_invalid(error, "--%s is empty; give it a %s", flag->name, flag->placeholder);
+    if (flag->offset == AT(backends))
+        ARRAY_PUSH(&invocation->backends, value);
+    else if (value)
+        *(const char **)target = value;
+    else
+        *(bool *)target = true;
+    return true;
+}
+
+/* Moves *arguments to the flag's last word. */
+static bool take_flag(struct invocation *invocation, struct flags *flags, char *const **arguments,
+                      struct error *error)
+{
+    const char *value;
+    const struct flag *flag = find_flag(flags, **arguments, &value, error);
+    if (!flag)
+        return false;
+    uint64_t bit = UINT64_C(1) << (flag - flags->all.items);
+    if (flags->given & bit && flag->placeholder && flag->offset != AT(backends))
+        return error_invalid(error, "--%s is given twice; keep one", flag->name);
+    flags->given |= bit;
+    if (value && !flag->placeholder)
+        return error_invalid(error, "--%s takes no value", flag->name);
+    if (!value && flag->placeholder) {
+        value = (*arguments)[1];
+        if (!value || slice_starts_with(slice_of(value), "--"))
+            return error_invalid(error, "--%s needs a value, as in --%s %s", flag->name, flag->name,
+                                 flag->placeholder);
+        ++*arguments;
+    }
+    return set_flag(invocation, flag, value, error);
+}
+
+static bool check_operands(const struct invocation *invocation, struct error *error)
+{
+    const struct command *command = invocation->command;
+    size_t count = invocation->operands.count;
+    if (count < command->least_operands)
+        return error_invalid(error, "%s needs %s, as in: %s", command->name, command->operands,
+                             command->example);
+    if (count > command->most_operands)
+        return error_invalid(
+            error, "unexpected '%s'; %swrite it like: %s",
+            TEXT_SHOWN(slice_of(invocation->operands.items[command->most_operands])),
+            command->flags & FLAGS_COLUMNS ? "put the resReq in quotes, and " : "",
+            command->example);
+    return true;
+}
+
+bool invocation_parse(struct invocation *invocation, const struct command *command,
+                      char *const *arguments, struct error *error)
+{
+    *invocation = (struct invocation){command};
+    request_init(&invocation->request);
+    struct flags flags = flags_of(command);
+    bool ok = true;
+    for (bool only_operands = false; ok && *arguments; arguments++) {
+        const char *word = *arguments;
+        if (only_operands || word[0] != '-' || !word[1]) {
+            ARRAY_PUSH(&invocation->operands, word);
+            only_operands |= (command->flags & FLAGS_JOB) != 0;
+        } else if (strcmp(word, "--") == 0) {
+            only_operands = true;
+        } else {
+            ok = take_flag(invocation, &flags, &arguments, error);
+        }
+    }
+    ARRAY_FREE(&flags.all);
+    return ok && (invocation->help || check_operands(invocation, error));
+}
+
+void invocation_free(struct invocation *invocation)
+{
+    ARRAY_FREE(&invocation->operands);
+    ARRAY_FREE(&invocation->backends);
+    request_free(&invocation->request);
+}
+
+void invocation_print_help(const struct command *command, FILE *out)
+{
+    fprintf(out, "%s.\n\nUsage: tutti %s [FLAGS]%s%s\n\nFlags:\n", command->summary, command->name,
+            command->operands[0] ? " " : "", command->operands);
+    struct flags flags = flags_of(command);
+    ARRAY_EACH (flag, &flags.all) {
+        char *usage =
+            text_format("--%s %s", flag->name, flag->placeholder ? flag->placeholder : "");
+        if (flag->letter)
+            fprintf(out, "  -%c, %-22s %s\n", flag->letter, usage, flag->help);
+        else
+            fprintf(out, "      %-22s %s\n", usage, flag->help);
+        free(usage);
+    }
+    ARRAY_FREE(&flags.all);
+    fprintf(out, "\nExample:\n  %s\n", command->example);
+}
+
+char *invocation_state_dir(const struct invocation *invocation, struct error *error)
+{
+    static const char *const sources[][2] = {
+        {"TUTTI_STATE", ""}, {"XDG_STATE_HOME", "/tutti"}, {"HOME", "/.local/state/tutti"}};
+    if (invocation->state)
+        return text_copy(invocation->state);
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        const char *value = getenv(sources[i][0]);
+        if (value && value[0])
+            return text_format("%s%s", value, sources[i][1]);
+    }
+    error_invalid(error, "HOME is not set, so give a state folder with --state or TUTTI_STATE");
+    return NULL;
+}

@@ -1,0 +1,75 @@
+/* One run of the executable: its command, and the flags and operands that it was given. */
+#pragma once
+
+#include <stdio.h>
+
+#include "request/request.h"
+
+enum {
+    EXIT_BAD_INPUT = 2,
+    EXIT_UNPLACEABLE = 3,
+    EXIT_OURS = 125, /* `run` and `wait` leave the lower statuses to the job */
+};
+
+/* Which flags a command takes. */
+enum flag_set {
+    FLAGS_STATE = 1 << 0,
+    FLAGS_JSON = 1 << 1,
+    FLAGS_CLUSTER = 1 << 2,
+    FLAGS_COLUMNS = 1 << 3,
+    FLAGS_LOGS = 1 << 4,
+    FLAGS_UP = 1 << 5,
+    FLAGS_JOB = 1 << 6, /* the request's fields; the first operand then ends the flags */
+};
+
+struct invocation;
+
+struct command {
+    const char *name;
+    const char *operands; /* for the usage line */
+    const char *summary;
+    const char *example;
+    /* Returns the exit status, or COMMAND_FAILED with the error filled. */
+    int (*run)(struct invocation *invocation, struct error *error);
+    unsigned flags;
+    size_t least_operands;
+    size_t most_operands;
+    bool exits_as_job;
+};
+
+enum {
+    COMMAND_FAILED = -1
+};
+
+/* A flag that was not given is NULL or false. */
+struct invocation {
+    const struct command *command;
+    ARRAY(const char *) operands;
+    struct request request;
+    ARRAY(const char *) backends;
+    const char *state;
+    const char *cluster;
+    const char *columns;
+    const char *rank;
+    const char *config;
+    const char *listen;
+    const char *gateway;
+    const char *threads;
+    bool help;
+    bool json;
+    bool all;
+    bool follow;
+    bool demo;
+    bool insecure;
+    bool root_token;
+};
+
+/* `arguments` follow the command's name and end with NULL. Free the invocation in either case. */
+bool invocation_parse(struct invocation *invocation, const struct command *command,
+                      char *const *arguments, struct error *error);
+void invocation_free(struct invocation *invocation);
+
+void invocation_print_help(const struct command *command, FILE *out);
+
+/* From --state or the environment. The caller frees it. */
+char *invocation_state_dir(const struct invocation *invocation, struct error *error);

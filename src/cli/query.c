@@ -1,0 +1,119 @@
+/* hosts, devices, instances and schema: from a broker, or from a file. */
+#include "cli/commands.h"
+#include "cli/listing_view.h"
+#include "cli/session.h"
+#include "cli/site.h"
+#include "ontology/listing.h"
+
+static const struct {
+    const char *method;
+    const char *live_columns;
+    const char *file_columns; /* a file has no load to show */
+} kinds[] = {
+    [ENTITY_HOST] = {"hosts.list", "status,ncpus,r15s,mem,maxmem,ngpus,gpu_model,gpu_util",
+                     "ncpus,maxmem,ngpus,gpu_model"},
+    [ENTITY_DEVICE] =
+        {"devices.list",
+         "gpu_model,gpu_healthy,gpu_util,gpu_mem_free,gpu_mem_total,gpu_power,gpu_temperature",
+         "gpu_model,gpu_mem_total"},
+    [ENTITY_INSTANCE] =
+        {"instances.list",
+         "healthy,model_name,active_requests,queue_depth,kv_cache_usage_pct,ttft_p95", "url"},
+};
+
+static struct slice resreq_of(const struct invocation *invocation)
+{
+    return slice_of(invocation->operands.count ? invocation->operands.items[0] : NULL);
+}
+
+static bool list_from_file(const struct invocation *invocation, enum entity_kind kind,
+                           struct error *error)
+{
+    struct config *config = site_read(invocation->cluster, CONFIG_SCENARIO, error);
+    struct listing_query query = {0};
+    bool ok = config && listing_query(&query, config->ontology, kind, resreq_of(invocation), error);
+    if (ok) {
+        struct buffer schema = {0};
+        struct buffer row = {0};
+        struct listing_view view;
+        listing_put_schema(&schema, config->schema);
+        ok = listing_view_begin(&view, invocation, kinds[kind].file_columns, buffer_slice(&schema),
+                                buffer_slice(&query.summary), error);
+        for (size_t i = 0; ok && i < query.count; i++, row.size = 0) {
+            listing_put_entity(&row, config->ontology, (struct entity){kind, query.rows[i]}, 0);
+            listing_view_add(&view, buffer_slice(&row));
+        }
+        listing_view_end(&view, ok);
+        buffer_free(&row);
+        buffer_free(&schema);
+    }
+    listing_query_free(&query);
+    config_destroy(config);
+    return ok;
+}
+
+static bool list_from_broker(const struct invocation *invocation, enum entity_kind kind,
+                             struct error *error)
+{
+    struct buffer params = {0}, rows = {0}, summary = {0}, schema = {0};
+    msgpack_put_string(msgpack_field(msgpack_begin_map(&params), "resreq"), resreq_of(invocation));
+    struct session session;
+    bool ok = session_open(&session, invocation, error) &&
+              client_call(&session.client, kinds[kind].method, buffer_slice(&params), &rows,
+                          &summary, error) &&
+              (invocation->json || client_call(&session.client, "schema.list", (struct slice){0},
+                                               &schema, NULL, error));
+    session_close(&session);
+    if (ok) {
+        struct listing_view view;
+        ok = listing_view_begin(&view, invocation, kinds[kind].live_columns, buffer_slice(&schema),
+                                buffer_slice(&summary), error);
+        if (ok)
+            listing_view_add(&view, buffer_slice(&rows));
+        listing_view_end(&view, ok);
+    }
+    buffer_free(&schema);
+    buffer_free(&summary);
+    buffer_free(&rows);
+    buffer_free(&params);
+    return ok;
+}
+
+static int list(const struct invocation *invocation, enum entity_kind kind, struct error *error)
+{
+    bool ok = (invocation->cluster ? list_from_file : list_from_broker)(invocation, kind, error);
+    return ok ? EXIT_SUCCESS : COMMAND_FAILED;
+}
+
+int command_hosts(struct invocation *invocation, struct error *error)
+{
+    return list(invocation, ENTITY_HOST, error);
+}
+
+int command_devices(struct invocation *invocation, struct error *error)
+{
+    return list(invocation, ENTITY_DEVICE, error);
+}
+
+int command_instances(struct invocation *invocation, struct error *error)
+{
+    return list(invocation, ENTITY_INSTANCE, error);
+}
+
+int command_schema(struct invocation *invocation, struct error *error)
+{
+    struct buffer schema = {0};
+    bool ok;
+    if (invocation->cluster) {
+        struct config *config = site_read(invocation->cluster, CONFIG_SCENARIO, error);
+        if ((ok = config != NULL))
+            listing_put_schema(&schema, config->schema);
+        config_destroy(config);
+    } else {
+        ok = session_call_once(invocation, "schema.list", (struct slice){0}, &schema, NULL, error);
+    }
+    if (ok)
+        listing_view_schema(invocation, buffer_slice(&schema));
+    buffer_free(&schema);
+    return ok ? EXIT_SUCCESS : COMMAND_FAILED;
+}

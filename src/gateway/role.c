@@ -1,0 +1,83 @@
+#include "gateway/role.h"
+
+#include "client/uplink.h"
+#include "gateway/gateway.h"
+
+struct role {
+    uv_loop_t *loop;
+    const char *state_dir;
+    struct feed feed;
+    struct gateway *gateway;
+    struct uplink *uplink; /* NULL until every instance has been tried */
+};
+
+static void learn(void *context, const struct reading *readings, size_t count)
+{
+    gateway_learn(context, readings, count);
+}
+
+static void on_called(void *context, struct rpc_stream *stream, struct slice method,
+                      struct slice params)
+{
+    struct role *role = context;
+    if (!slice_is(method, FEED_METHOD)) {
+        rpc_fail_unknown(stream, method);
+        return;
+    }
+    feed_read(params, role->feed.schema, (struct reading_sink){learn, role->gateway});
+    rpc_reply(stream, (struct slice){0});
+}
+
+static void on_connected(void *context, struct rpc *rpc)
+{
+    (void)context;
+    rpc_call(rpc, "gateway.register", (struct slice){0}, NULL, NULL);
+}
+
+static void on_ready(void *context)
+{
+    struct role *role = context;
+    role->uplink = uplink_start(
+        role->loop, &(struct uplink_options){role->state_dir, "gateway", NULL, &role->feed,
+                                             on_connected, on_called, role});
+}
+
+static void on_readings(void *context, const struct reading *readings, size_t count)
+{
+    struct role *role = context;
+    feed_take(&role->feed, readings, count);
+}
+
+static void replay(void *context)
+{
+    struct role *role = context;
+    gateway_replay(role->gateway);
+}
+
+static void *start(uv_loop_t *loop, const void *role_options, struct error *error)
+{
+    const struct gateway_role_options *options = role_options;
+    struct role *role = MEMORY_NEW(struct role);
+    *role = (struct role){loop, options->state_dir, {options->config->schema, replay, role}};
+    role->gateway = gateway_start(loop,
+                                  &(struct gateway_options){.config = options->config,
+                                                            .listener = options->listener,
+                                                            .threads = options->threads,
+                                                            .ready = on_ready,
+                                                            .sink = {on_readings, role}},
+                                  error);
+    if (role->gateway)
+        return role;
+    free(role);
+    return NULL;
+}
+
+static void stop(void *context)
+{
+    struct role *role = context;
+    uplink_stop(role->uplink);
+    gateway_stop(role->gateway);
+    free(role);
+}
+
+const struct loop_role gateway_role = {"gateway", start, stop};

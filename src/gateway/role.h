@@ -1,0 +1,16 @@
+/* The gateway as a role of its own: it trades values with the broker, and routes on without it. */
+#pragma once
+
+#include "config/config.h"
+#include "net/loop_thread.h"
+
+/* What these point at must outlive the role. */
+struct gateway_role_options {
+    const struct config *config;
+    const char *state_dir;
+    int listener;
+    unsigned threads;
+};
+
+/* Takes `struct gateway_role_options`. */
+extern const struct loop_role gateway_role;
