@@ -41,9 +41,9 @@ struct resource {
     int64_t interval_ms; /* 0 for a static resource */
     const char *description;
     enum summary summary;
-    int64_t expires_ms; /* how long an ELIM's report lasts; 0 while the ELIM lives */
     bool consumable;
-    bool administered; /* only the configuration may set it, never an agent or ELIM */
+    bool administered;  /* only the configuration may set it, never an agent or ELIM */
+    int64_t expires_ms; /* how long an ELIM's report lasts; 0 while the ELIM lives */
 };
 
 /* Resources are numbered from 0 in the order of their declaration. */
