@@ -81,7 +81,8 @@ static void record(void *context, const struct reading *readings, size_t count)
 {
     const struct peer *peer = context;
     int64_t now_ms = clock_steady_ms();
-    for (const struct reading *reading = readings; reading < readings + count; reading++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct reading *reading = &readings[i];
         struct entity entity;
         if (resolve(peer, reading, &entity) &&
             ontology_report(peer->broker->ontology, entity, reading->resource, reading->value,
