@@ -71,7 +71,7 @@ def test_a_real_page_gives_typed_values(cluster, engine):
     cluster.serve([engine])
     shows(cluster, healthy=True, url=engine.url, model_name="m", requests_per_second=0)
     shows(cluster, engine="vllm", prefix_caching=True, kv_cache_tokens=8576, ttft_p95=None)
-    assert len(cluster.values("instances")) >= 38
+    assert len(cluster.values("instances").keys() - cluster.values("hosts").keys()) >= 38
 
 
 def test_values_follow_the_page_over_kept_connections(cluster, engine):

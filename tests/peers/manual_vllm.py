@@ -45,7 +45,6 @@ def test_killing_a_server_loses_no_request_that_had_not_begun(cluster, tmp_path)
         failover.check_failover(cluster, client, a, b, endless=4000)
 
         values = cluster.values("instances", "b")
-        print(f"{len(values)} values: {values}")
-        assert len(values) >= 38
+        assert len(values.keys() - cluster.values("hosts").keys()) >= 38
         assert 0 < values["ttft_p50"] <= values["ttft_p95"]
         assert values["output_tokens_mean"] == 8
