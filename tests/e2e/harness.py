@@ -17,6 +17,7 @@ from fake_engine import Engine
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 BINARY = str(Path(os.environ.get("TUTTI", "build/tutti")).resolve())
+CPUS = len(os.sched_getaffinity(0))
 
 
 def eventually(probe, seconds=5):
@@ -45,6 +46,7 @@ class Tutti:
         self.dir = folder
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("TUTTI_")}
         self.env["TUTTI_STATE"] = str(folder / "state")
+        self.spawned = []
 
     def __call__(self, *args, timeout=30, env=None):
         return subprocess.run(
@@ -58,6 +60,34 @@ class Tutti:
             errors="replace",
             check=False,
         )
+
+    def spawn(self, *args, stderr=subprocess.PIPE):
+        """Starts a command whose output is read as bytes. It is killed when the test ends."""
+        process = subprocess.Popen(
+            [BINARY, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)],
+            cwd=self.dir,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            bufsize=0,
+            # A shell ignores SIGINT in what it runs in the background, and that would be inherited.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        self.spawned.append(process)
+        return process
+
+    def submit(self, script, *flags):
+        """Submits a shell script, on a tenth of a CPU unless told otherwise, and returns its id."""
+        cpus = [] if "--cpus" in flags else ["--cpus", "0.1"]
+        done = self("submit", *cpus, *flags, "--", "sh", "-c", script)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def read(self, name):
+        """A file's text, once a job has written some."""
+        path = self.dir / name
+        return eventually(lambda: path.exists() and path.read_text(), 15)
 
     def json(self, command, *args):
         done = self(command, "--json", *args)
@@ -79,7 +109,7 @@ class Cluster:
 
     def __init__(self, tutti):
         self.tutti = tutti
-        self.process = self.api = self.gateway = None
+        self.process = self.api = self.gateway = self.token = None
 
     def up(self, *flags, **config):
         endpoints = self.tutti.dir / "state" / "endpoints.json"
@@ -108,6 +138,7 @@ class Cluster:
         assert self.process.poll() is None, log.read_text()
         urls = json.loads(endpoints.read_text())
         self.api, self.gateway = (urllib.parse.urlsplit(urls[k]) for k in ("api", "gateway"))
+        self.token = (self.tutti.dir / "state" / "token").read_text().strip()
 
     def serve(self, fleet, *flags, **gateway):
         instances = {
@@ -119,16 +150,18 @@ class Cluster:
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(15) == 0, (self.tutti.dir / "up.log").read_text()
+
     def down(self):
         if self.process is None or self.process.returncode is not None:
             return
         try:
             with contextlib.suppress(Exception):
-                for j in self.tutti.json("jobs"):
-                    if j["state"] in ("waiting", "running"):
-                        self.tutti("cancel", j["id"])
-            self.process.send_signal(signal.SIGTERM)
-            assert self.process.wait(15) == 0, (self.tutti.dir / "up.log").read_text()
+                if ids := [job["id"] for job in self.tutti.json("jobs") if not job["ended_at"]]:
+                    self.tutti("cancel", *ids)
+            self.stop()
         finally:
             self.process.kill()
 
@@ -139,6 +172,15 @@ class Cluster:
     def connect(self, url=None):
         url = url or self.gateway
         return http.client.HTTPConnection(url.hostname, url.port, timeout=10)
+
+    def call_api(self, method, path, body=None, token=None):
+        """The status and body of a call to the broker, with its token unless given another."""
+        body = json.dumps(body).encode() if isinstance(body, dict) else body
+        headers = {"authorization": f"Bearer {self.token if token is None else token}"}
+        with contextlib.closing(self.connect(self.api)) as connection:
+            connection.request(method, path, body, headers)
+            reply = connection.getresponse()
+            return reply.status, reply.read()
 
     def send(self, body, path="/v1/chat/completions", headers=None):
         """Sends a request and returns its connection, with the reply still to be read."""
@@ -166,9 +208,12 @@ def chat(*turns, model="m", **more):
 
 @pytest.fixture
 def tutti():
-    folder = Path(tempfile.mkdtemp(prefix="tutti-"))  # short, since socket paths are limited
-    yield Tutti(folder)
-    shutil.rmtree(folder, ignore_errors=True)
+    tutti = Tutti(Path(tempfile.mkdtemp(prefix="tutti-")).resolve())
+    yield tutti
+    for process in tutti.spawned:
+        with process:
+            process.kill()
+    shutil.rmtree(tutti.dir, ignore_errors=True)
 
 
 @pytest.fixture

@@ -10,3 +10,7 @@ endforeach()
 # The independent parser that ours is compared with: libhttp-parser-dev, or http-parser-devel.
 find_library(HTTP_PARSER http_parser REQUIRED)
 target_link_libraries(fuzz_http PRIVATE ${HTTP_PARSER})
+
+# Likewise libmsgpack-dev, or msgpack-devel.
+find_library(MSGPACK NAMES msgpackc msgpack-c REQUIRED)
+target_link_libraries(fuzz_msgpack PRIVATE ${MSGPACK})

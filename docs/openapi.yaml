@@ -1,0 +1,216 @@
+openapi: 3.1.0
+info:
+  title: tutti broker
+  version: "1"
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+servers:
+  - url: http://127.0.0.1:7400
+security:
+  - token: []
+paths:
+  /healthz:
+    get:
+      summary: Whether the broker is running and can write to its store
+      security: []
+      responses:
+        "200": {description: It is.}
+        "503": {description: The store has failed.}
+  /metrics:
+    get:
+      summary: Prometheus metrics
+      responses:
+        "200": {description: The text format., content: {text/plain: {}}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/hosts:
+    get:
+      summary: The hosts that a resReq selects, in its order
+      parameters: [{$ref: "#/components/parameters/resreq"}]
+      responses:
+        "200": {$ref: "#/components/responses/Entities"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/devices:
+    get:
+      summary: The devices that a resReq selects, in its order
+      parameters: [{$ref: "#/components/parameters/resreq"}]
+      responses:
+        "200": {$ref: "#/components/responses/Entities"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/instances:
+    get:
+      summary: The model servers that a resReq selects, in its order
+      parameters: [{$ref: "#/components/parameters/resreq"}]
+      responses:
+        "200": {$ref: "#/components/responses/Entities"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/schema:
+    get:
+      summary: The declared resources
+      responses:
+        "200":
+          description: The built-in ones, then the site's.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Resource"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/jobs:
+    get:
+      summary: Every job, ended ones too
+      responses:
+        "200":
+          description: In order of id, without their requests.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Submit a job
+      description: The answer comes once the job is on disk. One that cannot run has the state `refused`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [request]
+              additionalProperties: false
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                env: {type: object, additionalProperties: {type: string}}
+                key:
+                  type: string
+                  maxLength: 128
+                  description: A repeat with the same key returns the first job and makes no other.
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/jobs/{id}:
+    get:
+      summary: One job
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/jobs/{id}/wait:
+    get:
+      summary: The job, once it has ended
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/jobs/{id}/cancel:
+    post:
+      summary: Stop a job, or take it out of the queue
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/jobs/{id}/logs:
+    get:
+      summary: One member's output in the latest attempt; empty if the job has not started
+      parameters:
+        - {$ref: "#/components/parameters/id"}
+        - {name: rank, in: query, schema: {type: integer, default: 0}}
+        - {name: follow, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200": {description: Standard output and error together., content: {text/plain: {}}}
+        default: {$ref: "#/components/responses/Error"}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: The file `token` in the state folder.}
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}, description: An id or `last`.}
+    resreq: {name: resreq, in: query, schema: {type: string, maxLength: 8192}}
+  responses:
+    Entities:
+      description: Unknown values are left out.
+      content:
+        application/json:
+          schema: {type: array, items: {$ref: "#/components/schemas/Entity"}}
+    Job:
+      description: The job as it stands.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Job"}
+    Error:
+      description: 400 bad input, 401 no token, 403 not allowed, 404 not found, 503 try again.
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              error: {type: object, properties: {message: {type: string}}}
+  schemas:
+    Entity:
+      type: object
+      required: [name, values]
+      properties:
+        name: {type: string}
+        values: {type: object, additionalProperties: {type: [number, string, boolean]}}
+        ages:
+          type: object
+          additionalProperties: {type: number}
+          description: Seconds since each dynamic value was reported.
+    Resource:
+      type: object
+      properties:
+        name: {type: string}
+        type: {enum: [boolean, numeric, string]}
+        entity: {enum: [host, device, instance]}
+        unit: {type: [string, "null"]}
+        higher: {enum: [load, capacity, null]}
+        interval: {type: [number, "null"], description: Seconds; null for a static resource.}
+        expires: {type: [number, "null"], description: Seconds.}
+        consumable: {type: boolean}
+        administered: {type: boolean, description: Only the configuration may set it.}
+        builtin: {type: boolean}
+        description: {type: [string, "null"]}
+    Request:
+      type: object
+      description: The flags of `tutti submit`, with amounts written as they are there.
+      required: [command]
+      additionalProperties: false
+      properties:
+        command: {type: array, minItems: 1, items: {type: string}}
+        workdir: {type: string, default: /}
+        umask: {type: integer}
+        name: {type: string}
+        consumer: {type: string, default: /default}
+        cpus: {type: [number, string]}
+        mem: {type: string, examples: [16GiB]}
+        gpus: {type: [number, string]}
+        gpu_mem: {type: string}
+        members: {type: integer, default: 1}
+        resreq: {type: string}
+        priority: {type: [integer, string], default: 0}
+        time: {type: string, examples: [1h30m]}
+        wait_limit: {type: string}
+        signal: {type: string, default: SIGTERM}
+        preemptible: {type: boolean, default: true}
+        requeue: {type: boolean, default: true}
+    Job:
+      type: object
+      description: Times are seconds since the epoch. `started_at` and `members` are the latest attempt's.
+      properties:
+        id: {type: string}
+        name: {type: string}
+        consumer: {type: string}
+        group: {type: string}
+        state: {enum: [waiting, running, stopping, done, failed, cancelled, refused]}
+        reason: {type: string}
+        exit_code: {type: [integer, "null"]}
+        submitted_at: {type: number}
+        started_at: {type: [number, "null"]}
+        ended_at: {type: [number, "null"]}
+        attempt: {type: integer, description: 0 until it first starts.}
+        evictions: {type: integer}
+        members:
+          type: array
+          items:
+            type: object
+            properties:
+              host: {type: string}
+              cpus: {type: array, items: {type: integer}, description: Those that it is bound to.}
+              gpus: {type: array, items: {type: integer}}
+              numa_nodes: {type: array, items: {type: integer}, description: Those of its CPUs.}
+        request: {$ref: "#/components/schemas/Request"}
+        warning: {type: string, description: A part of the request that has no effect.}
