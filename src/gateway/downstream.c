@@ -314,6 +314,15 @@ void downstream_take_turn(struct list *turn)
     settle(client);
 }
 
+void downstream_rescue(struct desk_deadline *deadline)
+{
+    struct downstream *client = CONTAINER_OF(deadline, struct downstream, deadline);
+    if (exchange_rescue(&client->exchange)) {
+        check_exchange(client);
+        settle(client);
+    }
+}
+
 void downstream_time_out(struct desk_deadline *deadline)
 {
     struct downstream *client = CONTAINER_OF(deadline, struct downstream, deadline);

@@ -12,6 +12,9 @@ void downstream_open(struct desk *desk, int fd, atomic_size_t *count);
  * there is more. */
 void downstream_take_turn(struct list *turn);
 
+/* For a deadline of GATEWAY_WAIT_REPLY: see exchange_rescue. */
+void downstream_rescue(struct desk_deadline *deadline);
+
 /* For a deadline of any kind but GATEWAY_WAIT_POOLED. */
 void downstream_time_out(struct desk_deadline *deadline);
 void downstream_close(struct desk_deadline *deadline);

@@ -1,7 +1,8 @@
 /* An exchange is a series of attempts, each on one instance:
  *
  *     CONNECTING -> SENDING -> AWAITING -> RELAYING -> OVER
- *          ^___________|___________|    on a failure or a "busy" reply, while others are left
+ *          ^___________|___________|    on a failure, silence or a "busy" reply, while others are
+ * left
  *
  * Invariants:
  * - The chosen row is counted in the loads from the choice until release_load, and only once.
@@ -63,6 +64,7 @@ void exchange_stop(struct exchange *exchange)
     end_attempt(exchange);
     forget_busy_reply(exchange);
     route_tried_clear(&exchange->tried);
+    exchange->rescued = false;
     exchange->stage = EXCHANGE_OVER;
 }
 
@@ -395,6 +397,24 @@ void exchange_advance(struct exchange *exchange)
     if (exchange->stage != EXCHANGE_AWAITING)
         send_request(exchange, buffer_slice(&exchange->opening));
     await_reply(exchange);
+}
+
+/* Only once: a server that does one thing at a time is silent while it works, and a long request
+ * must not go on to silence each of them in turn. */
+bool exchange_rescue(struct exchange *exchange)
+{
+    if (exchange->stage == EXCHANGE_RELAYING || exchange->rescued ||
+        !exchange->desk->snapshot->instances[exchange->row].silent)
+        return false;
+    struct http_head head;
+    const struct route_member *member = choose_again(exchange, &head, false);
+    if (!member)
+        return false;
+    exchange->rescued = true;
+    release_load(exchange);
+    end_attempt(exchange);
+    recover(exchange, attempt(exchange, &head, member, true));
+    return true;
 }
 
 void exchange_time_out(struct exchange *exchange)

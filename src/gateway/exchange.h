@@ -24,6 +24,7 @@ struct exchange {
     enum exchange_stage stage;
     struct slice model; /* the literal in the intake's body */
     struct route_tried tried;
+    bool rescued;
 
     /* Of the current attempt. */
     struct upstream *upstream;
@@ -54,6 +55,10 @@ bool exchange_can_advance(const struct exchange *exchange);
 
 /* Says that the wait for a connection or for the reply has ended. */
 void exchange_time_out(struct exchange *exchange);
+
+/* Moves the request off an instance that has gone silent, if its reply has not begun and another
+ * can take it. False if nothing changed. */
+bool exchange_rescue(struct exchange *exchange);
 
 /* Ends it at any stage, and so aborts the instance's work. Safe to repeat. */
 void exchange_stop(struct exchange *exchange);

@@ -52,7 +52,7 @@ static void publish(struct gateway *gateway)
                                             .model_count = status->model_count,
                                             .active_at_scrape = watch->active_at_scrape,
                                         });
-        snapshot->addresses[row] = status->address;
+        snapshot->instances[row] = (struct hub_instance){status->address, status->silent};
     }
     hub_publish(gateway->hub, snapshot);
     gateway->outdated = false;

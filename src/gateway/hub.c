@@ -50,8 +50,8 @@ void hub_destroy(struct hub *hub)
 
 struct hub_snapshot *hub_snapshot_create(const struct hub *hub, struct route_fleet *fleet)
 {
-    size_t addresses = hub->config->instances.count * sizeof(struct sockaddr_storage);
-    struct hub_snapshot *snapshot = memory_zeroed(1, sizeof(*snapshot) + addresses);
+    size_t instances = hub->config->instances.count * sizeof(struct hub_instance);
+    struct hub_snapshot *snapshot = memory_zeroed(1, sizeof(*snapshot) + instances);
     snapshot->fleet = fleet;
     return snapshot;
 }

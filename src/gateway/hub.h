@@ -10,10 +10,15 @@
 #include "ontology/shared.h"
 #include "route/choose.h"
 
+struct hub_instance {
+    struct sockaddr_storage address;
+    bool silent; /* down, and for having stopped answering anything */
+};
+
 struct hub_snapshot {
     struct shared shared;
     struct route_fleet *fleet;
-    struct sockaddr_storage addresses[]; /* by row */
+    struct hub_instance instances[]; /* by row */
 };
 
 struct hub {
@@ -33,7 +38,7 @@ struct hub {
 struct hub *hub_create(const struct config *config, const struct gateway_limits *limits);
 void hub_destroy(struct hub *hub);
 
-/* Takes the fleet. The caller fills in the addresses, then publishes. */
+/* Takes the fleet. The caller fills in the instances, then publishes. */
 struct hub_snapshot *hub_snapshot_create(const struct hub *hub, struct route_fleet *fleet);
 void hub_publish(struct hub *hub, struct hub_snapshot *snapshot);
 

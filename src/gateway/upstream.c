@@ -28,7 +28,7 @@ static int open_socket(struct desk *desk, int family)
 
 struct upstream *upstream_connect(struct desk *desk, uint32_t row, struct list *turn)
 {
-    const struct sockaddr_storage *address = &desk->snapshot->addresses[row];
+    const struct sockaddr_storage *address = &desk->snapshot->instances[row].address;
     int fd = open_socket(desk, address->ss_family);
     if (fd < 0)
         return NULL;

@@ -160,12 +160,31 @@ static void end_waits(struct desk *desk, int64_t by_ms, void (*end)(struct desk_
     }
 }
 
+static bool any_silent_instance_has_requests(const struct desk *desk)
+{
+    for (uint32_t row = 0; row < desk->hub->config->instances.count; row++) {
+        if (desk->snapshot->instances[row].silent && route_loads_active(desk->hub->loads, row))
+            return true;
+    }
+    return false;
+}
+
+/* A frozen server's kernel keeps its connections open, so no event would ever come for them. */
+static void rescue_requests(struct desk *desk)
+{
+    if (!any_silent_instance_has_requests(desk))
+        return;
+    LIST_EACH (struct desk_deadline, waiting, &desk->deadlines[GATEWAY_WAIT_REPLY], link)
+        downstream_rescue(waiting);
+}
+
 static void tick(struct worker *worker)
 {
     uint64_t ticks;
     if (read(worker->ticker, &ticks, sizeof(ticks)) < 0)
         return;
     end_waits(worker->desk, worker->desk->now_ms, downstream_time_out);
+    rescue_requests(worker->desk);
     resume_accepting(worker);
 }
 

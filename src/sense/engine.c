@@ -161,8 +161,9 @@ static void note_answer(struct engine *engine, const struct fetch_result *result
     if (result->outcome != FETCH_ANSWERED)
         return;
     engine->silent_ticks = 0;
-    engine->changed |=
-        memcmp(&engine->status.address, &result->address, sizeof(result->address)) != 0;
+    engine->changed |= engine->status.silent || memcmp(&engine->status.address, &result->address,
+                                                       sizeof(result->address)) != 0;
+    engine->status.silent = false;
     engine->status.address = result->address;
 }
 
@@ -228,6 +229,7 @@ static void on_tick(uv_timer_t *timer)
         go_down(engine, "", "no answer yet", 0);
     } else if (engine->status.healthy && engine->silent_ticks++ == SILENT_TICKS) {
         fetch_cancel(engine->fetch);
+        engine->status.silent = true;
         go_down(engine, "", "it has stopped answering", 0);
     }
     probe(engine);

@@ -15,6 +15,7 @@
 struct engine_status {
     bool tried;   /* health and models have been asked for once, answered or not */
     bool healthy; /* and so `address` is one that has answered */
+    bool silent;  /* it went down by ceasing to answer, and has answered nothing since */
     struct sockaddr_storage address;
     char **models; /* from /v1/models; the last known ones while it is down */
     size_t model_count;

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 import pytest
-from fake_engine import hold, vllm_page
+from fake_engine import DONE, TOKEN, Call, hold, vllm_page
 from harness import chat, eventually
 
 
@@ -140,6 +140,58 @@ def test_routing_obeys_what_a_query_shows(cluster, engines):
         )
         reply = cluster.post(chat(), headers={"x-tutti-resreq": "order(queue_depth)"})
         assert reply.instance == free.name
+
+
+def test_only_a_silent_instance_loses_the_requests_that_it_holds(cluster, engines, monkeypatch):
+    ailing, answer_get = False, Call.do_GET
+
+    def ailing_get(call):
+        if ailing and call.engine.name == "draining":
+            return call.reply(503, b"")
+        if ailing and call.engine.name == "frozen":
+            call.engine.release.wait()
+        answer_get(call)
+
+    def hold_or_stream(call):
+        if b"stream" not in call.body:
+            return hold(call)
+        call.start_stream()
+        call.chunk(TOKEN)
+        call.wait_for_release()
+        call.chunk(DONE)
+        call.chunk(b"")
+
+    monkeypatch.setattr(Call, "do_GET", ailing_get)
+    [frozen] = engines("frozen", behave=hold_or_stream, values={"llm_score_code": 3})
+    [draining] = engines("draining", behave=hold, values={"llm_score_math": 2})
+    [spare] = engines("spare")
+    cluster.serve([frozen, draining, spare])
+    with contextlib.ExitStack() as stack:
+
+        def send(resreq, **more):
+            connection = cluster.send(chat(**more), headers={"x-tutti-resreq": resreq})
+            connection.sock.settimeout(30)
+            return stack.enter_context(contextlib.closing(connection))
+
+        movable = [send("order(llm_score_code)") for _ in range(3)]
+        pinned = send("select(llm_score_code == 3)")
+        begun = send("order(llm_score_code)", stream=True).getresponse()
+        drained = send("order(llm_score_math)")
+        eventually(lambda: len(frozen.calls) == 5 and draining.calls)
+        ailing = True
+
+        for connection in movable:
+            reply = connection.getresponse()
+            assert (reply.status, reply.getheader("x-tutti-instance")) == (200, "spare")
+        eventually(lambda: len(frozen.hangups) == 3)
+        eventually(lambda: cluster.values("instances", "frozen")["active_requests"] == 2)
+        frozen.release.set()
+        draining.release.set()
+        assert pinned.getresponse().getheader("x-tutti-instance") == "frozen"
+        assert drained.getresponse().getheader("x-tutti-instance") == "draining"
+        assert begun.read() == TOKEN + DONE
+    assert len(spare.calls) == 3
+    eventually(lambda: len(cluster.tutti.json("instances", "healthy && active_requests == 0")) == 2)
 
 
 def sockets_by_worker(cluster):

@@ -92,7 +92,7 @@ static struct rig *start(struct rig *rig, enum gateway_wait short_wait)
     struct route_fleet *fleet = route_fleet_create(rig->config.ontology);
     route_fleet_add_instance(fleet, &(struct route_instance){0, true, true, models, 1});
     struct hub_snapshot *snapshot = hub_snapshot_create(rig->hub, fleet);
-    snapshot->addresses[0] = address_of(rig->engine);
+    snapshot->instances[0].address = address_of(rig->engine);
     hub_publish(rig->hub, snapshot);
     struct error error;
     rig->workers = workers_start(rig->hub, rig->gateway, 1, &error);
