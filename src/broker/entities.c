@@ -77,17 +77,31 @@ static bool resolve(const struct peer *peer, const struct reading *reading, stru
     return true;
 }
 
+/* Whether the peer has reported that value of an instance. Agents and gateways both speak of
+ * instances, and each must withdraw only what it said itself. */
+static bool *mark_of(struct peer *peer, uint32_t row, resource_id resource)
+{
+    const struct ontology *ontology = peer->broker->ontology;
+    size_t resources = schema_count(ontology_schema(ontology));
+    if (!peer->instance_marks)
+        peer->instance_marks = memory_zeroed(ontology_count(ontology, ENTITY_INSTANCE), resources);
+    return &peer->instance_marks[row * resources + resource];
+}
+
 static void record(void *context, const struct reading *readings, size_t count)
 {
-    const struct peer *peer = context;
+    struct peer *peer = context;
     int64_t now_ms = clock_steady_ms();
     for (size_t i = 0; i < count; i++) {
         const struct reading *reading = &readings[i];
         struct entity entity;
-        if (resolve(peer, reading, &entity) &&
-            ontology_report(peer->broker->ontology, entity, reading->resource, reading->value,
-                            now_ms) &&
-            peer->machine && entity.kind == ENTITY_INSTANCE)
+        if (!resolve(peer, reading, &entity) ||
+            !ontology_report(peer->broker->ontology, entity, reading->resource, reading->value,
+                             now_ms) ||
+            entity.kind != ENTITY_INSTANCE)
+            continue;
+        *mark_of(peer, entity.row, reading->resource) = reading->value.type != VALUE_UNKNOWN;
+        if (peer->machine)
             sharing_include(peer->broker->sharing, reading->resource);
     }
 }
@@ -103,14 +117,27 @@ enum call_outcome entities_report(struct call *call, struct slice params, struct
     return CALL_ANSWERED;
 }
 
-void entities_withdraw(const struct peer *peer)
+static void withdraw_from_instances(struct peer *peer)
 {
     struct ontology *ontology = peer->broker->ontology;
-    if (!peer->machine) {
-        for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++)
-            ontology_withdraw(ontology, (struct entity){ENTITY_INSTANCE, row});
-        return;
+    for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++) {
+        for (resource_id id = 0; id < schema_count(ontology_schema(ontology)); id++) {
+            if (*mark_of(peer, row, id))
+                ontology_report(ontology, (struct entity){ENTITY_INSTANCE, row}, id,
+                                value_unknown(), 0);
+        }
     }
+    free(peer->instance_marks);
+    peer->instance_marks = NULL;
+}
+
+void entities_withdraw(struct peer *peer)
+{
+    struct ontology *ontology = peer->broker->ontology;
+    if (peer->instance_marks)
+        withdraw_from_instances(peer);
+    if (!peer->machine)
+        return;
     size_t count;
     const uint32_t *rows = ontology_devices_of(ontology, peer->machine->entity, &count);
     for (size_t i = 0; i < count; i++)

@@ -13,4 +13,4 @@ call_handler_fn entities_list_schema;
 call_handler_fn entities_report;
 
 /* Withdraws all that an agent or gateway has reported. */
-void entities_withdraw(const struct peer *peer);
+void entities_withdraw(struct peer *peer);

@@ -20,6 +20,7 @@ struct peer {
     struct principal principal;
     enum peer_role role;
     struct machine *machine; /* an agent's */
+    bool *instance_marks;    /* see broker/entities.c */
 };
 
 /* Each takes over a connection to the local socket, or to the TCP port. */
