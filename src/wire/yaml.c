@@ -99,6 +99,8 @@ static const char *fix_for_debris(struct slice rest, size_t faulty_line)
             return "remove the Markdown fence";
         if (slice_starts_with(line, "//") || slice_starts_with(line, "/*"))
             return "a comment starts with '#'";
+        if (number == faulty_line && memmem(line.data, line.size, ": !", strlen(": !")))
+            return "quote text that starts with '!'";
         if (memmem(line.data, line.size, "\u00A0", strlen("\u00A0")))
             return "replace the no-break spaces here, or on the line above, with plain ones";
     }
@@ -125,9 +127,10 @@ static bool advance(struct builder *builder)
     return false;
 }
 
+/* A lone '!' is refused too: as a tag it would vanish from `select: ! spot`. */
 static bool check_tag(struct builder *builder, const yaml_char_t *tag)
 {
-    static const char *const known[] = {"!",           YAML_STR_TAG, YAML_INT_TAG, YAML_FLOAT_TAG,
+    static const char *const known[] = {YAML_STR_TAG,  YAML_INT_TAG, YAML_FLOAT_TAG,
                                         YAML_BOOL_TAG, YAML_SEQ_TAG, YAML_MAP_TAG};
     for (size_t i = 0; tag && i < COUNT_OF(known); i++) {
         if (strcmp((const char *)tag, known[i]) == 0)

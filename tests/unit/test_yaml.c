@@ -76,6 +76,9 @@ UNIT_TEST(faults_have_a_place_and_a_fix)
         {"```yaml\na: 1\n```", "Markdown fence"},
         {"a:\u00A01\nb: 2", "no-break spaces"},
         {"{\n// note\n\"a\": 1}", "a comment starts with '#'"},
+        {"select: ! spot", "quote text that starts with '!'"},
+        {"select: !spot && avx2", "quote text that starts with '!'"},
+        {"select: !(spot || avx2)", "quote text that starts with '!'"},
         {"<<: 3", "takes a map"},
         {"%TAG !e! tag:example,2000:\n---\na: 1", "f:1:1: %TAG"},
     };
