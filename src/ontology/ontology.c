@@ -335,6 +335,11 @@ struct value ontology_get(const struct ontology *ontology, struct entity entity,
                                                                          : value_unknown();
 }
 
+bool ontology_has(const struct ontology *ontology, struct entity entity, resource_id resource)
+{
+    return seen_cell(ontology, entity, resource).origin != CELL_EMPTY;
+}
+
 int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, resource_id resource,
                         int64_t now_ms)
 {

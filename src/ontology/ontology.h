@@ -68,6 +68,9 @@ void ontology_withdraw(struct ontology *ontology, struct entity entity);
 struct value ontology_get(const struct ontology *ontology, struct entity entity,
                           resource_id resource);
 
+/* Whether the entity sees a value, other than the false of a static boolean that nobody set. */
+bool ontology_has(const struct ontology *ontology, struct entity entity, resource_id resource);
+
 /* The time since that value was reported, the oldest for a summary; -1 if pinned or unknown. */
 int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, resource_id resource,
                         int64_t now_ms);

@@ -23,13 +23,26 @@ struct item {
     };
 };
 
-static struct value look_up(const struct resreq_subject *subject, resource_id resource)
+static const struct value *find_override(const struct resreq_subject *subject, resource_id resource)
 {
     for (size_t i = 0; i < subject->override_count; i++) {
         if (subject->overrides[i].resource == resource)
-            return subject->overrides[i].value;
+            return &subject->overrides[i].value;
     }
-    return ontology_get(subject->ontology, subject->entity, resource);
+    return NULL;
+}
+
+static struct value look_up(const struct resreq_subject *subject, resource_id resource)
+{
+    const struct value *override = find_override(subject, resource);
+    return override ? *override : ontology_get(subject->ontology, subject->entity, resource);
+}
+
+static bool is_defined(const struct resreq_subject *subject, resource_id resource)
+{
+    const struct value *override = find_override(subject, resource);
+    return override ? override->type != VALUE_UNKNOWN
+                    : ontology_has(subject->ontology, subject->entity, resource);
 }
 
 static struct item condition(bool holds)
@@ -54,8 +67,8 @@ static struct item load(const struct instruction *instruction, const struct resr
     if (dynamic_is_open &&
         schema_resource(ontology_schema(subject->ontology), instruction->resource)->interval_ms)
         return (struct item){.outcomes = OPEN};
-    struct value value = look_up(subject, instruction->resource);
-    return instruction->opcode == OP_LOAD ? item_of(value) : condition(value.type != VALUE_UNKNOWN);
+    return instruction->opcode == OP_LOAD ? item_of(look_up(subject, instruction->resource))
+                                          : condition(is_defined(subject, instruction->resource));
 }
 
 static bool is_equal(struct item a, struct item b)

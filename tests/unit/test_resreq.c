@@ -84,6 +84,8 @@ UNIT_TEST(selects_and_orders)
         {"!quick", "bcq"},
         {"!(disk / wait > 1000)", "ac"},
         {"!defined(wait)", "q"},
+        {"defined(quick)", "a"},
+        {"defined(awake)", "bc"},
         {"awake == 0 || quick == true", "ab"},
         /* Precedence. */
         {"10 - wait - 2 == 5", "ac"},
