@@ -62,7 +62,9 @@ static const struct unit *find_unit(struct slice name, enum dimension dimension)
             continue;
         if (slice_is(name, unit->name))
             return unit;
-        if (!found && slice_is_any_case(name, unit->name))
+        /* Where Kubernetes means a thousandth by "m", it must not count a million. */
+        bool is_milli = unit->dimension == DIMENSION_COUNT && slice_is(name, "m");
+        if (!found && !is_milli && slice_is_any_case(name, unit->name))
             found = unit;
     }
     return found;
@@ -136,7 +138,7 @@ bool units_parse_integer(struct slice text, int64_t least, int64_t most, int64_t
 bool units_parse_milli(struct slice text, int64_t *milli, struct error *error)
 {
     double number;
-    if (!units_parse_number(text, &number) || number < 0)
+    if (!units_parse_in(text, NULL, &number, error) || number < 0)
         return refuse(error, text, "is not an amount; write a number such as 2 or 0.25");
     if (number * 1000 > LARGEST_MILLI)
         return refuse(error, text, "is too large; the most is a billion");
@@ -222,6 +224,11 @@ bool units_parse_in(struct slice text, const char *unit, double *number, struct 
         return false;
     }
     return isfinite(*number) || refuse(error, text, "is too large");
+}
+
+bool units_is_known(struct slice name)
+{
+    return find_unit(name, DIMENSION_NONE) != NULL;
 }
 
 double units_size_of(const char *unit)

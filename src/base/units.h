@@ -15,7 +15,7 @@ bool units_parse_number(struct slice text, double *number);
 bool units_parse_integer(struct slice text, int64_t least, int64_t most, int64_t *integer,
                          struct error *error);
 
-/* A count of CPUs or devices, not negative, in thousandths: "0.25" is 250. */
+/* A count of CPUs or devices, not negative, in thousandths: "0.25" is 250. "10k" is a count. */
 bool units_parse_milli(struct slice text, int64_t *milli, struct error *error);
 
 /* KB MB GB TB PB are decimal. Ki Mi..., KiB MiB... and bare K M... are binary. Any letter case.
@@ -28,6 +28,9 @@ bool units_parse_duration(struct slice text, int64_t *ms, struct error *error);
 /* A number in `unit` (which may be NULL), from a bare number, a count ("100k"), or an amount in any
  * unit of the same dimension: sizes, rates ("GB/s", "Gbps"), times, "W", "Hz", "%", "$10". */
 bool units_parse_in(struct slice text, const char *unit, double *number, struct error *error);
+
+/* Whether `name` is a unit of any dimension, in any letter case. */
+bool units_is_known(struct slice name);
 
 /* How many bytes one `unit` is, or 0 if it is not a unit of size. */
 double units_size_of(const char *unit);

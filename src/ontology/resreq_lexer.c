@@ -110,7 +110,8 @@ static struct slice lex_unit(struct slice rest)
 {
     struct slice spaced = skip_space(rest);
     struct slice unit = head(spaced, is_at(spaced, 0, "%") ? 1 : skip_name(spaced, 0));
-    if (unit.size == 0 || (spaced.data != rest.data && resreq_size_suffix(unit) == 0))
+    bool is_known = resreq_size_suffix(unit) != 0 || units_is_known(unit) || slice_is(unit, "%");
+    if (unit.size == 0 || (spaced.data != rest.data && !is_known))
         return head(rest, 0);
     if (slice_starts_with(slice_skip(spaced, unit.size), "/s") &&
         skip_name(spaced, unit.size + 1) == unit.size + 2)

@@ -103,6 +103,8 @@ UNIT_TEST(counts_are_in_thousandths)
     check(units_parse_milli, (struct amount[]){{"0.25", 250},
                                                {"8", 8000},
                                                {".1", 100},
+                                               {"10k", 10000000},
+                                               {"500m", 0, "amount"},
                                                {"0.0001", 0, "small"},
                                                {"nan", 0, "amount"},
                                                {"0x10", 0, "amount"},
@@ -124,6 +126,7 @@ UNIT_TEST(a_value_converts_to_its_resources_unit)
         assert_true(units_parse_in(slice_of(cases[i].text), cases[i].unit, &number, &error));
         assert_float_equal(number, cases[i].number, 1e-9);
     }
+    assert_false(units_parse_in(SLICE("500m"), NULL, &number, &error));
     assert_false(units_parse_in(SLICE("250W"), "MiB", &number, &error));
     assert_contains(error.message, "MiB");
 }

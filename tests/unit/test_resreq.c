@@ -103,6 +103,8 @@ UNIT_TEST(selects_and_orders)
         {"vllm_ttft_p95 > 1s && ttft_p95 < 1.6s", "a"},
         {"mem_bandwidth > 0.2TB/s && disk_iops == 200k", "b"},
         {"cost_per_hour < $10", "a"},
+        {"ttft_p95 == 1500 ms && ttft_p95 < 2 s order(wait)", "a"},
+        {"mem_bandwidth == 2400 Gbps || gpu_util < 50 % || gpu_power < 250 W", "b"},
         /* Strings and names. */
         {"link == ib-hdr", "a"},
         {"link == 1.10", "b"},
