@@ -39,6 +39,7 @@ struct compiler {
     struct parser *parser;
     ARRAY(struct pending) pending;
     unsigned depth;
+    unsigned value_wanted; /* by how many unfinished comparisons, sums and signs */
 };
 
 static const struct binary {
@@ -59,6 +60,11 @@ static const struct binary *binary_of(struct token token)
             return &binaries[i];
     }
     return NULL;
+}
+
+static bool takes_values(const struct binary *binary)
+{
+    return binary && binary->opcode != OP_OR && binary->opcode != OP_AND;
 }
 
 static void emit(struct compiler *compiler, enum opcode opcode, resource_id resource,
@@ -236,9 +242,12 @@ static bool parse_nested(struct compiler *compiler, struct operand *operand)
         }
         return parser_expect(parser, ")");
     }
+    bool is_sign = !token_is(opener, "!");
+    compiler->value_wanted += is_sign;
     if (!parse_operand(compiler, operand))
         return false;
-    if (token_is(opener, "!")) {
+    compiler->value_wanted -= is_sign;
+    if (!is_sign) {
         if (!require_condition(compiler, operand))
             return false;
         emit_operator(compiler, OP_NOT);
@@ -254,11 +263,27 @@ static bool parse_nested(struct compiler *compiler, struct operand *operand)
     return true;
 }
 
+/* Where only a condition can stand, `login`, `cpu-01` and `10.0.0.1` are hosts, not numbers. */
+static bool at_lone_host(const struct compiler *compiler)
+{
+    const struct parser *parser = compiler->parser;
+    struct slice bare = parser_bare(parser);
+    struct entity host;
+    if (compiler->value_wanted || !ontology_find(parser->ontology, ENTITY_HOST, bare, &host))
+        return false;
+    struct token next = parser_token_after(parser, bare);
+    while (token_is(next, ")"))
+        next = parser_token_after(parser, next.text);
+    return !takes_values(binary_of(next)) && !token_is(next, "(");
+}
+
 static bool parse_operand(struct compiler *compiler, struct operand *operand)
 {
     struct parser *parser = compiler->parser;
     struct token token = parser->token;
     *operand = begin_operand(compiler);
+    if (at_lone_host(compiler))
+        return take_word(compiler, operand, parser_bare(parser));
     if (token.kind == TOKEN_WORD)
         return parse_word(compiler, operand);
     if (token.kind == TOKEN_STRING)
@@ -294,7 +319,10 @@ static bool parse_right(struct compiler *compiler, const struct binary *binary,
                    parser_fail(parser, bare, "a string that holds ':' needs quotes");
         }
     }
-    return parse_expression(compiler, binary->precedence + 1, right);
+    compiler->value_wanted += takes_values(binary);
+    bool ok = parse_expression(compiler, binary->precedence + 1, right);
+    compiler->value_wanted -= takes_values(binary);
+    return ok;
 }
 
 /* Converts the numbers that wait in both operands, which are the last two. */
@@ -447,7 +475,7 @@ static bool parse_binary(struct compiler *compiler, const struct binary *binary,
                          struct operand *left)
 {
     struct operand right;
-    if (binary->opcode == OP_OR || binary->opcode == OP_AND) {
+    if (!takes_values(binary)) {
         if (!require_condition(compiler, left) || !parse_right(compiler, binary, left, &right) ||
             !require_condition(compiler, &right))
             return false;

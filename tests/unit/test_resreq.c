@@ -134,6 +134,29 @@ UNIT_TEST(selects_and_orders)
         assert_query(*state, cases[i][0], cases[i][1]);
 }
 
+UNIT_TEST(a_lone_host_may_be_named_like_a_number)
+{
+    static const char *const cases[][2] = {
+        {"cpu-01", "c"},
+        {"select(login || 10.0.0.1) order(ncpus)", "1l"},
+        {"!(mem-1) && !io.example.com && !cpu-01", "1l"},
+        {"mem-1 == 1023", "m"},
+        {"(mem-1) == 1023", "m"},
+        {"1023 == (mem-1) && mem-1", "m"},
+        {"-login == -2", "l"},
+    };
+    struct error error;
+    struct config *config = memory_files_config(SLICE("hosts:\n"
+                                                      "  cpu-01,10.0.0.1,io.example.com: {}\n"
+                                                      "  login: {values: {ls: 2}}\n"
+                                                      "  mem-1: {mem: 1GiB}\n"),
+                                                SLICE(""), CONFIG_SCENARIO, &error);
+    assert_non_null(config);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_query(config, cases[i][0], cases[i][1]);
+    config_destroy(config);
+}
+
 UNIT_TEST(a_refusal_names_its_cause)
 {
     static const char *const cases[][2] = {
@@ -299,6 +322,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(selects_and_orders),
+        cmocka_unit_test(a_lone_host_may_be_named_like_a_number),
         cmocka_unit_test(a_refusal_names_its_cause),
         cmocka_unit_test(limits_are_exact),
         cmocka_unit_test(dynamic_values_may_be_left_open_or_overridden),
