@@ -188,6 +188,12 @@ bool schema_is_builtin(const struct schema *schema, resource_id id)
     return id < schema->builtin_count;
 }
 
+bool schema_is_declared_by_site(const struct schema *schema, resource_id id)
+{
+    assert(id < schema->declarations.count);
+    return schema->declarations.items[id]->by_site;
+}
+
 uint32_t schema_count(const struct schema *schema)
 {
     return (uint32_t)schema->declarations.count;

@@ -80,5 +80,6 @@ resource_id schema_require(const struct schema *schema, struct slice name, struc
 size_t schema_name_character(struct slice text);
 
 bool schema_is_builtin(const struct schema *schema, resource_id id);
+bool schema_is_declared_by_site(const struct schema *schema, resource_id id); /* built in or not */
 uint32_t schema_count(const struct schema *schema);
 const struct resource *schema_resource(const struct schema *schema, resource_id id);

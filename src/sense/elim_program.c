@@ -35,13 +35,13 @@ __attribute__((format(printf, 2, 3))) static const char *keep(struct arena *aren
     return kept;
 }
 
-/* The site's own resources, which scripts search to learn whether they are wanted. */
+/* What the site declared, which scripts search to learn whether they are wanted. */
 static const char *expected_names(struct arena *arena, const struct schema *schema)
 {
     struct buffer names = {0};
     for (resource_id id = 0; id < schema_count(schema); id++) {
         const struct resource *resource = schema_resource(schema, id);
-        if (!schema_is_builtin(schema, id) && !resource->administered)
+        if (schema_is_declared_by_site(schema, id) && !resource->administered)
             buffer_printf(&names, "%s%s", names.size ? " " : "", resource->name);
     }
     const char *kept = arena_copy(arena, buffer_slice(&names));

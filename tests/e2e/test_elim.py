@@ -11,6 +11,7 @@ RESOURCES = {
     "lease": {"type": "numeric", "higher": "load", "interval": "1s", "expires": "1s"},
     "firmware": {"type": "string", "interval": "1s"},
     "fast": {"type": "boolean", "interval": "1s"},
+    "disk_iops": {"type": "numeric"},  # built in as well
 }
 STAY = "exec sleep 60"
 
@@ -67,7 +68,7 @@ def test_the_environment_is_lsfs(site):
     site.cluster.tutti.env["LSF_ENVDIR"] = "/opt/lsf/conf"
     words = "$LSF_MASTER $ELIM_ABORT_VALUE $LSF_ENVDIR ${LSF_SERVERDIR##*/} $LSF_RESOURCES"
     site.up(a=f'echo "1 firmware \\"{words}\\""; {STAY}')
-    site.shows("firmware", "Y 97 /opt/lsf/conf elim scratch mark lease firmware fast")
+    site.shows("firmware", "Y 97 /opt/lsf/conf elim disk_iops scratch mark lease firmware fast")
 
 
 PYTHON = f"#!{sys.executable} -E\nimport time\nprint('1 scratch 7')\ntime.sleep(60)\n"
