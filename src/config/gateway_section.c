@@ -147,8 +147,6 @@ static bool read_keys(struct reader *reader, const struct yaml_node *node, void 
     (void)unused;
     struct map secrets = {0};
     bool ok = reader_items(reader, node, read_key, &secrets);
-    if (secrets.count == 0)
-        reader_warn(reader, node, "'keys' is empty, so the gateway asks for no key");
     map_free(&secrets);
     return ok;
 }
@@ -161,5 +159,10 @@ bool gateway_section_read(struct reader *reader, const struct yaml_node *node, v
         {"keys", read_keys},
         {NULL},
     };
-    return reader_fields(reader, node, fields, target);
+    if (!reader_fields(reader, node, fields, target))
+        return false;
+    const struct yaml_pair *keys = yaml_find(node, "keys");
+    if (keys && reader->config->gateway.keys.count == 0)
+        reader_warn(reader, keys->key, "'keys' is empty, so the gateway asks for no key");
+    return true;
 }

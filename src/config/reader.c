@@ -46,8 +46,15 @@ static bool expect_map(struct reader *reader, const struct yaml_node *node)
     if (node->kind == YAML_MAP || node->kind == YAML_EMPTY)
         return true;
     return reader_fail(reader, node, "expected 'key: value' pairs, not %s",
-                       node->kind == YAML_LIST ? "a list; remove the dashes or square brackets"
-                                               : "text; a colon needs a space after it");
+                       node->kind == YAML_LIST   ? "a list; remove the dashes or square brackets"
+                       : strchr(node->text, ':') ? "text; a colon needs a space after it"
+                                                 : "text; put a key and a colon before it");
+}
+
+static void append_keys(struct error *error, const struct field *fields)
+{
+    for (const struct field *field = fields; field->name; field++)
+        error_append(error, field == fields ? "; the keys are %s" : ", %s", field->name);
 }
 
 static bool check_key(struct reader *reader, const struct yaml_node *key,
@@ -61,19 +68,18 @@ static bool check_key(struct reader *reader, const struct yaml_node *key,
     for (const struct field *field = fields; field->name; field++)
         suggest_offer(&suggestion, field->name);
     reader_fail(reader, key, "unknown key '%s'", TEXT_SHOWN(suggestion.word));
-    if (!suggest_append(&suggestion, reader->error)) {
-        for (const struct field *field = fields; field->name; field++)
-            error_append(reader->error, field == fields ? "; the keys are %s" : ", %s",
-                         field->name);
-    }
+    if (!suggest_append(&suggestion, reader->error))
+        append_keys(reader->error, fields);
     return false;
 }
 
 bool reader_fields(struct reader *reader, const struct yaml_node *node, const struct field *fields,
                    void *target)
 {
-    if (!expect_map(reader, node))
+    if (!expect_map(reader, node)) {
+        append_keys(reader->error, fields);
         return false;
+    }
     YAML_EACH (pair, node) {
         if (!check_key(reader, pair->key, fields))
             return false;

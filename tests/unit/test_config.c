@@ -85,6 +85,8 @@ UNIT_TEST(bad_resources_and_hosts_are_refused)
     static const char *const cases[][2] = {
         {"hots: {}", "etc/tutti.yaml:1:1: unknown key 'hots'; did you mean 'hosts'?"},
         {"- a", "not a list"},
+        {"hosts:a", "a colon needs a space"},
+        {"groups: {g: avx2}", "put a key and a colon before it; the keys are select, per_host"},
         {"hosts: {}\n---\ngroups: {}", "3:1: a configuration is one document"},
         {"kind: ResourceRequest", "reads no request files"},
         {"hardware: {compute: {}}", "reads no request files"},
@@ -244,6 +246,17 @@ UNIT_TEST(instances_and_the_gateway)
     assert_faults(cases, COUNT_OF(cases));
 }
 
+UNIT_TEST(a_list_of_no_keys_gets_a_warning)
+{
+    static const char *const cases[] = {"gateway: {keys: []}", "gateway:\n  keys:\n  # - old"};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct config *config = read_good(cases[i], NULL);
+        assert_int_equal(config->warnings.count, 1);
+        assert_contains(config->warnings.items[0], "asks for no key");
+        config_destroy(config);
+    }
+}
+
 UNIT_TEST(no_message_shows_a_secret)
 {
     static const char *const cases[][2] = {
@@ -313,6 +326,7 @@ int main(void)
         cmocka_unit_test(policy_is_read_and_said_not_to_be_in_force),
         cmocka_unit_test(bad_policy_is_refused),
         cmocka_unit_test(instances_and_the_gateway),
+        cmocka_unit_test(a_list_of_no_keys_gets_a_warning),
         cmocka_unit_test(no_message_shows_a_secret),
         cmocka_unit_test(resource_blocks_are_read),
     };
