@@ -116,8 +116,11 @@ static void explain(const struct route_model *model, size_t off_route, size_t un
         error_append(error, ", %zu already tried", healthy - off_route - unselected);
 }
 
-const struct route_member *route_choose(const struct route_fleet *fleet, struct route_loads *loads,
-                                        const struct route_request *request, struct error *error)
+/* *seen is the count by which the member was judged. */
+static const struct route_member *find_best(const struct route_fleet *fleet,
+                                            const struct route_loads *loads,
+                                            const struct route_request *request, uint32_t *seen,
+                                            struct error *error)
 {
     const struct route_model *model = request->model;
     struct candidate room[2]; /* a subject points into its candidate, so they swap by pointer */
@@ -147,6 +150,18 @@ const struct route_member *route_choose(const struct route_fleet *fleet, struct 
         explain(model, off_route, unselected, error);
         return NULL;
     }
-    route_loads_take(loads, best->member->row);
+    *seen = best->active;
     return best->member;
+}
+
+/* Threads that choose at the same moment find the same member. One gets it; the rest look again. */
+const struct route_member *route_choose(const struct route_fleet *fleet, struct route_loads *loads,
+                                        const struct route_request *request, struct error *error)
+{
+    for (;;) {
+        uint32_t seen = 0;
+        const struct route_member *best = find_best(fleet, loads, request, &seen, error);
+        if (!best || route_loads_try_take(loads, best->row, seen))
+            return best;
+    }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct route_load {
@@ -20,6 +21,9 @@ struct route_loads *route_loads_create(uint32_t instance_count);
 /* Counts a request, which must later be released exactly once. */
 void route_loads_take(struct route_loads *loads, uint32_t row);
 void route_loads_release(struct route_loads *loads, uint32_t row);
+
+/* As route_loads_take, unless the count has risen above `seen`. */
+bool route_loads_try_take(struct route_loads *loads, uint32_t row, uint32_t seen);
 
 static inline uint32_t route_loads_active(const struct route_loads *loads, uint32_t row)
 {

@@ -1,5 +1,7 @@
 #include "unit.h"
 
+#include <pthread.h>
+
 #include "base/buffer.h"
 #include "route/call.h"
 #include "route/choose.h"
@@ -93,6 +95,47 @@ UNIT_TEST(least_requests_fills_the_gaps_and_round_robin_does_not)
     route_loads_release(rig->loads, 0);
     route_loads_release(rig->loads, 0);
     assert_string_equal(choose(rig, "m", NULL, 4), "cbac");
+}
+
+struct contest {
+    struct rig *rig;
+    struct route_request request;
+    atomic_uint excesses;
+};
+
+static void *contend(void *context)
+{
+    struct contest *contest = context;
+    struct rig *rig = contest->rig;
+    for (int i = 0; i < 50000; i++) {
+        struct error error;
+        const struct route_member *member =
+            route_choose(rig->fleet, rig->loads, &contest->request, &error);
+        if (member) {
+            contest->excesses += route_loads_active(rig->loads, member->row) > 1;
+            route_loads_release(rig->loads, member->row);
+        }
+    }
+    return NULL;
+}
+
+UNIT_TEST(threads_that_choose_at_once_do_not_take_the_same_place)
+{
+    struct rig *rig = *state;
+    choose(rig, "m", NULL, 0);
+    struct contest contest = {
+        rig,
+        {route_fleet_find(rig->fleet, SLICE("m"), &rig->error),
+         route_resreq_cache_get(&rig->cache, SLICE("active_requests < 1"), rig->ontology,
+                                &rig->error),
+         &rig->tried},
+    };
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, contend, &contest), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(contest.excesses, 0);
 }
 
 UNIT_TEST(the_sick_and_the_tried_are_passed_over)
@@ -232,6 +275,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(least_requests_fills_the_gaps_and_round_robin_does_not),
+        RIG_TEST(threads_that_choose_at_once_do_not_take_the_same_place),
         RIG_TEST(the_sick_and_the_tried_are_passed_over),
         RIG_TEST(a_model_is_unknown_only_once_the_instances_have_spoken),
         RIG_TEST(a_route_renames_and_the_clients_order_comes_first),
