@@ -129,6 +129,25 @@ def check_traffic(cluster, client, servers, engine):
         assert values["prompt_tokens_total"] > 0
 
 
+def check_queued_failover(cluster, client, victim, survivor, endless, slots):
+    """Kills a server that has accepted and queued requests. Its streams must send no head until
+    they have a token."""
+
+    def victims(name):
+        return cluster.values("instances", victim.name).get(name)
+
+    with ThreadPoolExecutor(slots + 4) as pool, contextlib.closing(victim):
+        speaking = [threading.Event() for _ in range(slots)]
+        begun = [pool.submit(ask, client, True, endless, "llm_score_code", s.set) for s in speaking]
+        assert all(event.wait(PATIENCE) for event in speaking)
+        queued = [pool.submit(ask, client, i % 2, prefer="llm_score_code") for i in range(4)]
+        eventually(lambda: victims("queue_depth") == len(queued), PATIENCE)
+
+    for request in queued:
+        assert is_whole(request.result()) and request.result().instance == survivor.name
+    assert all(request.result().error for request in begun)
+
+
 @contextlib.contextmanager
 def steady_load(client):
     """Keeps plain and streamed requests in flight, and yields the growing list of outcomes."""
