@@ -12,7 +12,7 @@
 
 struct hub_instance {
     struct sockaddr_storage address;
-    bool silent; /* down, and for having stopped answering anything */
+    bool silent; /* see engine_status */
 };
 
 struct hub_snapshot {

@@ -272,7 +272,8 @@ static void try_addresses(struct fetch *fetch, int last_error)
 {
     const struct addrinfo *address = fetch->address;
     if (!address) {
-        fail(fetch, FETCH_UNREACHABLE, "%s", uv_strerror(last_error));
+        fail(fetch, last_error == UV_ECONNREFUSED ? FETCH_REFUSED : FETCH_UNREACHABLE, "%s",
+             uv_strerror(last_error));
         return;
     }
     struct connection *connection = fetch->connection = MEMORY_NEW(struct connection);

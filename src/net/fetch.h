@@ -9,7 +9,8 @@
 
 enum fetch_outcome {
     FETCH_ANSWERED,    /* with any status */
-    FETCH_UNREACHABLE, /* the name did not resolve, or no address took a connection */
+    FETCH_REFUSED,     /* the host is there, but nothing listens */
+    FETCH_UNREACHABLE, /* the name did not resolve, or its host is out of reach */
     FETCH_TIMED_OUT,
     FETCH_BROKEN, /* the reply was cut short, malformed or too large */
 };

@@ -158,12 +158,16 @@ static void take_failure(struct engine *engine, const char *path, const struct f
 
 static void note_answer(struct engine *engine, const struct fetch_result *result)
 {
+    if (result->outcome == FETCH_TIMED_OUT || result->outcome == FETCH_UNREACHABLE)
+        return;
+    /* A refusal is a sign of life too: a server that drains closes its listener first. */
+    engine->silent_ticks = 0;
+    engine->changed |= engine->status.silent;
+    engine->status.silent = false;
     if (result->outcome != FETCH_ANSWERED)
         return;
-    engine->silent_ticks = 0;
-    engine->changed |= engine->status.silent || memcmp(&engine->status.address, &result->address,
-                                                       sizeof(result->address)) != 0;
-    engine->status.silent = false;
+    engine->changed |=
+        memcmp(&engine->status.address, &result->address, sizeof(result->address)) != 0;
     engine->status.address = result->address;
 }
 
@@ -176,7 +180,7 @@ static void on_models(void *context, const struct fetch_result *result)
     if (result->status == 200 && parse_models(result->body, &listed)) {
         replace_models(engine, &listed);
         engine->models_logged = false;
-    } else if (result->outcome == FETCH_UNREACHABLE ||
+    } else if (result->outcome == FETCH_UNREACHABLE || result->outcome == FETCH_REFUSED ||
                (!engine->has_health && result->outcome != FETCH_ANSWERED)) {
         take_failure(engine, "/v1/models", result);
         return;
@@ -227,9 +231,10 @@ static void on_tick(uv_timer_t *timer)
     struct engine *engine = CONTAINER_OF(timer, struct engine, timer);
     if (!engine->status.tried && engine->untried_ticks++ == FIRST_TRY_TICKS) {
         go_down(engine, "", "no answer yet", 0);
-    } else if (engine->status.healthy && engine->silent_ticks++ == SILENT_TICKS) {
-        fetch_cancel(engine->fetch);
-        engine->status.silent = true;
+    } else if (engine->silent_ticks++ == SILENT_TICKS) {
+        if (engine->status.healthy)
+            fetch_cancel(engine->fetch);
+        engine->status.silent = engine->changed = true;
         go_down(engine, "", "it has stopped answering", 0);
     }
     probe(engine);

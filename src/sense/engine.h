@@ -15,7 +15,7 @@
 struct engine_status {
     bool tried;   /* health and models have been asked for once, answered or not */
     bool healthy; /* and so `address` is one that has answered */
-    bool silent;  /* it went down by ceasing to answer, and has answered nothing since */
+    bool silent;  /* down, and for ten seconds has not even refused a connection */
     struct sockaddr_storage address;
     char **models; /* from /v1/models; the last known ones while it is down */
     size_t model_count;

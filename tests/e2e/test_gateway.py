@@ -143,13 +143,18 @@ def test_routing_obeys_what_a_query_shows(cluster, engines):
 
 
 def test_only_a_silent_instance_loses_the_requests_that_it_holds(cluster, engines, monkeypatch):
-    ailing, answer_get = False, Call.do_GET
+    """Four go down: by freezing, by 503, by 503 and then freezing, and by closing the listener."""
+    ailing, warned, answer_get = False, [], Call.do_GET
 
     def ailing_get(call):
-        if ailing and call.engine.name == "draining":
+        name = call.engine.name if ailing else None
+        if name == "draining" or (name == "sinking" and not warned):
+            warned.extend([True] if (name, call.path) == ("sinking", "/health") else [])
             return call.reply(503, b"")
-        if ailing and call.engine.name == "frozen":
+        if name in ("frozen", "sinking"):
             call.engine.release.wait()
+        if name == "closing":
+            call.close_connection = True
         answer_get(call)
 
     def hold_or_stream(call):
@@ -164,8 +169,10 @@ def test_only_a_silent_instance_loses_the_requests_that_it_holds(cluster, engine
     monkeypatch.setattr(Call, "do_GET", ailing_get)
     [frozen] = engines("frozen", behave=hold_or_stream, values={"llm_score_code": 3})
     [draining] = engines("draining", behave=hold, values={"llm_score_math": 2})
+    [sinking] = engines("sinking", behave=hold, values={"llm_score_general": 1})
+    [closing] = engines("closing", behave=hold, values={"cost_per_hour": 1})
     [spare] = engines("spare")
-    cluster.serve([frozen, draining, spare])
+    cluster.serve([frozen, draining, sinking, closing, spare])
     with contextlib.ExitStack() as stack:
 
         def send(resreq, **more):
@@ -174,24 +181,31 @@ def test_only_a_silent_instance_loses_the_requests_that_it_holds(cluster, engine
             return stack.enter_context(contextlib.closing(connection))
 
         movable = [send("order(llm_score_code)") for _ in range(3)]
+        movable.append(send("order(llm_score_general)"))
         pinned = send("select(llm_score_code == 3)")
         begun = send("order(llm_score_code)", stream=True).getresponse()
         drained = send("order(llm_score_math)")
-        eventually(lambda: len(frozen.calls) == 5 and draining.calls)
+        closed = send("order(cost_per_hour)")
+        eventually(
+            lambda: [len(e.calls) for e in (frozen, draining, sinking, closing)] == [5, 1, 1, 1]
+        )
         ailing = True
+        closing.server.shutdown()
+        closing.server.socket.close()
 
         for connection in movable:
             reply = connection.getresponse()
             assert (reply.status, reply.getheader("x-tutti-instance")) == (200, "spare")
         eventually(lambda: len(frozen.hangups) == 3)
         eventually(lambda: cluster.values("instances", "frozen")["active_requests"] == 2)
-        frozen.release.set()
-        draining.release.set()
+        for engine in frozen, draining, sinking, closing:
+            engine.release.set()
+        assert closed.getresponse().getheader("x-tutti-instance") == "closing"
         assert pinned.getresponse().getheader("x-tutti-instance") == "frozen"
         assert drained.getresponse().getheader("x-tutti-instance") == "draining"
         assert begun.read() == TOKEN + DONE
-    assert len(spare.calls) == 3
-    eventually(lambda: len(cluster.tutti.json("instances", "healthy && active_requests == 0")) == 2)
+    assert len(spare.calls) == 4
+    eventually(lambda: len(cluster.tutti.json("instances", "healthy && active_requests == 0")) == 3)
 
 
 def sockets_by_worker(cluster):
