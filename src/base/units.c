@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/memory.h"
 
@@ -202,6 +203,23 @@ bool units_parse_duration(struct slice text, int64_t *ms, struct error *error)
     return true;
 }
 
+/* Scaling by a power of two is exact. Any other factor leaves noise past the 15th digit, by which
+ * 2.01GHz would fall short of 2010MHz. */
+static double without_noise(double scaled, double factor)
+{
+    int exponent;
+    if (frexp(factor, &exponent) == 0.5)
+        return scaled;
+    char digits[32];
+    snprintf(digits, sizeof(digits), "%.15g", scaled);
+    return strtod(digits, NULL);
+}
+
+static double convert(double number, double from_factor, double to_factor)
+{
+    return without_noise(without_noise(number * from_factor, from_factor) / to_factor, to_factor);
+}
+
 bool units_parse_in(struct slice text, const char *unit, double *number, struct error *error)
 {
     const struct unit *wanted = unit ? find_unit(slice_of(unit), DIMENSION_NONE) : NULL;
@@ -214,9 +232,9 @@ bool units_parse_in(struct slice text, const char *unit, double *number, struct 
         return true;
     const struct unit *given = find_unit(rest, wanted ? wanted->dimension : DIMENSION_COUNT);
     if (given) {
-        *number = *number * given->factor / (wanted ? wanted->factor : 1);
+        *number = convert(*number, given->factor, wanted ? wanted->factor : 1);
     } else if (wanted && wanted->dimension == DIMENSION_TIME && add_times(text, number)) {
-        *number /= wanted->factor;
+        *number = convert(*number, 1, wanted->factor);
     } else if (!unit || !slice_is_any_case(rest, unit)) {
         refuse(error, text, "has the wrong unit; write a plain number");
         if (unit)

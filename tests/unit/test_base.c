@@ -117,14 +117,22 @@ UNIT_TEST(a_value_converts_to_its_resources_unit)
     static const struct {
         const char *text, *unit;
         double number;
-    } cases[] = {{"2GiB", "MiB", 2048}, {"100Gbps", "GB/s", 12.5}, {"100Gb/s", "GB/s", 12.5},
-                 {"100k", NULL, 1e5},   {"$10", "$", 10},          {"1m30s", "ms", 90000},
-                 {"0.25kW", "W", 250}};
+    } cases[] = {{"2GiB", "MiB", 2048},
+                 {"100Gbps", "GB/s", 12.5},
+                 {"100Gb/s", "GB/s", 12.5},
+                 {"100k", NULL, 1e5},
+                 {"$10", "$", 10},
+                 {"1m30s", "ms", 90000},
+                 {"0.25kW", "W", 250},
+                 {"2.01GHz", "MHz", 2010},
+                 {"4.1GB", "MB", 4100},
+                 {"9us", "ms", 0.009},
+                 {"1025KiB", "GiB", 1025 * 0x1p-20}};
     struct error error;
     double number;
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
         assert_true(units_parse_in(slice_of(cases[i].text), cases[i].unit, &number, &error));
-        assert_float_equal(number, cases[i].number, 1e-9);
+        assert_true(number == cases[i].number);
     }
     assert_false(units_parse_in(SLICE("500m"), NULL, &number, &error));
     assert_false(units_parse_in(SLICE("250W"), "MiB", &number, &error));
