@@ -7,9 +7,9 @@
 
 void transition_emit(struct scheduler *scheduler, enum effect_type type, const struct job *job)
 {
-    struct effect *last =
-        scheduler->effects.count ? &scheduler->effects.items[scheduler->effects.count - 1] : NULL;
-    if (!last || last->type != type || last->member.job != job->id)
+    size_t count = scheduler->effects.count;
+    const struct effect *effects = scheduler->effects.items;
+    if (!count || effects[count - 1].type != type || effects[count - 1].member.job != job->id)
         ARRAY_PUSH(&scheduler->effects, (struct effect){type, {job->id}});
 }
 
