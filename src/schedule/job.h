@@ -50,6 +50,7 @@ struct job {
     /* Derived. */
     struct ticket ticket;  /* in the queue while waiting, and the active list while it holds */
     struct resreq *resreq; /* compiled when first needed */
+    bool unvetted;         /* it came when too few hosts were known to say if it could ever run */
 };
 
 struct job *job_create(void);

@@ -127,6 +127,20 @@ static void expect(struct scheduler *scheduler, int64_t deadline_ms)
         scheduler->next_tick_ms = deadline_ms;
 }
 
+/* Refuses a waiting job that could never run. While some host is not known, it is asked again. */
+static void vet(struct scheduler *scheduler, struct job *job, int64_t now_ms)
+{
+    struct demand demand;
+    job->unvetted = !knows_all_hosts(&scheduler->fleet, now_ms);
+    if (job->unvetted || !demand_of(scheduler, job, &demand, &(struct error){0}) ||
+        place_fits(&scheduler->fleet, &demand, FIT_EVER))
+        return;
+    struct buffer reason = {0};
+    buffer_append_text(&reason, "no known host could ever run it: it ");
+    place_explain(&scheduler->fleet, &demand, FIT_EVER, &reason);
+    transition_end(scheduler, job, JOB_REFUSED, buffer_take(&reason), now_ms);
+}
+
 bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_ms,
                       struct error *error)
 {
@@ -138,13 +152,8 @@ bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_
     scheduler_restore(scheduler, job);
     transition_emit(scheduler, EFFECT_SUBMITTED, job);
     transition_emit(scheduler, EFFECT_CHANGED, job);
-    if (!place_fits(&scheduler->fleet, &demand, FIT_EVER) &&
-        knows_all_hosts(&scheduler->fleet, now_ms)) {
-        struct buffer reason = {0};
-        buffer_append_text(&reason, "no known host could ever run it: it ");
-        place_explain(&scheduler->fleet, &demand, FIT_EVER, &reason);
-        transition_end(scheduler, job, JOB_REFUSED, buffer_take(&reason), now_ms);
-    } else {
+    vet(scheduler, job, now_ms);
+    if (job->state == JOB_WAITING) {
         scheduler->queue_is_stale |= scheduler->newcomer != NULL;
         scheduler->newcomer = job;
     }
@@ -163,6 +172,13 @@ void scheduler_cancel(struct scheduler *scheduler, struct job *job, enum stop_mo
             mode);
 }
 
+static bool fits_now(const struct scheduler *scheduler, struct job *job, struct demand *demand)
+{
+    struct error ignored;
+    return demand_of(scheduler, job, demand, &ignored) &&
+           place_fits(&scheduler->fleet, demand, FIT_NOW);
+}
+
 static void give_up_if_late(struct scheduler *scheduler, struct job *job, int64_t now_ms)
 {
     if (now_ms < deadline_of(job)) {
@@ -172,8 +188,12 @@ static void give_up_if_late(struct scheduler *scheduler, struct job *job, int64_
     struct buffer reason = {0};
     buffer_append_text(&reason, "passed its wait limit of ");
     units_format_duration(&reason, job->request.wait_limit_ms);
-    buffer_append_text(&reason, ": it ");
-    scheduler_explain(scheduler, job, &reason);
+    if (fits_now(scheduler, job, &(struct demand){0})) {
+        buffer_append_text(&reason, " before it could be started");
+    } else {
+        buffer_append_text(&reason, ": it ");
+        scheduler_explain(scheduler, job, &reason);
+    }
     transition_end(scheduler, job, JOB_REFUSED, buffer_take(&reason), now_ms);
 }
 
@@ -197,16 +217,19 @@ void scheduler_tick(struct scheduler *scheduler, int64_t now_ms)
     scheduler->queue_is_stale = true;
     LIST_EACH (struct job, job, &scheduler->active, ticket.link)
         give_up_silent_members(scheduler, job, now_ms);
-    LIST_EACH (struct job, job, &scheduler->queue, ticket.link)
-        give_up_if_late(scheduler, job, now_ms);
+    LIST_EACH (struct job, job, &scheduler->queue, ticket.link) {
+        if (job->unvetted && job->attempt == 0)
+            vet(scheduler, job, now_ms);
+        if (job->state == JOB_WAITING)
+            give_up_if_late(scheduler, job, now_ms);
+    }
 }
 
 static bool try_start(struct scheduler *scheduler, struct job *job, int64_t now_ms)
 {
     struct demand demand;
-    struct error ignored;
-    if (!demand_of(scheduler, job, &demand, &ignored) ||
-        !place_fits(&scheduler->fleet, &demand, FIT_NOW))
+    /* Its limit may have passed with no tick, as while the broker was down. */
+    if (now_ms > deadline_of(job) || !fits_now(scheduler, job, &demand))
         return false;
     transition_start(scheduler, job, &demand, now_ms);
     return true;

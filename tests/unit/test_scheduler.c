@@ -145,6 +145,25 @@ RIG_TEST(a_silent_hosts_work_moves_and_its_stale_attempt_is_killed)
     assert_int_equal(scheduler_find(&rig->scheduler, 1)->state, JOB_RUNNING);
 }
 
+RIG_TEST(a_wait_limit_that_passed_with_no_tick_still_holds)
+{
+    rig_submit(rig, "'cpus': 4");
+    rig_submit(rig, "'wait_limit': '1s'");
+    rig->now_ms += 5000;
+    assert_string_equal(rig_exit(rig, "a", ID(1, 1, 0), 0), "1 done, forget 1.1.0 on a");
+    assert_string_equal(rig_pass(rig, 0), "2 refused");
+    assert_string_equal(rig_why(rig, 2), "passed its wait limit of 1s before it could be started");
+}
+
+RIG_TEST(what_came_while_the_host_was_away_is_judged_when_it_returns)
+{
+    scheduler_host_down(rig_machine(rig, "a"), rig->now_ms);
+    assert_string_equal(rig_submit(rig, "'cpus': 5"), "1 waiting");
+    assert_string_equal(rig_pass(rig, 1000), "");
+    rig_register(rig, "a", "boot1", NULL, 0);
+    assert_string_equal(rig_pass(rig, 1000), "1 refused");
+}
+
 int main(void)
 {
 #define WITH_HOST(name) cmocka_unit_test_setup_teardown(name, with_host_a, tidy)
@@ -157,6 +176,8 @@ int main(void)
         WITH_HOST(a_broken_or_foreign_gpu_is_not_given_out),
         WITH_HOST(a_gang_starts_whole_and_stops_when_a_rank_fails),
         WITH_HOST(a_wait_limit_refuses_on_time),
+        WITH_HOST(a_wait_limit_that_passed_with_no_tick_still_holds),
+        WITH_HOST(what_came_while_the_host_was_away_is_judged_when_it_returns),
         WITH_HOST(a_launch_that_never_arrived_is_repeated_only_within_one_boot),
         WITH_HOST(a_silent_hosts_work_moves_and_its_stale_attempt_is_killed),
     };
