@@ -45,7 +45,8 @@ struct shim {
     int64_t deadline_ms; /* of the phase, on the steady clock */
     bool asked_to_stop;  /* by the request's own signal, so every process has the whole grace */
     bool timed_out;
-    pid_t command; /* 0 once it has been reaped */
+    bool terminated; /* from outside, while the command ran and nobody had asked it to stop */
+    pid_t command;   /* 0 once it has been reaped */
     struct member_report report;
     struct pollfd polled[3]; /* signals, then stdout and stderr, by their numbers */
     int log_fd;
@@ -126,6 +127,10 @@ static void stop_all(struct shim *shim, int signal, int64_t grace_ms)
 static void obey(struct shim *shim, int signal)
 {
     int64_t grace_ms = msgpack_get_int(shim->launch, "grace_ms", 0);
+    if (signal == SIGTERM) {
+        shim->terminated |= shim->phase == RUNNING;
+        signal = shim_signal(STOP_SIGNAL);
+    }
     if (signal == shim_signal(STOP_KILL)) {
         kill_all(shim);
     } else if (signal == shim_signal(STOP_INTERRUPT)) {
@@ -211,13 +216,18 @@ static void say(struct shim *shim, const char *message)
 static void amend_report(struct shim *shim)
 {
     struct member_report *report = &shim->report;
-    if (shim->timed_out) {
+    /* A command that obeys by exiting with 0 has still not done its work. */
+    int64_t stopped_status =
+        report->exit_code
+            ? report->exit_code
+            : MEMBER_EXIT_SIGNAL + msgpack_get_int(shim->launch, "stop_signal", SIGTERM);
+    if (shim->terminated) {
+        *report = member_report_end(report->id, MEMBER_TERMINATED, stopped_status,
+                                    "was stopped from outside tutti, by a SIGTERM to its shim");
+    } else if (shim->timed_out) {
         struct buffer limit = {0};
         units_format_duration(&limit, msgpack_get_int(shim->launch, "time_limit_ms", 0));
-        int64_t stopped =
-            MEMBER_EXIT_SIGNAL + msgpack_get_int(shim->launch, "stop_signal", SIGTERM);
-        *report = member_report_end(report->id, MEMBER_TIMED_OUT,
-                                    report->exit_code ? report->exit_code : stopped,
+        *report = member_report_end(report->id, MEMBER_TIMED_OUT, stopped_status,
                                     "reached its time limit of %s", buffer_text(&limit));
         buffer_free(&limit);
     }

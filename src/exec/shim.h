@@ -20,10 +20,11 @@
 /* Every process of a member inherits this variable, which holds the path of the claim. */
 #define SHIM_MARK "TUTTI_MEMBER"
 
-/* What asks a shim to stop its member. These must be blocked when the shim is started. */
+/* How the agent asks a shim to stop its member. These must be blocked when the shim is started.
+ * SIGTERM stops it too, but is left to others, such as a host that is shutting down. */
 static inline int shim_signal(enum stop_mode mode)
 {
-    return mode == STOP_KILL ? SIGQUIT : mode == STOP_INTERRUPT ? SIGINT : SIGTERM;
+    return mode == STOP_KILL ? SIGQUIT : mode == STOP_INTERRUPT ? SIGINT : SIGUSR2;
 }
 
 enum shim_file {

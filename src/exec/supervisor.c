@@ -103,8 +103,10 @@ static void conclude(struct supervised *member, bool same_boot, int cause)
     struct member_id id = member->report.id;
     struct buffer record = {0};
     struct member_report written;
+    /* What was terminated in an earlier boot went down with the host, in an orderly shutdown. */
     if (read_file(member, SHIM_END, &record) &&
-        member_report_decode(&written, buffer_slice(&record))) {
+        member_report_decode(&written, buffer_slice(&record)) &&
+        (same_boot || written.fate != MEMBER_TERMINATED)) {
         written.id = id;
         member->report = written;
     } else if (!same_boot) {

@@ -5,9 +5,8 @@
 #include "base/memory.h"
 
 static const char *const fates[] = {
-    [MEMBER_RUNNING] = "running",
-    [MEMBER_EXITED] = "exited",
-    [MEMBER_TIMED_OUT] = "timed_out",
+    [MEMBER_RUNNING] = "running",     [MEMBER_EXITED] = "exited",
+    [MEMBER_TIMED_OUT] = "timed_out", [MEMBER_TERMINATED] = "terminated",
     [MEMBER_LOST] = "lost",
 };
 

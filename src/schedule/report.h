@@ -21,7 +21,8 @@ enum member_fate {
     MEMBER_RUNNING,
     MEMBER_EXITED, /* by itself, by a signal, or because it could not be started */
     MEMBER_TIMED_OUT,
-    MEMBER_LOST, /* with its host */
+    MEMBER_TERMINATED, /* by something outside tutti */
+    MEMBER_LOST,       /* with its host */
 };
 
 enum {

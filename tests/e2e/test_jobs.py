@@ -141,6 +141,13 @@ def test_a_killed_shim_fails_its_job_and_leaves_no_process(tutti):
     eventually(lambda: not any(map(alive, others)))
 
 
+def test_a_job_stopped_from_outside_is_not_done(tutti):
+    job = tutti.submit("trap 'exit 0' TERM; echo $PPID > shim; sleep 60 & wait")
+    os.kill(int(tutti.read("shim")), signal.SIGTERM)
+    assert tutti("wait", job).returncode == 143
+    assert "failed: was stopped from outside" in tutti("why", job).stdout
+
+
 @pytest.mark.skipif(CPUS < 2, reason="needs two CPUs")
 def test_unbound_work_keeps_off_bound_cpus_and_gets_them_back(tutti):
     everything = os.sched_getaffinity(0)

@@ -7,6 +7,7 @@ import sqlite3
 import stat
 import time
 
+import pytest
 from harness import CPUS, alive, eventually
 
 UNTIL_GO = "echo $$ >> starts; echo before; until [ -e go ]; do sleep 0.02; done; echo after"
@@ -48,14 +49,16 @@ def test_the_time_limit_holds_with_no_broker(cluster, tutti):
     assert "time limit of 1s" in tutti("why", job).stdout
 
 
-def test_a_reboot_requeues_unless_the_job_said_not_to(cluster, tutti):
+@pytest.mark.parametrize("shutdown", [signal.SIGKILL, signal.SIGTERM])
+def test_a_reboot_requeues_unless_the_job_said_not_to(cluster, tutti, shutdown):
     cluster.up()
     script = 'echo $PPID > shim$TUTTI_JOB; [ "$TUTTI_ATTEMPT" = 2 ] || exec sleep 60'
     again, once = tutti.submit(script), tutti.submit(script, "--no-requeue")
     shims = [int(tutti.read(f"shim{job}")) for job in (again, once)]
     cluster.crash()
     for shim in shims:
-        os.kill(shim, signal.SIGKILL)
+        os.kill(shim, shutdown)
+    eventually(lambda: not any(map(alive, shims)))
     with open("/proc/sys/kernel/random/boot_id", "rb") as file:
         boot_id = file.read().strip()
     for claim in (tutti.dir / "state" / "members").iterdir():
