@@ -51,6 +51,7 @@ static void on_durable(struct journal_waiter *waiter, const struct error *error)
         return;
     }
     struct error told = *error;
+    told.code = ERROR_UNAVAILABLE; /* the state will be read again, so a caller may wait for it */
     error_prefix(&told, "the broker could not write to its store");
     call_fail(call, &told);
 }

@@ -144,13 +144,14 @@ bool client_call(struct client *client, const char *method, struct slice params,
     uint32_t stream = client_start(client, method, params);
     int interrupt_fd = client->interrupt_fd;
     client->interrupt_fd = -1;
+    client->refused = false;
     struct frame frame;
     bool ok;
     while ((ok = client_next(client, &frame, error))) {
         struct buffer *out = frame.type == FRAME_ITEM ? items : result;
         if (frame.stream != stream)
             continue;
-        if (frame.type == FRAME_FAIL)
+        if ((client->refused = frame.type == FRAME_FAIL))
             ok = frame_read_fail(frame.payload, error);
         else if (out)
             buffer_append_slice(out, frame.payload);

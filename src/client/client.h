@@ -15,7 +15,7 @@ struct client_target {
 struct client {
     struct client_target target;
     int interrupt_fd; /* client_next() returns when this is readable; or -1 */
-    bool refused;     /* the broker turned this connection away, so it has acted on no call */
+    bool refused;     /* the broker itself turned down this connection, or the last client_call() */
     /* The rest is private. */
     int fd;
     bool connected;

@@ -144,6 +144,22 @@ def test_a_full_disk_refuses_new_work_and_harms_none(cluster, tutti):
     assert len(tutti.read("starts").split()) == 1
 
 
+def test_run_rides_out_a_failure_to_store_its_jobs_end(cluster, tutti):
+    cluster.up()
+    run = tutti.spawn("run", "sh", "-c", UNTIL_GO + "; exit 4")
+    assert run.stdout.readline() == b"before\n"
+    _, most = resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (8192, most))
+    # Once it goes on, the broker finds the end of the job and of its output together.
+    cluster.process.send_signal(signal.SIGSTOP)
+    (tutti.dir / "go").touch()
+    eventually(lambda: list((tutti.dir / "state" / "members").glob("*.end")))
+    cluster.process.send_signal(signal.SIGCONT)
+    assert b"waiting for the broker" in run.stderr.readline()
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (most, most))
+    assert (run.communicate(timeout=20)[0], run.returncode) == (b"after\n", 4)
+
+
 def test_a_damaged_store_is_refused_and_left_as_it_was(tutti):
     database = tutti.write("state/tutti.db", "not a database, " * 100)
     done = tutti("up", "--listen", "127.0.0.1:0", "--gateway", "127.0.0.1:0")
