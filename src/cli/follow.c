@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -19,6 +20,7 @@
 enum {
     RETRY_MS = 100,
     QUIET_MS = 1000, /* a shorter absence of the broker goes unmentioned */
+    STALL_MS = 1000, /* how long a reader is waited for after an interruption */
 };
 
 static struct slice job_of(const struct follower *follower)
@@ -60,6 +62,7 @@ static void send_cancel(const struct follower *follower)
     stop_mode_encode(follower->interruptions > 1 ? STOP_KILL : gentle,
                      name_attempt(follower, &params));
     client_start(&follower->session->client, "jobs.cancel", buffer_slice(&params));
+    client_flush(&follower->session->client);
     buffer_free(&params);
 }
 
@@ -67,6 +70,7 @@ static void interrupt(struct follower *follower, int signal)
 {
     follower->last_signal = signal;
     follower->interruptions++;
+    follower->output_dropped |= follower->interruptions > 1;
     send_cancel(follower);
 }
 
@@ -77,14 +81,23 @@ static int read_signal(const struct follower *follower)
     return got == sizeof(info) ? (int)info.ssi_signo : SIGPIPE;
 }
 
+static void take_signal(struct follower *follower)
+{
+    int signal = read_signal(follower);
+    if (signal != SIGPIPE) /* the write that failed has already acted on it */
+        interrupt(follower, signal);
+}
+
 static bool next_frame(struct follower *follower, struct frame *frame, struct error *error)
 {
     while (client_next(&follower->session->client, frame, error)) {
         if (frame->stream)
             return true;
-        int signal = read_signal(follower);
-        if (signal != SIGPIPE) /* the write that failed has already acted on it */
-            interrupt(follower, signal);
+        take_signal(follower);
+        if (follower->interruptions > 2)
+            return error_set(error, ERROR_FAILED,
+                             "the job has been told to stop, but is not known to have; check "
+                             "`tutti jobs`");
     }
     return false;
 }
@@ -111,18 +124,41 @@ bool follower_reconnect(struct follower *follower, int64_t limit_ms, struct erro
     return false;
 }
 
+/* With signals taken, a write that blocked would leave them unheard. So anything but a file gets
+ * only as much at a time as a writable pipe is sure to take. A failure's cause is in errno. */
+static bool write_output(struct follower *follower, int fd, struct slice bytes)
+{
+    int interrupt_fd = follower->session->client.interrupt_fd;
+    if (interrupt_fd < 0 || lseek(fd, 0, SEEK_CUR) >= 0)
+        return file_write_all(fd, bytes);
+    while (bytes.size && !follower->output_dropped) {
+        struct pollfd polled[] = {{fd, POLLOUT}, {interrupt_fd, POLLIN}};
+        if (poll(polled, COUNT_OF(polled), follower->interruptions ? STALL_MS : -1) == 0) {
+            follower->output_dropped = true;
+        } else if (polled[1].revents) {
+            take_signal(follower);
+        } else if (polled[0].revents) {
+            struct slice piece = {bytes.data, bytes.size < PIPE_BUF ? bytes.size : PIPE_BUF};
+            if (!file_write_all(fd, piece))
+                return false;
+            bytes = slice_skip(bytes, piece.size);
+        }
+    }
+    return true;
+}
+
 static bool write_records(struct follower *follower, struct slice records, struct error *error)
 {
     for (struct output_record record;
-         !follower->output_refused && output_read(&records, &record);) {
-        if (file_write_all(record.stream, record.bytes))
+         !follower->output_dropped && output_read(&records, &record);) {
+        if (write_output(follower, record.stream, record.bytes))
             continue;
         if (follower->session->client.interrupt_fd < 0)
             return error_system(error, "cannot write the job's output");
         if (errno != EPIPE)
             print_notice("stopping the job, since its output cannot be written: %s",
                          strerror(errno));
-        follower->output_refused = true;
+        follower->output_refused = follower->output_dropped = true;
         interrupt(follower, SIGPIPE);
     }
     return true;
@@ -145,7 +181,7 @@ static bool copy_output(struct follower *follower, size_t first, size_t count, b
             client_start(&follower->session->client, "jobs.output", buffer_slice(&params));
         buffer_free(&params);
     }
-    for (size_t open = count; open;) {
+    for (size_t open = count; open && !follower->output_dropped;) {
         struct frame frame;
         if (!next_frame(follower, &frame, error))
             return false;
@@ -206,7 +242,8 @@ static bool await_change(struct follower *follower, struct error *error)
 static bool follow_to_end(struct follower *follower, struct error *error)
 {
     for (;;) {
-        bool owes_output = follower->shows_output && !follower->output_ended;
+        bool owes_output =
+            follower->shows_output && !follower->output_ended && !follower->output_dropped;
         if (!owes_output && job_view_has_ended(job_of(follower)))
             return true;
         if (owes_output ? (follower->output_ended = copy_attempt(follower, true, error))
@@ -235,7 +272,8 @@ int follower_run(struct follower *follower, struct error *error)
     if (is_worth_saying(follower))
         job_view_notice(job_of(follower));
     int64_t status = msgpack_get_int(job_of(follower), "exit_code", -1);
-    if (follower->output_refused || (follower->interruptions && status < 0))
+    bool cut_short = follower->output_refused || (follower->output_dropped && status == 0);
+    if (cut_short || (follower->interruptions && status < 0))
         return MEMBER_EXIT_SIGNAL + follower->last_signal;
     /* A job that obeyed a cancel by exiting with 0 has still not done its work. */
     bool own = status > 0 || job_view_is(job_of(follower), "done") || follower->interruptions;

@@ -14,10 +14,11 @@ struct follower {
     unsigned interruptions;
     int last_signal;
     bool output_refused;
+    bool output_dropped; /* the rest is not shown */
 };
 
 /* From now on, signals that would end this process stop the job instead: the first gently, and the
- * next at once. So does the loss of our stdout or stderr. */
+ * next at once, with no more output. So does the loss of our stdout or stderr. A third gives up. */
 void follower_take_signals(struct follower *follower);
 
 /* Waits out a broker that has gone, for at most `limit_ms`, or for ever if that is 0. Fails with

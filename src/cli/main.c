@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <stdint.h>
 #include <unistd.h>
 
@@ -104,8 +105,18 @@ static int run(const struct command *command, char *const *arguments)
     return status_of(command, &error);
 }
 
+/* Otherwise a socket or the store could take a closed stream's number, and be written to as it. */
+static void fill_standard_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+    }
+}
+
 int main(int count, char **arguments)
 {
+    fill_standard_streams();
     if (count < 2) {
         print_overview(stderr);
         return EXIT_BAD_INPUT;

@@ -74,7 +74,7 @@ uint32_t client_start(struct client *client, const char *method, struct slice pa
 }
 
 /* A failure to send shows as the end of the input, after whatever the broker said about it. */
-static void send_some(struct client *client)
+void client_flush(struct client *client)
 {
     struct buffer *output = &client->output;
     if (output->size == 0)
@@ -94,7 +94,7 @@ static bool exchange(struct client *client, bool *interrupted, struct error *err
     buffer_consume(&client->input, client->taken);
     client->taken = 0;
     for (;;) {
-        send_some(client);
+        client_flush(client);
         struct pollfd polled[] = {{client->fd, client->output.size ? POLLIN | POLLOUT : POLLIN},
                                   {client->interrupt_fd, POLLIN}};
         if (poll(polled, 2, client->greeted ? -1 : GREETING_TIMEOUT_MS) == 0)

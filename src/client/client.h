@@ -36,6 +36,9 @@ void client_close(struct client *client);
 /* Opens a stream, and returns its number. The call goes out with the next client_next(). */
 uint32_t client_start(struct client *client, const char *method, struct slice params);
 
+/* Sends what it can of that now, without waiting. */
+void client_flush(struct client *client);
+
 /* Waits for an ITEM, END or FAIL, whose payload lasts until the next call, and renews the credit
  * that an ITEM used. An interruption gives a frame of stream 0. */
 bool client_next(struct client *client, struct frame *frame, struct error *error);

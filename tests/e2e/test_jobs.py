@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import CPUS, alive, eventually
+from harness import BINARY, CPUS, alive, eventually
 
 AFFINITY = [sys.executable, "-c", "import os; print(sorted(os.sched_getaffinity(0)))"]
 
@@ -98,6 +98,44 @@ def test_ctrl_c_reaches_the_job_and_a_second_kills_it(tutti):
     assert job.stdout.readline() == b"caught\n"
     job.send_signal(signal.SIGINT)
     assert job.wait(20) == 137
+
+
+def test_a_reader_that_has_stalled_does_not_make_run_deaf(tutti):
+    job = tutti.spawn("run", "sh", "-c", "head -c 3000000 /dev/zero; echo > full; exec sleep 60")
+    job.stdout.read(1)
+    tutti.read("full")
+    job.terminate()
+    assert job.wait(20) == 143
+    assert tutti.json("job", "last")["state"] == "cancelled"
+
+
+def test_a_second_ctrl_c_skips_the_backlog_of_output(tutti):
+    job = tutti.spawn("run", "head", "-c", "30000000", "/dev/zero")
+    job.stdout.read(1)
+    tutti("wait", "last")
+    shown = 0
+    while piece := job.stdout.read(65536):
+        shown += len(piece)
+        job.send_signal(signal.SIGINT if shown < 1000000 else 0)
+    assert shown < 3000000
+    assert job.wait(20) != 0
+
+
+def test_a_third_ctrl_c_leaves_a_broker_that_is_suspended(cluster, tutti):
+    job = tutti.spawn("run", "sh", "-c", "echo ready; exec sleep 60")
+    job.stdout.readline()
+    cluster.process.send_signal(signal.SIGSTOP)
+    try:
+        eventually(lambda: job.send_signal(signal.SIGINT) or job.poll() is not None)
+    finally:
+        cluster.process.send_signal(signal.SIGCONT)
+    assert job.returncode == 125
+    assert b"told to stop" in job.stderr.read()
+
+
+def test_closed_standard_streams_are_harmless(tutti):
+    script = '"$0" run sh -c "echo out; echo err >&2; exit 3" <&- >&- 2>&-'
+    assert subprocess.call(["sh", "-c", script, BINARY], env=tutti.env, timeout=20) == 3
 
 
 def test_ctrl_c_takes_a_waiting_job_out_of_the_queue(tutti):
