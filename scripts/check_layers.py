@@ -12,7 +12,7 @@ PROGRAMS = ["broker", "agent", "gateway", "demo"]
 ORDER = [*PURE, *EDGES, *PROGRAMS, "cli"]
 
 IMPURE_HEADER = re.compile(
-    r"(uv|unistd|fcntl|time|poll|netdb|dirent|dlfcn|pthread|spawn|sqlite3|hwloc)\.h|sys/|openssl/"
+    r"(uv|unistd|fcntl|time|poll|netdb|dirent|dlfcn|spawn|sqlite3|hwloc)\.h|sys/|openssl/"
 )
 IMPURE_CALL = re.compile(r"(?<![\w.>])(fopen|getenv|printf|fprintf|puts|rand|random|system)\(")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

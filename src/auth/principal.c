@@ -6,8 +6,8 @@ bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principa
     if (peer != owner && peer != 0)
         return error_set(error, ERROR_DENIED,
                          "this broker serves only user %u; start your own with `tutti up`", owner);
-    principal->permissions =
-        PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL | PERMISSION_SERVE;
+    principal->permissions = PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL |
+                             PERMISSION_SERVE | PERMISSION_APPLY;
     return true;
 }
 
@@ -26,5 +26,7 @@ bool principal_check(struct principal principal, enum permission needed, struct 
         return error_set(error, ERROR_DENIED,
                          "a token may not run jobs as root; start `tutti up` as another user, or "
                          "with --root-token");
-    return error_set(error, ERROR_DENIED, "only a local agent or gateway may make this call");
+    return error_set(
+        error, ERROR_DENIED,
+        "a token may not make this call; run it on the broker's host, without TUTTI_ADDR");
 }

@@ -10,6 +10,7 @@ enum permission {
     PERMISSION_SUBMIT = 1 << 1, /* run commands as the broker's user */
     PERMISSION_CANCEL = 1 << 2,
     PERMISSION_SERVE = 1 << 3, /* act as an agent or a gateway */
+    PERMISSION_APPLY = 1 << 4, /* have the broker read a file as its configuration */
 };
 
 struct principal {

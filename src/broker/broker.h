@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "config/config.h"
+#include "config/source.h"
 
 /* What these point at must outlive the broker. */
 struct broker_options {
@@ -14,6 +14,7 @@ struct broker_options {
     /* Called, more than once, when an agent or gateway has said all that it knows. */
     void (*joined)(void *context, const char *role);
     void *context;
+    struct config_source source;
 };
 
 struct broker *broker_start(uv_loop_t *loop, const struct broker_options *options,

@@ -83,9 +83,9 @@ static bool *mark_of(struct peer *peer, uint32_t row, resource_id resource)
 {
     const struct ontology *ontology = peer->broker->ontology;
     size_t resources = schema_count(ontology_schema(ontology));
-    if (!peer->instance_marks)
-        peer->instance_marks = memory_zeroed(ontology_count(ontology, ENTITY_INSTANCE), resources);
-    return &peer->instance_marks[row * resources + resource];
+    while (peer->instance_marks.count < (row + 1) * resources)
+        ARRAY_PUSH(&peer->instance_marks, false);
+    return &peer->instance_marks.items[row * resources + resource];
 }
 
 static void record(void *context, const struct reading *readings, size_t count)
@@ -127,14 +127,13 @@ static void withdraw_from_instances(struct peer *peer)
                                 value_unknown(), 0);
         }
     }
-    free(peer->instance_marks);
-    peer->instance_marks = NULL;
+    ARRAY_FREE(&peer->instance_marks);
 }
 
 void entities_withdraw(struct peer *peer)
 {
     struct ontology *ontology = peer->broker->ontology;
-    if (peer->instance_marks)
+    if (peer->instance_marks.count)
         withdraw_from_instances(peer);
     if (!peer->machine)
         return;

@@ -9,6 +9,7 @@
 #include "broker/routes.h"
 #include "wire/msgpack_json.h"
 #include "wire/output.h"
+#include "wire/prometheus_write.h"
 
 #define API_PREFIX "/api/v1/"
 
@@ -264,7 +265,7 @@ static void on_request(void *context, struct http_exchange *exchange, const stru
     } else if (asks_for(head, "/metrics")) {
         struct buffer page = {0};
         metrics_write(broker, &page);
-        http_exchange_reply(exchange, 200, METRICS_CONTENT_TYPE, buffer_slice(&page));
+        http_exchange_reply(exchange, 200, PROMETHEUS_CONTENT_TYPE, buffer_slice(&page));
         buffer_free(&page);
     } else {
         serve_api(broker, exchange, head, body);

@@ -108,7 +108,7 @@ static void on_closed(void *context, const struct error *why)
     struct peer *peer = context;
     list_remove(&peer->link);
     executors_leave(peer);
-    free(peer->instance_marks);
+    ARRAY_FREE(&peer->instance_marks);
     free(peer);
 }
 

@@ -19,8 +19,8 @@ struct peer {
     uid_t user; /* if local */
     struct principal principal;
     enum peer_role role;
-    struct machine *machine; /* an agent's */
-    bool *instance_marks;    /* see broker/entities.c */
+    struct machine *machine;    /* an agent's */
+    ARRAY(bool) instance_marks; /* see broker/entities.c */
 };
 
 /* Each takes over a connection to the local socket, or to the TCP port. */

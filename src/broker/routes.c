@@ -1,5 +1,6 @@
 #include "broker/routes.h"
 
+#include "broker/apply.h"
 #include "broker/entities.h"
 #include "broker/executors.h"
 #include "broker/jobs.h"
@@ -50,6 +51,7 @@ const struct route routes[] = {
      "jobs/{id}/logs",
      ROUTE_OUTPUT,
      {"rank", "follow"}},
+    {"config.apply", PERMISSION_APPLY, apply_config},
     {"agent.register", PERMISSION_SERVE, executors_register_agent},
     {"gateway.register", PERMISSION_SERVE, executors_register_gateway},
     {"member.report", PERMISSION_SERVE, executors_report},

@@ -102,6 +102,11 @@ void sharing_detach(struct sharing *sharing, struct rpc *gateway)
     }
 }
 
+struct rpc *sharing_gateway(const struct sharing *sharing)
+{
+    return sharing->feed.rpc;
+}
+
 void sharing_include(struct sharing *sharing, resource_id resource)
 {
     sharing->from_agents[resource] = true;

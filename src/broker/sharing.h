@@ -13,5 +13,8 @@ void sharing_destroy(struct sharing *sharing);
 void sharing_attach(struct sharing *sharing, struct rpc *gateway);
 void sharing_detach(struct sharing *sharing, struct rpc *gateway);
 
+/* NULL while there is none. */
+struct rpc *sharing_gateway(const struct sharing *sharing);
+
 /* Says that an agent reports this resource of instances. */
 void sharing_include(struct sharing *sharing, resource_id resource);

@@ -12,21 +12,26 @@
 #include "base/units.h"
 #include "broker/broker.h"
 #include "cli/commands.h"
-#include "cli/site.h"
+#include "cli/up_config.h"
 #include "demo/demo.h"
 #include "gateway/role.h"
 #include "net/socket.h"
+#include "net/ticker.h"
+#include "os/clock.h"
 #include "os/file.h"
 #include "os/log.h"
 
 enum {
     MAX_THREADS = 256,
     MOST_THREADS_BY_DEFAULT = 8,
+    DRAIN_CHECK_MS = 5,
 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
 struct endpoint {
+    const char *flag;
+    struct url address;
     int fd; /* -1 until it listens, and once a role has taken it over */
     char *url;
 };
@@ -36,33 +41,25 @@ struct up {
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     struct utsname system;
-    struct config *config;
+    struct up_config config;
     char *state_dir;
     char *endpoints_path; /* set once the folder is ours */
     int lock_fd;
     struct endpoint api;
     struct endpoint gateway;
-    struct demo *demos[2];
+    struct demo *demos[UP_DEMO_COUNT];
     struct broker *broker;
     struct loop_thread *agent_thread;
     struct loop_thread *gateway_thread;
+    struct gateway_drain drain;
+    struct ticker *drain_check;
+    int64_t drain_began_ms;
     bool agent_joined;
     bool gateway_joined;
     bool ready;
     bool failed;
     struct error *error;
 };
-
-static bool read_config(struct up *up, struct error *error)
-{
-    if (!(up->config = site_read(up->invocation->config, CONFIG_LIVE, error)))
-        return false;
-    ARRAY_EACH (backend, &up->invocation->backends) {
-        if (!config_add_backend(up->config, NULL, slice_of(*backend), error))
-            return error_prefix(error, "--backend");
-    }
-    return true;
-}
 
 static bool count_threads(const struct invocation *invocation, int64_t *threads,
                           struct error *error)
@@ -104,26 +101,38 @@ static bool lock_state(struct up *up, struct error *error)
     return ok;
 }
 
-static bool listen_on(const struct up *up, const char *flag, const char *address,
-                      struct endpoint *endpoint, struct error *error)
+static bool parse_address(struct endpoint *endpoint, const char *given, const char *usual,
+                          struct error *error)
 {
-    struct url url;
+    const char *address = given ? given : usual;
     const char *colon = strrchr(address, ':');
-    if (!colon || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
-        return error_invalid(error, "%s: write HOST:PORT, such as 127.0.0.1:8080", flag);
-    if (!url_parse(slice_of(address), &url, error))
-        return error_prefix(error, "%s", flag);
-    if (!up->invocation->insecure && !url_host_is_loopback(url.host))
-        return error_invalid(
-            error,
-            "%s: %s can be reached from other machines, and this version has no TLS; "
-            "use 127.0.0.1, or add --insecure on a network that you trust",
-            flag, url.host);
-    if ((endpoint->fd = socket_listen_tcp(&url, error)) < 0) {
-        error_append(error, "; choose another address with %s", flag);
+    if (!colon || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")] || strstr(address, "://"))
+        return error_invalid(error, "%s: write HOST:PORT, such as %s", endpoint->flag, usual);
+    return url_parse(slice_of(address), &endpoint->address, error) ||
+           error_prefix(error, "%s", endpoint->flag);
+}
+
+static bool parse_addresses(struct up *up, struct error *error)
+{
+    const struct invocation *invocation = up->invocation;
+    if (!parse_address(&up->api, invocation->listen, "127.0.0.1:7400", error) ||
+        !parse_address(&up->gateway, invocation->gateway, "127.0.0.1:7401", error))
+        return false;
+    up->config.gateway_is_exposed = !url_host_is_loopback(up->gateway.address.host);
+    return invocation->insecure || url_host_is_loopback(up->api.address.host) ||
+           error_invalid(error,
+                         "--listen: %s can be reached from other machines, and the API has no TLS; "
+                         "use 127.0.0.1, or add --insecure on a network that you trust",
+                         up->api.address.host);
+}
+
+static bool listen_on(struct endpoint *endpoint, struct error *error)
+{
+    if ((endpoint->fd = socket_listen_tcp(&endpoint->address, error)) < 0) {
+        error_append(error, "; choose another address with %s", endpoint->flag);
         return false;
     }
-    endpoint->url = socket_url(endpoint->fd);
+    endpoint->url = socket_url(endpoint->fd, url_scheme(&endpoint->address));
     return true;
 }
 
@@ -136,33 +145,15 @@ static int hand_over(struct endpoint *endpoint)
 
 static bool start_demos(struct up *up, struct error *error)
 {
-    bool ok = true;
-    for (size_t i = 0; ok && up->invocation->demo && i < COUNT_OF(up->demos); i++) {
-        struct endpoint endpoint = {0};
-        if (!listen_on(up, "--demo", "127.0.0.1:0", &endpoint, error))
+    for (size_t i = 0; up->invocation->demo && i < UP_DEMO_COUNT; i++) {
+        struct endpoint endpoint = {"--demo"};
+        if (!parse_address(&endpoint, NULL, "127.0.0.1:0", error) || !listen_on(&endpoint, error))
             return false;
         up->demos[i] = demo_start(&up->loop, endpoint.fd);
-        char *name = text_format(DEMO_MODEL "-%zu", i + 1);
-        ok = config_add_backend(up->config, name, slice_of(endpoint.url), error);
-        log_info("%s is a simulated server, which runs no model", name);
-        free(name);
-        free(endpoint.url);
+        up->config.demo_urls[i] = endpoint.url;
+        log_info(DEMO_MODEL "-%zu is a simulated server, which runs no model", i + 1);
     }
-    return ok;
-}
-
-/* A server on loopback stands on this host, unless the configuration says where it does. */
-static void attach_local_instances(struct up *up)
-{
-    struct ontology *ontology = up->config->ontology;
-    struct entity host = ontology_add_host(ontology, slice_of(up->system.nodename));
-    for (uint32_t row = 0; row < up->config->instances.count; row++) {
-        struct entity instance = {ENTITY_INSTANCE, row};
-        struct entity stated;
-        if (url_host_is_loopback(up->config->instances.items[row].url.host) &&
-            !ontology_host_of(ontology, instance, &stated))
-            ontology_attach(ontology, instance, host);
-    }
+    return true;
 }
 
 /* The gateway needs many descriptors. Returns the limit as it was, which is what jobs expect. */
@@ -194,39 +185,62 @@ static void on_joined(void *context, const char *role)
                  up->system.nodename, up->gateway.url, up->api.url, up->state_dir);
 }
 
-static bool start(struct up *up, struct error *error)
+static bool start_roles(struct up *up, unsigned threads, struct error *error)
 {
-    const struct invocation *invocation = up->invocation;
-    int64_t threads;
-    if (!count_threads(invocation, &threads, error) || !read_config(up, error) ||
-        !lock_state(up, error) ||
-        !listen_on(up, "--listen", invocation->listen ? invocation->listen : "127.0.0.1:7400",
-                   &up->api, error) ||
-        !listen_on(up, "--gateway", invocation->gateway ? invocation->gateway : "127.0.0.1:7401",
-                   &up->gateway, error) ||
-        !start_demos(up, error))
-        return false;
-    ARRAY_EACH (warning, &up->config->warnings)
-        log_warning("%s", *warning);
-    uname(&up->system);
-    attach_local_instances(up);
-    struct agent_options agent = {up->config, up->state_dir, up->system.nodename,
-                                  raise_file_limit()};
+    const struct config *config = up->config.first;
+    struct config_source source = up_config_source(&up->config);
+    struct agent_options agent = {config, up->state_dir, up->system.nodename, raise_file_limit()};
     struct broker_options broker = {
-        up->config, up->state_dir, hand_over(&up->api), invocation->root_token, on_joined, up};
+        config, up->state_dir, hand_over(&up->api), up->invocation->root_token, on_joined,
+        up,     source};
     if (!(up->broker = broker_start(&up->loop, &broker, error)) ||
         !(up->agent_thread = loop_thread_start(&agent_role, &agent, error)))
         return false;
-    struct gateway_role_options gateway = {up->config, up->state_dir, hand_over(&up->gateway),
-                                           (unsigned)threads};
+    struct gateway_role_options gateway = {config,  up->state_dir, hand_over(&up->gateway),
+                                           threads, source,        &up->drain};
     return (up->gateway_thread = loop_thread_start(&gateway_role, &gateway, error)) != NULL;
+}
+
+static bool start(struct up *up, struct error *error)
+{
+    int64_t threads;
+    uname(&up->system);
+    up->config = (struct up_config){up->invocation, up->system.nodename};
+    if (!count_threads(up->invocation, &threads, error) || !parse_addresses(up, error) ||
+        !start_demos(up, error) || !up_config_read_first(&up->config, error))
+        return false;
+    ARRAY_EACH (warning, &up->config.first->warnings)
+        log_warning("%s", *warning);
+    up->gateway.address.is_tls = up->config.first->gateway.cert_pem != NULL;
+    return lock_state(up, error) && listen_on(&up->api, error) && listen_on(&up->gateway, error) &&
+           start_roles(up, (unsigned)threads, error);
+}
+
+static void check_drain(void *context)
+{
+    struct up *up = context;
+    bool is_late =
+        up->drain.timeout_ms >= 0 && clock_steady_ms() - up->drain_began_ms >= up->drain.timeout_ms;
+    if (is_late && !up->drain.is_done)
+        log_warning("the gateway's drain_timeout has passed, so its open requests are cut off");
+    if (is_late || up->drain.is_done)
+        uv_stop(&up->loop);
 }
 
 static void on_signal(uv_signal_t *handle, int signal)
 {
     (void)signal;
-    log_info("stopping; jobs run on, and the next `tutti up` adopts them");
-    uv_stop(handle->loop);
+    struct up *up = handle->data;
+    if (atomic_exchange(&up->drain.is_asked, true)) {
+        uv_stop(&up->loop);
+        return;
+    }
+    log_info(
+        "stopping once the gateway's open requests have ended, or at a second signal; jobs run on, "
+        "and the next `tutti up` adopts them");
+    up->drain_began_ms = clock_steady_ms();
+    up->drain_check = ticker_create(&up->loop, check_drain, up);
+    ticker_every(up->drain_check, DRAIN_CHECK_MS);
 }
 
 static void handle_signals(struct up *up)
@@ -237,6 +251,7 @@ static void handle_signals(struct up *up)
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         struct sigaction action;
         uv_signal_init(&up->loop, &up->signals[i]);
+        up->signals[i].data = up;
         sigaction(stop_signals[i], NULL, &action);
         if (stop_signals[i] != SIGHUP || action.sa_handler != SIG_IGN) /* nohup */
             uv_signal_start(&up->signals[i], on_signal, stop_signals[i]);
@@ -254,6 +269,7 @@ static void stop(struct up *up)
 {
     if (up->endpoints_path)
         unlink(up->endpoints_path);
+    ticker_destroy(up->drain_check);
     loop_thread_stop(up->gateway_thread);
     loop_thread_stop(up->agent_thread);
     broker_stop(up->broker);
@@ -267,14 +283,19 @@ static void stop(struct up *up)
     close_endpoint(&up->gateway);
     if (up->lock_fd >= 0)
         close(up->lock_fd);
-    config_destroy(up->config);
+    up_config_free(&up->config);
     free(up->endpoints_path);
     free(up->state_dir);
 }
 
 int command_up(struct invocation *invocation, struct error *error)
 {
-    struct up up = {invocation, .lock_fd = -1, .api.fd = -1, .gateway.fd = -1, .error = error};
+    struct up up = {invocation,
+                    .lock_fd = -1,
+                    .api = {"--listen", .fd = -1},
+                    .gateway = {"--gateway", .fd = -1},
+                    .drain.timeout_ms = -1,
+                    .error = error};
     int status = uv_loop_init(&up.loop);
     if (status != 0) {
         error_set(error, ERROR_FAILED, "cannot start an event loop: %s", uv_strerror(status));

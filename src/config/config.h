@@ -9,12 +9,17 @@
 #include "govern/group.h"
 #include "ontology/ontology.h"
 #include "ontology/resreq.h"
+#include "route/settings.h"
 #include "wire/url.h"
 
-/* A model server that tutti does not start. Its row in the ontology is its index here. */
+/* A model server that tutti does not start. */
 struct config_instance {
     const char *name;
-    struct url url; /* its path is the server's root, without /v1 */
+    struct url url;       /* its path is the server's root, without /v1 */
+    const char *api_key;  /* or NULL */
+    const char *ca_pem;   /* whom to trust for it; NULL for the system's authorities */
+    int64_t max_requests; /* 0 for the gateway's */
+    bool is_draining;
 };
 
 /* A model name that clients may ask for. */
@@ -28,9 +33,8 @@ struct config_key {
     const struct consumer *consumer;
 };
 
-enum config_policy {
-    CONFIG_POLICY_LEAST_REQUESTS,
-    CONFIG_POLICY_ROUND_ROBIN,
+enum {
+    CONFIG_MAX_SECTIONS = 16
 };
 
 struct config {
@@ -44,12 +48,19 @@ struct config {
     ARRAY(struct url) exporters; /* metrics pages that describe this host's devices */
     ARRAY(struct config_instance) instances;
     struct {
-        enum config_policy policy;
+        struct route_settings routing;
+        int64_t max_requests; /* on each instance; 0 for no cap */
+        int64_t drain_timeout_ms;
+        const char *access_log; /* a path, "-" or NULL */
+        const char *cert_pem;   /* both or neither */
+        const char *key_pem;
         ARRAY(struct config_route) routes;
         ARRAY(struct config_key) keys;
     } gateway;
     ARRAY(const char *) warnings; /* as FILE:LINE:COLUMN: sentence */
-    struct arena arena;           /* holds the strings above */
+    uint64_t digest;              /* of the file's bytes */
+    uint64_t section_digests[CONFIG_MAX_SECTIONS];
+    struct arena arena; /* holds the strings above */
 };
 
 /* How the reader, which is pure, sees files. The calls are those of os/file.h. */
@@ -71,3 +82,10 @@ void config_destroy(struct config *config);
 /* Adds an instance from the command line. With a NULL name it is named HOST:PORT. */
 bool config_add_backend(struct config *config, const char *name, struct slice url,
                         struct error *error);
+
+/* Whether a server that is watched and connected to as `a` can go on as `b`. */
+bool config_reaches_alike(const struct config_instance *a, const struct config_instance *b);
+
+/* Whether `next` differs from `running` only in what can change without a restart. */
+bool config_check_change(const struct config *running, const struct config *next,
+                         struct error *error);

@@ -1,32 +1,100 @@
 /* The `gateway` section. No message shows a key, nor text that might be one out of place. */
-#include <ctype.h>
-
 #include "base/map.h"
 #include "base/suggest.h"
+#include "base/text.h"
+#include "config/secret_files.h"
 #include "config/sections.h"
-#include "wire/charset.h"
 
-enum {
-    LONGEST_KEY_FILE_BYTES = 8192
-};
+#define AT(member) offsetof(struct config, gateway.member)
 
-static bool read_policy(struct reader *reader, const struct yaml_node *node, void *unused)
+static bool read_policy(struct reader *reader, const struct yaml_node *node, void *target)
 {
-    static const char *const words[] = {[CONFIG_POLICY_LEAST_REQUESTS] = "least_requests",
-                                        [CONFIG_POLICY_ROUND_ROBIN] = "round_robin",
-                                        "cost",
-                                        "weighted"};
-    (void)unused;
     size_t index;
-    if (!reader_choice(reader, node, words, COUNT_OF(words), &index))
+    if (!reader_choice(reader, node, route_policy_names, ROUTE_POLICY_COUNT, &index))
         return false;
-    if (index <= CONFIG_POLICY_ROUND_ROBIN)
-        reader->config->gateway.policy = (enum config_policy)index;
-    else
-        reader_warn(reader, node,
-                    "policy '%s' is checked but not yet in force: least_requests is used",
-                    words[index]);
+    *(enum route_policy *)target = (enum route_policy)index;
     return true;
+}
+
+static bool refuse_scorer(struct reader *reader, const struct yaml_node *name)
+{
+    const struct schema *schema = reader->config->schema;
+    struct suggestion suggestion = {yaml_slice(name)};
+    for (size_t i = 0; i < ROUTE_SCORER_COUNT; i++)
+        suggest_offer(&suggestion, route_scorer_names[i]);
+    for (resource_id id = 0; id < schema_count(schema); id++) {
+        if (schema_resource(schema, id)->direction != DIRECTION_NONE)
+            suggest_offer(&suggestion, schema_resource(schema, id)->name);
+    }
+    error_invalid(reader->error, "'%s' is neither a scorer nor a number with a direction",
+                  TEXT_SHOWN(suggestion.word));
+    if (!suggest_append(&suggestion, reader->error)) {
+        for (size_t i = 0; i < ROUTE_SCORER_COUNT; i++)
+            error_append(reader->error, "%s%s", i ? ", " : "; the scorers are ",
+                         route_scorer_names[i]);
+    }
+    return reader_blame(reader, name);
+}
+
+static bool read_weight(struct reader *reader, const struct yaml_pair *pair, void *target)
+{
+    struct route_settings *settings = target;
+    double weight;
+    if (!reader_number(reader, pair->value, &weight))
+        return false;
+    if (weight < 0 || weight > 1e6)
+        return reader_fail(reader, pair->value, "a weight is from 0 to a million");
+    for (size_t i = 0; i < ROUTE_SCORER_COUNT; i++) {
+        if (slice_is(yaml_slice(pair->key), route_scorer_names[i])) {
+            settings->weights[i] = weight;
+            return true;
+        }
+    }
+    resource_id id = schema_find(reader->config->schema, yaml_slice(pair->key));
+    if (id == RESOURCE_NONE ||
+        schema_resource(reader->config->schema, id)->direction == DIRECTION_NONE)
+        return refuse_scorer(reader, pair->key);
+    ARRAY_PUSH(&settings->resource_weights, (struct route_resource_weight){id, weight});
+    return true;
+}
+
+static bool read_weights(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    if (reader->config->gateway.routing.policy != ROUTE_WEIGHTED)
+        return reader_fail(reader, node, "only one policy has weights; add 'policy: weighted'");
+    return reader_pairs(reader, node, read_weight, target);
+}
+
+static bool read_queue_limit(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_integer(reader, node, 0, INT32_MAX, target);
+}
+
+static bool read_queue(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    static const struct field fields[] = {
+        {"limit", read_queue_limit, AT(routing.queue_limit)},
+        {"timeout", reader_duration, AT(routing.queue_timeout_ms)},
+        {"saturated_at", reader_count, AT(routing.saturated_at)},
+        {NULL},
+    };
+    return reader_fields(reader, node, fields, target);
+}
+
+static bool read_tls(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    static const struct field fields[] = {
+        {"cert_file", secret_files_pem, AT(cert_pem), .required = true},
+        {"key_file", secret_files_pem, AT(key_pem), .required = true},
+        {NULL},
+    };
+    return reader_fields(reader, node, fields, target);
+}
+
+static bool read_access_log(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    const char **path = target;
+    return (*path = slice_is(yaml_slice(node), "-") ? "-" : reader_path(reader, node));
 }
 
 static bool read_resreq(struct reader *reader, const struct yaml_node *node, void *target)
@@ -59,39 +127,6 @@ static bool read_routes(struct reader *reader, const struct yaml_node *node, voi
     return reader_pairs(reader, node, read_route, target);
 }
 
-static bool check_secret(struct slice secret, const char *path, struct error *error)
-{
-    if (secret.size == 0)
-        return error_invalid(error, "%s is empty; put the key in it", path);
-    for (size_t i = 0; i < secret.size; i++) {
-        if (!isgraph((unsigned char)secret.data[i]))
-            return error_invalid(error, "%s must hold one key alone, in ASCII with no spaces",
-                                 path);
-    }
-    return true;
-}
-
-static bool read_secret(struct reader *reader, const struct yaml_node *node, void *target)
-{
-    const char *path = reader_path(reader, node);
-    if (!path)
-        return false;
-    struct buffer bytes = {0};
-    struct buffer decoded = {0};
-    bool ok = reader->files->read(path, LONGEST_KEY_FILE_BYTES, &bytes, reader->error);
-    if (ok) {
-        struct slice secret = slice_trim(charset_decode(buffer_slice(&bytes), &decoded));
-        ok = check_secret(secret, path, reader->error);
-        *(const char **)target = arena_copy(&reader->config->arena, secret);
-    } else if (slice_starts_with(yaml_slice(node), "sk-")) {
-        error_fill(reader->error, ERROR_INVALID,
-                   "this looks like a key; put it in a file, and name that");
-    }
-    buffer_free(&decoded);
-    buffer_free(&bytes);
-    return ok || reader_blame(reader, node);
-}
-
 static bool read_consumer(struct reader *reader, const struct yaml_node *node, void *target)
 {
     const char *path;
@@ -119,7 +154,7 @@ static bool is_safe_to_quote(const struct yaml_node *node)
 static bool read_key(struct reader *reader, const struct yaml_node *node, void *target)
 {
     static const struct field fields[] = {
-        {"key_file", read_secret, offsetof(struct config_key, secret), .required = true},
+        {"key_file", secret_files_key, offsetof(struct config_key, secret), .required = true},
         {"consumer", read_consumer, offsetof(struct config_key, consumer)},
         {NULL},
     };
@@ -154,9 +189,17 @@ static bool read_keys(struct reader *reader, const struct yaml_node *node, void 
 bool gateway_section_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
     static const struct field fields[] = {
-        {"policy", read_policy},
+        {"policy", read_policy, AT(routing.policy)},
+        {"weights", read_weights, AT(routing)},
         {"routes", read_routes},
         {"keys", read_keys},
+        {"tls", read_tls},
+        {"max_requests", reader_count, AT(max_requests)},
+        {"queue", read_queue},
+        {"slow_start", reader_duration, AT(routing.slow_start_ms)},
+        {"stall_after", reader_duration, AT(routing.stall_after_ms)},
+        {"drain_timeout", reader_duration, AT(drain_timeout_ms)},
+        {"access_log", read_access_log, AT(access_log)},
         {NULL},
     };
     if (!reader_fields(reader, node, fields, target))

@@ -2,12 +2,13 @@
 #include <ctype.h>
 
 #include "base/text.h"
+#include "config/secret_files.h"
 #include "config/sections.h"
 
 #define NAME_PUNCTUATION "._-:/@+[]%"
 
 struct statement {
-    struct url url;
+    struct config_instance own;
     const struct yaml_node *host;
     const struct yaml_node *devices;
     struct settings values;
@@ -23,7 +24,7 @@ static bool trim_to_root(struct url *url, struct error *error)
     return true;
 }
 
-static bool add_instance(struct config *config, const char *name, const struct url *url,
+static bool add_instance(struct config *config, const char *name, struct config_instance own,
                          struct entity *instance, struct error *error)
 {
     if (!reader_check_name(slice_of(name), NAME_PUNCTUATION, error))
@@ -32,8 +33,8 @@ static bool add_instance(struct config *config, const char *name, const struct u
         return error_invalid(error, "there is already an instance named '%s'; give each once",
                              name);
     *instance = ontology_add_instance(config->ontology, slice_of(name));
-    ARRAY_PUSH(&config->instances,
-               (struct config_instance){arena_copy(&config->arena, slice_of(name)), *url});
+    own.name = arena_copy(&config->arena, slice_of(name));
+    ARRAY_PUSH(&config->instances, own);
     return true;
 }
 
@@ -48,7 +49,8 @@ bool config_add_backend(struct config *config, const char *name, struct slice ur
     char *address =
         text_format(strchr(parsed.host, ':') ? "[%s]:%u" : "%s:%u", parsed.host, parsed.port);
     struct entity instance;
-    bool ok = add_instance(config, name ? name : address, &parsed, &instance, error);
+    bool ok = add_instance(config, name ? name : address, (struct config_instance){.url = parsed},
+                           &instance, error);
     free(address);
     return ok;
 }
@@ -57,6 +59,15 @@ static bool read_root(struct reader *reader, const struct yaml_node *node, void 
 {
     return reader_url(reader, node, target) &&
            (trim_to_root(target, reader->error) || reader_blame(reader, node));
+}
+
+static bool read_ca(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct config_instance *instance = target;
+    if (!instance->url.is_tls)
+        return reader_fail(reader, node,
+                           "this is for a server with TLS; start its url with https://");
+    return secret_files_pem(reader, node, &instance->ca_pem);
 }
 
 /* The target is the instance, which already stands on its host. */
@@ -113,11 +124,14 @@ static void pin_values(struct reader *reader, const struct statement *statement,
     struct config *config = reader->config;
     /* A live instance's URL is reported with its health. */
     if (reader->use == CONFIG_SCENARIO) {
-        char *url = text_format("http://%s%s", statement->url.authority, statement->url.path);
+        char *url = text_format("%s://%s%s", url_scheme(&statement->own.url),
+                                statement->own.url.authority, statement->own.url.path);
         ontology_pin(config->ontology, instance, schema_builtin(config->schema, "url"),
                      value_string(url));
         free(url);
     }
+    ontology_pin(config->ontology, instance, schema_builtin(config->schema, "draining"),
+                 value_boolean(statement->own.is_draining));
     ARRAY_EACH (setting, &statement->values.list)
         ontology_pin(config->ontology, instance, setting->resource, setting->value);
 }
@@ -125,7 +139,11 @@ static void pin_values(struct reader *reader, const struct statement *statement,
 static bool read_instance(struct reader *reader, const struct yaml_pair *pair, void *unused)
 {
     static const struct field fields[] = {
-        {"url", read_root, offsetof(struct statement, url), .required = true},
+        {"url", read_root, offsetof(struct statement, own.url), .required = true},
+        {"api_key_file", secret_files_key, offsetof(struct statement, own.api_key)},
+        {"ca_file", read_ca, offsetof(struct statement, own)},
+        {"max_requests", reader_count, offsetof(struct statement, own.max_requests)},
+        {"drain", reader_boolean, offsetof(struct statement, own.is_draining)},
         {"host", reader_node, offsetof(struct statement, host)},
         {"devices", reader_node, offsetof(struct statement, devices)},
         {"values", values_read, offsetof(struct statement, values)},
@@ -139,7 +157,7 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
     struct entity instance;
     bool ok =
         reader_fields(reader, pair->value, fields, &statement) &&
-        (add_instance(reader->config, pair->key->text, &statement.url, &instance, reader->error) ||
+        (add_instance(reader->config, pair->key->text, statement.own, &instance, reader->error) ||
          reader_blame(reader, pair->key)) &&
         attach(reader, &statement, instance);
     if (ok)
@@ -151,4 +169,16 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
 bool instances_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
     return reader_pairs(reader, node, read_instance, target);
+}
+
+static bool same_text(const char *a, const char *b)
+{
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
+bool config_reaches_alike(const struct config_instance *a, const struct config_instance *b)
+{
+    return a->url.is_tls == b->url.is_tls && same_text(a->url.authority, b->url.authority) &&
+           same_text(a->url.path, b->url.path) && same_text(a->api_key, b->api_key) &&
+           same_text(a->ca_pem, b->ca_pem);
 }

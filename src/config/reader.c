@@ -177,6 +177,11 @@ bool reader_number(struct reader *reader, const struct yaml_node *node, void *ta
                         TEXT_SHOWN(yaml_slice(node))));
 }
 
+bool reader_count(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_integer(reader, node, 1, INT32_MAX, target);
+}
+
 bool reader_size(struct reader *reader, const struct yaml_node *node, void *target)
 {
     return expect_text(reader, node) &&

@@ -46,6 +46,7 @@ reader_function reader_node;     /* const struct yaml_node *, to be looked at la
 reader_function reader_text;     /* const char *, in the node */
 reader_function reader_boolean;  /* bool */
 reader_function reader_number;   /* double */
+reader_function reader_count;    /* int64_t, from 1 */
 reader_function reader_size;     /* int64_t, bytes */
 reader_function reader_duration; /* int64_t, milliseconds */
 reader_function reader_url;      /* struct url */

@@ -1,6 +1,7 @@
 #include "gateway/answer.h"
 
 #include "wire/json_text.h"
+#include "wire/prometheus_write.h"
 
 struct problem {
     int status;
@@ -21,7 +22,9 @@ static const struct problem problems[] = {
     [ANSWER_ONLY_POST] = {405, "method_not_allowed", NULL, "allow: POST\r\n"},
     [ANSWER_SLOW_CLIENT] = {408, "request_timeout"},
     [ANSWER_TOO_LARGE] = {413, "request_too_large"},
-    [ANSWER_NOT_JSON] = {415, "unsupported_media_type"},
+    [ANSWER_COMPRESSED] = {415, "unsupported_media_type"},
+    [ANSWER_QUEUE_FULL] = {429, "queue_full", NULL, "retry-after: 1\r\n"},
+    [ANSWER_QUEUE_TIMEOUT] = {429, "queue_timeout", NULL, "retry-after: 1\r\n"},
     [ANSWER_BROKEN_INSTANCE] = {502, "instance_failed"},
     [ANSWER_NO_INSTANCE] = {503, "no_instance", NULL, "retry-after: 1\r\n"},
     [ANSWER_OVERLOADED] = {503, "gateway_overloaded", NULL, "retry-after: 1\r\n"},
@@ -29,18 +32,34 @@ static const struct problem problems[] = {
 };
 
 /* Frees the body. */
-static void send_json(struct outlet *outlet, int status, const char *headers, struct buffer *body)
+static void send_reply(struct outlet *outlet, int status, const char *type, const char *headers,
+                       struct buffer *body)
 {
-    buffer_append_text(body, "\n");
     struct buffer head = {0};
-    buffer_printf(&head,
-                  "HTTP/1.1 %d %s\r\ncontent-type: application/json\r\ncontent-length: %zu\r\n%s",
-                  status, http_reason_phrase(status), body->size, headers ? headers : "");
+    buffer_printf(&head, "HTTP/1.1 %d %s\r\ncontent-type: %s\r\ncontent-length: %zu\r\n%s", status,
+                  http_reason_phrase(status), type, body->size, headers ? headers : "");
+    outlet->status = status;
     outlet_end_head(outlet, &head);
     struct slice pieces[] = {buffer_slice(&head), buffer_slice(body)};
     outlet_send(outlet, pieces, outlet->omits_body ? 1 : 2);
     buffer_free(&head);
     buffer_free(body);
+}
+
+static void send_json(struct outlet *outlet, int status, const char *headers, struct buffer *body)
+{
+    buffer_append_text(body, "\n");
+    send_reply(outlet, status, "application/json", headers, body);
+}
+
+void answer_json(struct outlet *outlet, struct buffer *body)
+{
+    send_json(outlet, 200, NULL, body);
+}
+
+void answer_metrics(struct outlet *outlet, struct buffer *body)
+{
+    send_reply(outlet, 200, PROMETHEUS_CONTENT_TYPE, NULL, body);
 }
 
 static void send_problem(struct outlet *outlet, const struct problem *problem, struct slice message)
@@ -49,7 +68,9 @@ static void send_problem(struct outlet *outlet, const struct problem *problem, s
     buffer_append_text(&body, "{\"error\":{\"message\":");
     json_text_append(&body, message);
     buffer_printf(&body, ",\"type\":\"%s\",\"param\":",
-                  problem->status < 500 ? "invalid_request_error" : "server_error");
+                  problem->status == 429  ? "rate_limit_error"
+                  : problem->status < 500 ? "invalid_request_error"
+                                          : "server_error");
     if (problem->param)
         json_text_append(&body, slice_of(problem->param));
     else
@@ -85,7 +106,7 @@ void answer_health(struct outlet *outlet)
 {
     struct buffer body = {0};
     buffer_append_text(&body, "{\"status\":\"ok\"}");
-    send_json(outlet, 200, NULL, &body);
+    answer_json(outlet, &body);
 }
 
 static void append_model(struct buffer *body, const struct route_model *model)
@@ -104,7 +125,7 @@ void answer_models(struct outlet *outlet, const struct route_fleet *fleet)
         append_model(&body, fleet->models.items[i]);
     }
     buffer_append_text(&body, "]}");
-    send_json(outlet, 200, NULL, &body);
+    answer_json(outlet, &body);
 }
 
 void answer_model(struct outlet *outlet, const struct route_fleet *fleet, struct slice name)
@@ -117,5 +138,5 @@ void answer_model(struct outlet *outlet, const struct route_fleet *fleet, struct
     }
     struct buffer body = {0};
     append_model(&body, model);
-    send_json(outlet, 200, NULL, &body);
+    answer_json(outlet, &body);
 }

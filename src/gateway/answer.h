@@ -17,7 +17,9 @@ enum answer_problem {
     ANSWER_ONLY_POST,
     ANSWER_SLOW_CLIENT,
     ANSWER_TOO_LARGE,
-    ANSWER_NOT_JSON,
+    ANSWER_COMPRESSED,
+    ANSWER_QUEUE_FULL,
+    ANSWER_QUEUE_TIMEOUT,
     ANSWER_BROKEN_INSTANCE,
     ANSWER_NO_INSTANCE,
     ANSWER_OVERLOADED,
@@ -32,6 +34,10 @@ void answer_fault(struct outlet *outlet, struct http_fault fault);
 
 /* For a failure of route_fleet_find or route_choose. */
 void answer_unrouted(struct outlet *outlet, const struct error *error);
+
+/* Each frees the body. */
+void answer_json(struct outlet *outlet, struct buffer *body);
+void answer_metrics(struct outlet *outlet, struct buffer *body);
 
 void answer_health(struct outlet *outlet);
 void answer_models(struct outlet *outlet, const struct route_fleet *fleet);

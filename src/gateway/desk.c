@@ -1,24 +1,30 @@
 #include "gateway/desk.h"
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "os/clock.h"
 
 struct desk *desk_create(struct hub *hub, struct error *error)
 {
     int epoll = epoll_create1(EPOLL_CLOEXEC);
-    if (epoll < 0) {
+    int bell = epoll < 0 ? -1 : eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (bell < 0) {
         error_fill_system(error, "cannot make an event loop");
+        if (epoll >= 0)
+            close(epoll);
         return NULL;
     }
     struct desk *desk = MEMORY_NEW(struct desk);
     desk->hub = hub;
     desk->epoll = epoll;
+    desk->bell = bell;
     list_init(&desk->queue);
     for (size_t wait = 0; wait < GATEWAY_WAIT_COUNT; wait++)
         list_init(&desk->deadlines[wait]);
-    desk->pools = memory_zeroed(hub->config->instances.count, sizeof(*desk->pools));
-    for (size_t row = 0; row < hub->config->instances.count; row++)
-        list_init(&desk->pools[row]);
+    desk->pools = memory_zeroed(ROUTER_MAX_ROWS, sizeof(*desk->pools));
+    desk_refresh(desk);
     return desk;
 }
 
@@ -27,6 +33,8 @@ void desk_destroy(struct desk *desk)
     if (!desk)
         return;
     close(desk->epoll);
+    close(desk->bell);
+    route_ballot_free(&desk->ballot);
     hub_snapshot_drop(desk->snapshot);
     route_resreq_cache_free(&desk->resreqs);
     for (size_t i = 0; i < desk->spare_count; i++)
@@ -37,12 +45,23 @@ void desk_destroy(struct desk *desk)
     free(desk);
 }
 
+void desk_refresh(struct desk *desk)
+{
+    desk->now_us = clock_steady_us();
+    desk->now_ms = desk->now_us / 1000;
+    hub_refresh(desk->hub, &desk->snapshot);
+    while (desk->pool_count < desk->snapshot->instance_count)
+        list_init(&desk->pools[desk->pool_count++]);
+}
+
 void desk_wait(struct desk *desk, struct desk_deadline *deadline, enum gateway_wait wait)
 {
     if (deadline->wait != GATEWAY_WAIT_NONE)
         list_remove(&deadline->link);
     deadline->wait = wait;
-    deadline->at_ms = desk->now_ms + desk->hub->limits.wait_ms[wait];
+    deadline->at_ms = desk->now_ms + (wait == GATEWAY_WAIT_QUEUE
+                                          ? desk->snapshot->fleet->settings->queue_timeout_ms
+                                          : desk->hub->limits.wait_ms[wait]);
     if (wait != GATEWAY_WAIT_NONE)
         list_append(&desk->deadlines[wait], &deadline->link);
 }

@@ -20,10 +20,13 @@ struct desk {
     struct hub *hub;
     struct hub_snapshot *snapshot; /* replaced between rounds: keep no pointer into it */
     int epoll;
+    int bell; /* an eventfd, by which other threads ask for this one's attention */
     int64_t now_ms;
+    int64_t now_us;
     struct list queue; /* the clients that can make progress */
     struct list deadlines[GATEWAY_WAIT_COUNT];
     struct list *pools; /* by row: idle upstream connections, the most recent last */
+    uint32_t pool_count;
     struct route_resreq_cache resreqs;
     size_t spare_count;
     struct buffer spares[DESK_SPARE_BUFFERS]; /* for requests to be read into */
@@ -31,6 +34,8 @@ struct desk {
     /* Each holds its contents only during one client's turn. */
     struct buffer text; /* a head that is being written */
     struct buffer name; /* a model's name, decoded */
+    struct route_prompt prompt;
+    struct route_ballot ballot;
     char scratch[DESK_SCRATCH_BYTES];
 };
 
@@ -38,6 +43,20 @@ struct desk *desk_create(struct hub *hub, struct error *error);
 
 /* Precondition: it has no connections left. */
 void desk_destroy(struct desk *desk);
+
+/* Reads the clock, and takes up the latest snapshot. */
+void desk_refresh(struct desk *desk);
+
+static inline const struct config *desk_config(const struct desk *desk)
+{
+    return desk->snapshot->setup->config;
+}
+
+/* It answers for an instance that has been removed, too. */
+static inline const char *desk_instance_name(const struct desk *desk, uint32_t row)
+{
+    return ontology_name(desk->snapshot->fleet->ontology, (struct entity){ENTITY_INSTANCE, row});
+}
 
 /* Starts the wait anew. GATEWAY_WAIT_NONE never ends. */
 void desk_wait(struct desk *desk, struct desk_deadline *deadline, enum gateway_wait wait);

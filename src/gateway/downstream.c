@@ -15,6 +15,7 @@
 #include "base/units.h"
 #include "gateway/answer.h"
 #include "gateway/exchange.h"
+#include "gateway/metrics.h"
 
 enum state {
     HEAD,
@@ -35,6 +36,7 @@ struct downstream {
     bool progressed; /* in this turn, so that the wait starts anew */
     struct outlet outlet;
     struct intake intake;
+    struct meter meter;
     struct exchange exchange;
 };
 
@@ -42,6 +44,7 @@ static void destroy(struct downstream *client)
 {
     struct desk *desk = client->desk;
     exchange_stop(&client->exchange);
+    meter_stop(&client->meter, desk, client->outlet.status);
     intake_free(&client->intake, desk);
     bool is_cut = client->outlet.ends_by_closing || client->outlet.unsent.size;
     conduit_close(&client->outlet.conduit, desk->epoll, is_cut);
@@ -54,6 +57,8 @@ static void destroy(struct downstream *client)
 
 static void finish_request(struct downstream *client)
 {
+    meter_stop(&client->meter, client->desk, client->outlet.status);
+    client->outlet.status = 0;
     client->state = client->outlet.keep_alive ? HEAD : CLOSING;
     client->has_asked = client->progressed = true;
     if (client->state == HEAD)
@@ -93,12 +98,17 @@ static bool check_size(struct downstream *client, uint64_t size)
     return size <= limit;
 }
 
-static bool check_caller(struct downstream *client, const struct route_call *call)
+static bool check_caller(struct downstream *client, const struct http_head *head,
+                         const struct route_call *call)
 {
-    const struct hub *hub = client->desk->hub;
-    bool has_keys = hub->keys.count > 0;
-    if (call->path.kind == ROUTE_PATH_HEALTH ||
-        (has_keys ? hub_find_key(hub, call->key) != NULL : !call->is_cross_site))
+    if (call->path.kind == ROUTE_PATH_HEALTH)
+        return true;
+    const struct setup *setup = client->desk->snapshot->setup;
+    struct books_account *account = setup_find_account(setup, call->key);
+    bool has_keys = setup_has_keys(setup);
+    if (call->path.kind != ROUTE_PATH_METRICS)
+        meter_start(&client->meter, client->desk, head, account);
+    if (has_keys ? account != NULL : !call->is_cross_site)
         return true;
     if (has_keys)
         answer_problem(&client->outlet, ANSWER_BAD_KEY,
@@ -108,6 +118,13 @@ static bool check_caller(struct downstream *client, const struct route_call *cal
         answer_problem(&client->outlet, ANSWER_CROSS_SITE,
                        "a web page may not call a gateway that has no keys; set gateway.keys");
     return false;
+}
+
+static void answer_with_metrics(struct downstream *client)
+{
+    struct buffer page = {0};
+    gateway_metrics_write(client->desk, &page);
+    answer_metrics(&client->outlet, &page);
 }
 
 /* False if the request is for an instance. */
@@ -131,6 +148,8 @@ static bool answer_here(struct downstream *client, const struct http_head *head,
                        kind == ROUTE_PATH_INFERENCE ? "POST" : "GET and HEAD");
     else if (kind == ROUTE_PATH_HEALTH)
         answer_health(outlet);
+    else if (kind == ROUTE_PATH_METRICS)
+        answer_with_metrics(client);
     else if (kind == ROUTE_PATH_MODELS)
         answer_models(outlet, fleet);
     else if (kind == ROUTE_PATH_MODEL)
@@ -157,7 +176,7 @@ static bool take_body(struct downstream *client)
 
 static void check_exchange(struct downstream *client)
 {
-    client->progressed = true;
+    client->progressed = client->exchange.stage != EXCHANGE_QUEUED;
     if (client->exchange.stage == EXCHANGE_OVER)
         finish_request(client);
 }
@@ -177,14 +196,15 @@ static void take_head(struct downstream *client, const struct http_head *head)
     route_call_read(head, &call);
     outlet->is_old = head->minor_version == 0;
     outlet->omits_body = slice_is(head->method, "HEAD");
-    outlet->keep_alive = head->keep_alive && head->framing != HTTP_CHUNKED && !head->length;
+    bool may_stay = head->keep_alive && !client->desk->hub->draining;
+    outlet->keep_alive = may_stay && head->framing != HTTP_CHUNKED && !head->length;
     intake_start_body(&client->intake, head, client->desk->hub->limits.body_bytes);
-    if (!check_caller(client, &call) || answer_here(client, head, &call) ||
+    if (!check_caller(client, head, &call) || answer_here(client, head, &call) ||
         !check_size(client, head->length)) {
         finish_request(client);
         return;
     }
-    outlet->keep_alive = head->keep_alive;
+    outlet->keep_alive = may_stay;
     client->state = BODY;
     if (take_body(client))
         start_exchange(client, head, &call);
@@ -269,6 +289,8 @@ static enum gateway_wait wait_of(const struct downstream *client)
     case BODY:
         return GATEWAY_WAIT_BODY;
     case EXCHANGE:
+        if (client->exchange.stage == EXCHANGE_QUEUED)
+            return GATEWAY_WAIT_QUEUE;
         return client->exchange.stage == EXCHANGE_CONNECTING ? GATEWAY_WAIT_CONNECT
                                                              : GATEWAY_WAIT_REPLY;
     default:
@@ -298,7 +320,8 @@ void downstream_open(struct desk *desk, int fd, atomic_size_t *count)
     struct downstream *client = MEMORY_NEW(struct downstream);
     client->desk = desk;
     client->count = count;
-    client->exchange = (struct exchange){desk, &client->intake, &client->outlet, &client->turn};
+    client->exchange =
+        (struct exchange){{desk, &client->intake, &client->outlet, &client->meter, &client->turn}};
     list_init(&client->turn);
     client->state = conduit_open(&client->outlet.conduit, fd, desk->epoll) ? HEAD : GONE;
     client->outlet.conduit.turn = &client->turn;
@@ -327,7 +350,7 @@ void downstream_time_out(struct desk_deadline *deadline)
 {
     struct downstream *client = CONTAINER_OF(deadline, struct downstream, deadline);
     enum gateway_wait wait = deadline->wait;
-    if (wait == GATEWAY_WAIT_CONNECT || wait == GATEWAY_WAIT_REPLY) {
+    if (wait == GATEWAY_WAIT_QUEUE || wait == GATEWAY_WAIT_CONNECT || wait == GATEWAY_WAIT_REPLY) {
         exchange_time_out(&client->exchange);
         check_exchange(client);
     } else if (wait != GATEWAY_WAIT_SEND && client->intake.bytes.size) {
@@ -338,6 +361,13 @@ void downstream_time_out(struct desk_deadline *deadline)
         client->state = GONE;
     }
     settle(client);
+}
+
+void downstream_close_if_idle(struct desk_deadline *deadline)
+{
+    struct downstream *client = CONTAINER_OF(deadline, struct downstream, deadline);
+    if (!client->intake.bytes.size && !client->outlet.conduit.readable)
+        destroy(client);
 }
 
 void downstream_close(struct desk_deadline *deadline)

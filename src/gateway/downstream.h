@@ -18,3 +18,6 @@ void downstream_rescue(struct desk_deadline *deadline);
 /* For a deadline of any kind but GATEWAY_WAIT_POOLED. */
 void downstream_time_out(struct desk_deadline *deadline);
 void downstream_close(struct desk_deadline *deadline);
+
+/* For a deadline of GATEWAY_WAIT_IDLE or _HEAD: closes it unless a request has begun to come. */
+void downstream_close_if_idle(struct desk_deadline *deadline);

@@ -1,20 +1,24 @@
-/* An exchange is a series of attempts, each on one instance:
+/* An exchange is a series of attempts, each on one instance. A failure, silence or a "busy" reply
+ * leads to another, while there is an instance left to try:
  *
- *     CONNECTING -> SENDING -> AWAITING -> RELAYING -> OVER
- *          ^___________|___________|    on a failure, silence or a "busy" reply, while others are
- * left
+ *     QUEUED -> CONNECTING -> SENDING -> AWAITING -> RELAYING -> OVER
+ *        ^___________^___________|___________|
  *
  * Invariants:
- * - The chosen row is counted in the loads from the choice until release_load, and only once.
+ * - From CONNECTING until the reply's end, the dispatch holds a claim on the attempt's instance.
  * - No instance is tried twice, except for a fresh connection in place of a stale one.
- * - The request stays in the intake, and does not move, until RELAYING. Nothing parsed from it is
- *   kept between turns: a retry is rare, so it parses the head again. */
+ * - The request stays in the intake, and does not move, until RELAYING. Its head is not kept
+ *   between turns: a retry is rare, so it parses the head again. */
 #include "gateway/exchange.h"
 
 #include <errno.h>
 
 #include "gateway/answer.h"
-#include "wire/json_text.h"
+
+/* A request that crashes an engine must not go on to crash them all. */
+enum {
+    MOST_DROPS = 3
+};
 
 enum failure {
     FAILURE_NONE,
@@ -24,26 +28,36 @@ enum failure {
     FAILURE_GARBLED,
 };
 
-static const struct config_instance *instance_of(const struct exchange *exchange)
+/* The request's head, and what it asks. */
+struct asked {
+    struct http_head head;
+    struct route_call call;
+};
+
+static struct desk *desk_of(const struct exchange *exchange)
 {
-    return &exchange->desk->hub->config->instances.items[exchange->row];
+    return exchange->dispatch.desk;
+}
+
+static uint32_t row_of(const struct exchange *exchange)
+{
+    return exchange->dispatch.claim.row;
+}
+
+static void read_again(struct exchange *exchange, struct asked *asked)
+{
+    intake_parse_head(exchange->dispatch.intake, &asked->head);
+    route_call_read(&asked->head, &asked->call);
 }
 
 static void suspect(const struct exchange *exchange)
 {
-    atomic_store(&exchange->desk->hub->suspects[exchange->row], true);
-}
-
-static void release_load(struct exchange *exchange)
-{
-    if (exchange->counted)
-        route_loads_release(exchange->desk->hub->loads, exchange->row);
-    exchange->counted = false;
+    atomic_store(&desk_of(exchange)->hub->suspects[row_of(exchange)], true);
 }
 
 static void end_attempt(struct exchange *exchange)
 {
-    upstream_close(exchange->desk, exchange->upstream);
+    upstream_close(desk_of(exchange), exchange->upstream);
     exchange->upstream = NULL;
     exchange->heard = exchange->reusable = false;
     exchange->sent = exchange->scanned = 0;
@@ -53,46 +67,74 @@ static void end_attempt(struct exchange *exchange)
 
 static void forget_busy_reply(struct exchange *exchange)
 {
-    upstream_close(exchange->desk, exchange->busy);
+    upstream_close(desk_of(exchange), exchange->busy);
     exchange->busy = NULL;
     buffer_free(&exchange->busy_reply);
 }
 
 void exchange_stop(struct exchange *exchange)
 {
-    release_load(exchange);
+    dispatch_stop(&exchange->dispatch);
     end_attempt(exchange);
     forget_busy_reply(exchange);
-    route_tried_clear(&exchange->tried);
+    relay_free(&exchange->relay);
+    exchange->drops = 0;
     exchange->rescued = false;
     exchange->stage = EXCHANGE_OVER;
 }
 
 /* The reply. */
 
+static enum health_outcome outcome_of(int status)
+{
+    if (status == 429 || status == 503)
+        return HEALTH_REFUSED;
+    if (status >= 500 && status != 501)
+        return HEALTH_FAILED;
+    return status < 400 ? HEALTH_SERVED : HEALTH_NO_VERDICT;
+}
+
 static void end_reply(struct exchange *exchange, bool whole)
 {
-    release_load(exchange);
+    struct outlet *outlet = exchange->dispatch.outlet;
+    dispatch_release(&exchange->dispatch, whole ? outcome_of(outlet->status) : HEALTH_FAILED);
+    exchange->dispatch.meter->is_whole = whole;
     if (whole) {
-        exchange->outlet->ends_by_closing = false;
+        outlet->ends_by_closing = false;
     } else {
-        exchange->outlet->keep_alive = false;
+        outlet->keep_alive = false;
         suspect(exchange);
     }
+}
+
+static void note_progress(struct exchange *exchange)
+{
+    struct dispatch *dispatch = &exchange->dispatch;
+    struct meter *meter = dispatch->meter;
+    struct desk *desk = dispatch->desk;
+    bool is_first = meter->usage.events && !meter->first_token_us;
+    if (is_first)
+        meter->first_token_us = desk->now_us > meter->began_us ? desk->now_us - meter->began_us : 1;
+    if (is_first && dispatch->claim.ticket.is_awaited && dispatch->claim.ticket.is_open)
+        router_note_first_token(desk->hub->router, &dispatch->claim, desk->now_us);
+    /* An engine sends a stream's head, and comments, whether or not it is getting anywhere. */
+    if (meter->usage.events || meter->usage.is_stated)
+        health_note_progress(&desk->hub->router->rows[meter->row].health);
 }
 
 /* Sends the desk's text, and the part of `input` that belongs to the reply's body. */
 static void pass_on(struct exchange *exchange, struct slice input)
 {
     struct slice pieces[RELAY_PIECES];
-    enum http_progress progress =
-        relay_body(&exchange->relay, &input, &exchange->desk->text, pieces);
+    enum http_progress progress = relay_body(&exchange->relay, &input, &desk_of(exchange)->text,
+                                             &exchange->dispatch.meter->usage, pieces);
+    note_progress(exchange);
     /* Before the client hears, so that its next request finds this one no longer counted. */
     if (progress != HTTP_INCOMPLETE)
         end_reply(exchange, progress == HTTP_DONE);
-    outlet_send(exchange->outlet, pieces, RELAY_PIECES);
+    outlet_send(exchange->dispatch.outlet, pieces, RELAY_PIECES);
     if (progress == HTTP_DONE && exchange->reusable && !input.size) {
-        upstream_pool(exchange->desk, exchange->upstream);
+        upstream_pool(desk_of(exchange), exchange->upstream);
         exchange->upstream = NULL;
     }
     if (progress != HTTP_INCOMPLETE)
@@ -102,11 +144,17 @@ static void pass_on(struct exchange *exchange, struct slice input)
 static void start_relaying(struct exchange *exchange, const struct http_head *head,
                            struct slice input)
 {
+    struct dispatch *dispatch = &exchange->dispatch;
+    struct desk *desk = dispatch->desk;
     exchange->stage = EXCHANGE_RELAYING;
     exchange->reusable &= head->keep_alive;
-    intake_finish(exchange->intake, exchange->desk);
-    relay_start(&exchange->relay, desk_text(exchange->desk), head, instance_of(exchange)->name,
-                exchange->outlet);
+    dispatch->meter->was_relayed = true;
+    dispatch->meter->row = exchange->upstream->row;
+    dispatch->outlet->keep_alive &= !desk->hub->draining;
+    intake_finish(dispatch->intake, desk);
+    relay_start(&exchange->relay, desk_text(desk), head,
+                desk_instance_name(desk, dispatch->meter->row), exchange->outgoing.adds_usage,
+                dispatch->outlet);
     pass_on(exchange, slice_skip(input, head->size));
     forget_busy_reply(exchange);
     buffer_free(&exchange->reply);
@@ -115,17 +163,17 @@ static void start_relaying(struct exchange *exchange, const struct http_head *he
 
 static void continue_relaying(struct exchange *exchange)
 {
-    struct desk *desk = exchange->desk;
+    struct desk *desk = desk_of(exchange);
     ssize_t got = conduit_read(&exchange->upstream->conduit, desk->scratch, sizeof(desk->scratch));
     if (got > 0) {
         desk_text(desk);
         pass_on(exchange, (struct slice){desk->scratch, (size_t)got});
     } else if (got < 0) {
         bool whole = got == CONDUIT_ENDED && http_body_may_end(&exchange->relay.body);
-        struct slice ending = relay_ending(&exchange->relay);
+        struct slice ending = relay_ending(&exchange->relay, desk_text(desk));
         end_reply(exchange, whole);
         if (whole)
-            outlet_send(exchange->outlet, &ending, 1);
+            outlet_send(exchange->dispatch.outlet, &ending, 1);
         exchange_stop(exchange);
     }
 }
@@ -136,13 +184,8 @@ static void continue_relaying(struct exchange *exchange)
  * here only ends the sending; reading tells what happened. */
 static void send_request(struct exchange *exchange, struct slice opening)
 {
-    struct slice body = intake_body(exchange->intake);
-    struct slice pieces[] = {
-        {opening.data, exchange->head_size}, body, slice_skip(opening, exchange->head_size), {0}};
-    if (pieces[2].size) {
-        pieces[1].size = (size_t)(exchange->model.data - body.data);
-        pieces[3] = slice_skip(body, pieces[1].size + exchange->model.size);
-    }
+    struct slice pieces[CONDUIT_MAX_PIECES];
+    outgoing_pieces(&exchange->outgoing, opening, intake_body(exchange->dispatch.intake), pieces);
     struct conduit *conduit = &exchange->upstream->conduit;
     size_t before = conduit_skip(pieces, COUNT_OF(pieces), exchange->sent);
     bool works = conduit_write(conduit, pieces, COUNT_OF(pieces));
@@ -160,86 +203,32 @@ static void send_request(struct exchange *exchange, struct slice opening)
     }
 }
 
-static struct slice write_opening(struct exchange *exchange, const struct http_head *head,
-                                  const char *rename)
-{
-    struct desk *desk = exchange->desk;
-    size_t body_size = exchange->intake->body_size;
-    desk->name.size = 0;
-    if (rename) {
-        json_text_append(&desk->name, slice_of(rename));
-        body_size = body_size - exchange->model.size + desk->name.size;
-    }
-    struct buffer *text = desk_text(desk);
-    relay_request_head(text, head, &instance_of(exchange)->url, body_size,
-                       desk->hub->keys.count > 0);
-    exchange->head_size = text->size;
-    buffer_append_slice(text, buffer_slice(&desk->name));
-    return buffer_slice(text);
-}
-
-/* Precondition: the member is counted for this exchange, and nothing else is. */
+/* Precondition: the dispatch has claimed the member, and no attempt is under way. */
 static enum failure attempt(struct exchange *exchange, const struct http_head *head,
-                            const struct route_member *member, bool may_reuse)
+                            const struct route_call *call, const struct route_member *member,
+                            bool may_reuse)
 {
-    struct desk *desk = exchange->desk;
-    exchange->row = member->row;
-    exchange->counted = true;
-    exchange->upstream = may_reuse ? upstream_reuse(desk, member->row, exchange->turn) : NULL;
+    struct dispatch *dispatch = &exchange->dispatch;
+    struct desk *desk = dispatch->desk;
+    if (dispatch->meter->attempts++)
+        books_add(&desk->hub->books->retries, 1);
+    exchange->upstream = may_reuse ? upstream_reuse(desk, member->row, dispatch->turn) : NULL;
     exchange->stage = exchange->upstream ? EXCHANGE_SENDING : EXCHANGE_CONNECTING;
     if (!exchange->upstream)
-        exchange->upstream = upstream_connect(desk, member->row, exchange->turn);
+        exchange->upstream = upstream_connect(desk, member->row, dispatch->turn);
     if (!exchange->upstream) {
         bool ours = errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM ||
                     errno == ENOSPC || errno == EADDRNOTAVAIL;
         return ours ? FAILURE_SHORTAGE : FAILURE_UNREACHED;
     }
-    struct slice opening = write_opening(exchange, head, member->rename);
+    struct slice opening = outgoing_write(&exchange->outgoing, dispatch, head, call, member);
     send_request(exchange, opening);
     if (exchange->stage != EXCHANGE_AWAITING)
         buffer_append_slice(&exchange->opening, opening);
     return FAILURE_NONE;
 }
 
-/* Choices. */
-
-/* Fails with ERROR_INVALID for a bad resReq, or as route_fleet_find does. */
-static bool describe(struct exchange *exchange, struct slice resreq, struct route_request *request,
-                     struct error *error)
-{
-    struct desk *desk = exchange->desk;
-    const struct route_fleet *fleet = desk->snapshot->fleet;
-    *request = (struct route_request){.tried = &exchange->tried, .policy = desk->hub->policy};
-    if (resreq.size) {
-        request->resreq = route_resreq_cache_get(&desk->resreqs, resreq, fleet->ontology, error);
-        if (!request->resreq) {
-            error->code = ERROR_INVALID;
-            return false;
-        }
-    }
-    request->model = route_fleet_find(fleet, json_text_decode(exchange->model, &desk->name), error);
-    return request->model != NULL;
-}
-
-/* Finds the head again, and another instance; with `stays`, the same one if it is still there. */
-static const struct route_member *choose_again(struct exchange *exchange, struct http_head *head,
-                                               bool stays)
-{
-    struct desk *desk = exchange->desk;
-    struct route_request request;
-    struct error error;
-    intake_parse_head(exchange->intake, head);
-    if (!describe(exchange, http_find_header(head, "x-tutti-resreq"), &request, &error))
-        return NULL;
-    ARRAY_EACH (member, &request.model->members) {
-        if (stays && member->row == exchange->row) {
-            route_loads_take(desk->hub->loads, member->row);
-            return member;
-        }
-    }
-    route_tried_add(&exchange->tried, exchange->row);
-    return route_choose(desk->snapshot->fleet, desk->hub->loads, &request, &error);
-}
+/* Retries. */
 
 static void give_up(struct exchange *exchange, enum failure failure)
 {
@@ -254,55 +243,82 @@ static void give_up(struct exchange *exchange, enum failure failure)
         [FAILURE_GARBLED] = {ANSWER_BROKEN_INSTANCE, "sent a reply that is not valid HTTP"},
     };
     if (!exchange->busy) {
-        answer_problem(exchange->outlet, endings[failure].problem,
-                       "the instance '%s' %s, and no other is left to try",
-                       instance_of(exchange)->name, endings[failure].what);
+        answer_problem(
+            exchange->dispatch.outlet, endings[failure].problem, "the instance '%s' %s, and %s",
+            desk_instance_name(desk_of(exchange), row_of(exchange)), endings[failure].what,
+            exchange->drops < MOST_DROPS ? "no other is left to try"
+                                         : "others failed on this request too");
         exchange_stop(exchange);
         return;
     }
     exchange->upstream = exchange->busy;
     exchange->busy = NULL;
-    exchange->row = exchange->upstream->row;
     struct http_head head;
     struct slice input = buffer_slice(&exchange->busy_reply);
     http_parse_response(input, &exchange->scanned, false, &head);
     start_relaying(exchange, &head, input);
 }
 
-/* Goes on until an attempt is under way or the client has its reply. */
+/* Goes on until an attempt is under way, the request waits, or the client has its reply. */
 static void recover(struct exchange *exchange, enum failure failure)
 {
+    struct dispatch *dispatch = &exchange->dispatch;
     while (failure != FAILURE_NONE) {
+        struct asked asked;
+        read_again(exchange, &asked);
         bool stale = exchange->upstream && exchange->upstream->reused && !exchange->heard;
-        if (!stale && failure != FAILURE_SHORTAGE)
-            suspect(exchange);
-        release_load(exchange);
+        bool blamed = !stale && failure != FAILURE_SHORTAGE;
         end_attempt(exchange);
-        struct http_head head;
-        const struct route_member *member = choose_again(exchange, &head, stale);
-        if (!member) {
+        const struct route_member *member = stale ? dispatch_same(dispatch, &asked.call) : NULL;
+        if (blamed)
+            suspect(exchange);
+        if (!member)
+            dispatch_release(dispatch, blamed ? HEALTH_FAILED : HEALTH_NO_VERDICT);
+        exchange->drops += blamed && failure != FAILURE_UNREACHED;
+        bool may_go_on = exchange->drops < MOST_DROPS;
+        if (member ||
+            (may_go_on && (member = dispatch_other(dispatch, &asked.call, HEALTH_NO_VERDICT)))) {
+            failure = attempt(exchange, &asked.head, &asked.call, member, !stale);
+        } else if (may_go_on && dispatch_wait_instead(dispatch, &asked.call)) {
+            forget_busy_reply(exchange);
+            exchange->stage = EXCHANGE_QUEUED;
+            return;
+        } else {
             give_up(exchange, failure);
             return;
         }
-        failure = attempt(exchange, &head, member, !stale);
     }
 }
 
-/* False if there is nowhere else to go. */
-static bool go_elsewhere(struct exchange *exchange, struct slice busy_reply)
+/* Leaves the current attempt for another instance, keeping its reply if it has one. False, with the
+ * attempt as it was, if there is nowhere else to go. */
+static bool go_elsewhere(struct exchange *exchange, enum health_outcome outcome, struct slice reply)
 {
-    struct http_head head;
-    const struct route_member *member = choose_again(exchange, &head, false);
+    struct asked asked;
+    read_again(exchange, &asked);
+    const struct route_member *member = dispatch_other(&exchange->dispatch, &asked.call, outcome);
     if (!member)
         return false;
-    forget_busy_reply(exchange);
-    buffer_append_slice(&exchange->busy_reply, busy_reply);
-    exchange->busy = exchange->upstream;
-    exchange->upstream = NULL;
-    release_load(exchange);
+    if (reply.size) {
+        forget_busy_reply(exchange);
+        buffer_append_slice(&exchange->busy_reply, reply);
+        exchange->busy = exchange->upstream;
+        exchange->upstream = NULL;
+    }
     end_attempt(exchange);
-    recover(exchange, attempt(exchange, &head, member, true));
+    recover(exchange, attempt(exchange, &asked.head, &asked.call, member, true));
     return true;
+}
+
+static bool retries_reply(struct exchange *exchange, int status, struct slice reply)
+{
+    struct hub *hub = desk_of(exchange)->hub;
+    if (status != 429 && status != 502 && status != 503)
+        return false;
+    if (router_spend_retry(hub->router))
+        return go_elsewhere(exchange, outcome_of(status), reply);
+    books_add(&hub->books->retries_denied, 1);
+    return false;
 }
 
 /* Parses past any interim replies, and leaves *input at the final one. */
@@ -320,7 +336,7 @@ static enum http_progress find_final_head(struct exchange *exchange, struct slic
 
 static void await_reply(struct exchange *exchange)
 {
-    struct desk *desk = exchange->desk;
+    struct desk *desk = desk_of(exchange);
     ssize_t got = conduit_read(&exchange->upstream->conduit, desk->scratch, sizeof(desk->scratch));
     if (got < 0)
         recover(exchange, exchange->sent ? FAILURE_DROPPED : FAILURE_UNREACHED);
@@ -338,8 +354,7 @@ static void await_reply(struct exchange *exchange)
     if (progress == HTTP_FAULT) {
         recover(exchange, FAILURE_GARBLED);
     } else if (progress == HTTP_DONE) {
-        bool busy = head.status == 429 || head.status == 502 || head.status == 503;
-        if (!busy || !go_elsewhere(exchange, input))
+        if (!retries_reply(exchange, head.status, input))
             start_relaying(exchange, &head, input);
     } else if (kept->size) {
         buffer_consume(kept, kept->size - input.size);
@@ -348,42 +363,29 @@ static void await_reply(struct exchange *exchange)
     }
 }
 
-static void refuse_body(struct outlet *outlet, const struct http_head *head,
-                        const struct error *error)
+static void find_instance(struct exchange *exchange, const struct http_head *head,
+                          const struct route_call *call)
 {
-    struct slice encoding = http_find_header(head, "content-encoding");
-    if (slice_starts_with(http_find_header(head, "content-type"), "multipart/"))
-        answer_problem(outlet, ANSWER_NOT_JSON, "multipart bodies are not routed; send JSON");
-    else if (encoding.size && !slice_is_any_case(encoding, "identity"))
-        answer_problem(outlet, ANSWER_NOT_JSON,
-                       "compressed bodies are not routed; send plain JSON");
+    const struct route_member *member = dispatch_first(&exchange->dispatch, call);
+    if (member)
+        recover(exchange, attempt(exchange, head, call, member, true));
+    else if (dispatch_is_waiting(&exchange->dispatch))
+        exchange->stage = EXCHANGE_QUEUED;
     else
-        answer_problem(outlet, ANSWER_BAD_BODY, "%s", error->message);
+        exchange_stop(exchange);
 }
 
 void exchange_start(struct exchange *exchange, const struct http_head *head,
                     const struct route_call *call)
 {
-    struct desk *desk = exchange->desk;
-    struct error error;
-    if (!route_call_find_model(intake_body(exchange->intake), &exchange->model, &error)) {
-        refuse_body(exchange->outlet, head, &error);
-        return;
-    }
-    struct route_request request;
-    const struct route_member *member = NULL;
-    if (describe(exchange, call->resreq, &request, &error))
-        member = route_choose(desk->snapshot->fleet, desk->hub->loads, &request, &error);
-    if (member)
-        recover(exchange, attempt(exchange, head, member, true));
-    else if (error.code == ERROR_INVALID)
-        answer_problem(exchange->outlet, ANSWER_BAD_RESREQ, "x-tutti-resreq: %s", error.message);
-    else
-        answer_unrouted(exchange->outlet, &error);
+    if (dispatch_start(&exchange->dispatch, head, call))
+        find_instance(exchange, head, call);
 }
 
 bool exchange_can_advance(const struct exchange *exchange)
 {
+    if (exchange->stage == EXCHANGE_QUEUED)
+        return exchange->dispatch.is_woken;
     const struct conduit *conduit = &exchange->upstream->conduit;
     return conduit->readable || (conduit->writable && exchange->stage < EXCHANGE_AWAITING);
 }
@@ -392,11 +394,15 @@ void exchange_advance(struct exchange *exchange)
 {
     if (exchange->stage == EXCHANGE_RELAYING) {
         continue_relaying(exchange);
-        return;
+    } else if (exchange->stage == EXCHANGE_QUEUED) {
+        struct asked asked;
+        read_again(exchange, &asked);
+        find_instance(exchange, &asked.head, &asked.call);
+    } else {
+        if (exchange->stage != EXCHANGE_AWAITING)
+            send_request(exchange, buffer_slice(&exchange->opening));
+        await_reply(exchange);
     }
-    if (exchange->stage != EXCHANGE_AWAITING)
-        send_request(exchange, buffer_slice(&exchange->opening));
-    await_reply(exchange);
 }
 
 /* Only once: a server that does one thing at a time is silent while it works, and a long request
@@ -404,17 +410,11 @@ void exchange_advance(struct exchange *exchange)
 bool exchange_rescue(struct exchange *exchange)
 {
     if (exchange->stage == EXCHANGE_RELAYING || exchange->rescued ||
-        !exchange->desk->snapshot->instances[exchange->row].silent)
+        !desk_of(exchange)->snapshot->instances[row_of(exchange)].silent)
         return false;
-    struct http_head head;
-    const struct route_member *member = choose_again(exchange, &head, false);
-    if (!member)
-        return false;
-    exchange->rescued = true;
-    release_load(exchange);
-    end_attempt(exchange);
-    recover(exchange, attempt(exchange, &head, member, true));
-    return true;
+    bool moved = go_elsewhere(exchange, HEALTH_FAILED, (struct slice){0});
+    exchange->rescued = moved && exchange->stage != EXCHANGE_OVER;
+    return moved;
 }
 
 void exchange_time_out(struct exchange *exchange)
@@ -423,12 +423,16 @@ void exchange_time_out(struct exchange *exchange)
         recover(exchange, FAILURE_UNREACHED);
         return;
     }
-    if (exchange->stage == EXCHANGE_RELAYING) {
+    if (exchange->stage == EXCHANGE_QUEUED) {
+        dispatch_time_out(&exchange->dispatch);
+    } else if (exchange->stage == EXCHANGE_RELAYING) {
         end_reply(exchange, false);
     } else {
         suspect(exchange);
-        answer_problem(exchange->outlet, ANSWER_SLOW_INSTANCE,
-                       "the instance '%s' did not answer in time", instance_of(exchange)->name);
+        dispatch_release(&exchange->dispatch, HEALTH_FAILED);
+        answer_problem(exchange->dispatch.outlet, ANSWER_SLOW_INSTANCE,
+                       "the instance '%s' did not answer in time",
+                       desk_instance_name(desk_of(exchange), row_of(exchange)));
     }
     exchange_stop(exchange);
 }

@@ -1,39 +1,32 @@
-/* One request's dealings with instances: the choice, the retries, and the reply's way back. */
+/* One request's dealings with instances: the attempts, and the reply's way back. */
 #pragma once
 
-#include "gateway/intake.h"
+#include "gateway/outgoing.h"
 #include "gateway/relay.h"
 #include "gateway/upstream.h"
-#include "route/call.h"
 
 enum exchange_stage {
     EXCHANGE_OVER, /* or not begun */
+    EXCHANGE_QUEUED,
     EXCHANGE_CONNECTING,
     EXCHANGE_SENDING,
     EXCHANGE_AWAITING, /* the reply's head */
     EXCHANGE_RELAYING, /* the client has been sent that head: there is no going back */
 };
 
-/* The owner sets the first four members once, and zeroes the rest. */
+/* The owner sets up `dispatch` once, and zeroes the rest. */
 struct exchange {
-    struct desk *desk;
-    struct intake *intake;
-    struct outlet *outlet;
-    struct list *turn;
-
+    struct dispatch dispatch;
     enum exchange_stage stage;
-    struct slice model; /* the literal in the intake's body */
-    struct route_tried tried;
+    unsigned drops; /* instances that took the request and then failed */
     bool rescued;
 
     /* Of the current attempt. */
     struct upstream *upstream;
-    uint32_t row;
-    bool counted;          /* in the row's load */
-    bool heard;            /* some byte has come back */
-    bool reusable;         /* the connection may be pooled after the reply */
-    struct buffer opening; /* while sending: the new head, then the model's new name if any */
-    size_t head_size;
+    bool heard;    /* some byte has come back */
+    bool reusable; /* the connection may be pooled after the reply */
+    struct outgoing outgoing;
+    struct buffer opening; /* the outgoing text, while sending */
     size_t sent;
     struct buffer reply; /* a head that has come in part */
     size_t scanned;
@@ -53,7 +46,7 @@ void exchange_start(struct exchange *exchange, const struct http_head *head,
 void exchange_advance(struct exchange *exchange);
 bool exchange_can_advance(const struct exchange *exchange);
 
-/* Says that the wait for a connection or for the reply has ended. */
+/* Says that the wait for room, for a connection or for the reply has ended. */
 void exchange_time_out(struct exchange *exchange);
 
 /* Moves the request off an instance that has gone silent, if its reply has not begun and another

@@ -1,58 +1,64 @@
 /* The control side. News from the engines gathers in the tally, and each beat turns it into one
  * snapshot for the workers and then one report for the sink. In that order: whatever a query shows,
- * routing already obeys. */
+ * routing already obeys.
+ *
+ * A new configuration waits, as `next`, until the instances that it adds have been tried. Only then
+ * do the old ones go, so there is no moment with neither. */
 #include "gateway/gateway.h"
 
 #include <unistd.h>
 
-#include "gateway/tally.h"
+#include "gateway/watches.h"
 #include "gateway/workers.h"
-#include "sense/engine.h"
+#include "net/ticker.h"
+#include "os/clock.h"
 
 enum {
     BEAT_MS = 50,
 };
 
-struct watch {
-    struct gateway *gateway;
-    struct engine *engine;
-    uint32_t row;
-    uint32_t active_when_asked; /* as the scrape under way began */
-    uint32_t active_at_scrape;  /* as the last one that gave values began */
-    uint32_t active_reported;
-};
-
 struct gateway {
     struct gateway_options options;
     struct hub *hub;
+    struct setup *setup;
+    struct setup *next;
     struct workers *workers;
     struct tally *tally;
-    uv_timer_t timer;
-    struct route_counts counts;
+    struct watch_list watches;
+    struct ticker *ticker;
+    resource_id active_requests;
     bool outdated; /* the workers' snapshot */
     bool ready;
-    size_t watch_count;
-    struct watch watches[];
 };
 
 static void publish(struct gateway *gateway)
 {
-    struct route_fleet *fleet = route_fleet_create(tally_ontology(gateway->tally));
-    struct hub_snapshot *snapshot = hub_snapshot_create(gateway->hub, fleet);
-    ARRAY_EACH (route, &gateway->options.config->gateway.routes)
+    const struct config *config = gateway->setup->config;
+    uint32_t count = (uint32_t)gateway->watches.rows.count;
+    struct route_fleet *fleet =
+        route_fleet_create(tally_ontology(gateway->tally), &config->gateway.routing);
+    struct hub_snapshot *snapshot = hub_snapshot_create(gateway->setup, fleet, count);
+    ARRAY_EACH (route, &config->gateway.routes)
         route_fleet_add_route(fleet, route->name, route->resreq);
-    for (uint32_t row = 0; row < gateway->watch_count; row++) {
-        const struct watch *watch = &gateway->watches[row];
-        const struct engine_status *status = engine_status(watch->engine);
-        route_fleet_add_instance(fleet, &(struct route_instance){
-                                            .row = row,
-                                            .tried = status->tried,
-                                            .healthy = status->healthy,
-                                            .models = status->models,
-                                            .model_count = status->model_count,
-                                            .active_at_scrape = watch->active_at_scrape,
-                                        });
-        snapshot->instances[row] = (struct hub_instance){status->address, status->silent};
+    for (uint32_t row = 0; row < count; row++) {
+        const struct watched *watched = gateway->watches.rows.items[row];
+        if (!watched)
+            continue;
+        const struct engine_status *status = engine_status(watched->engine);
+        int64_t cap = watched->config->max_requests ? watched->config->max_requests
+                                                    : config->gateway.max_requests;
+        route_fleet_add_instance(fleet,
+                                 &(struct route_instance){
+                                     .row = row,
+                                     .tried = status->tried,
+                                     .healthy = status->healthy && !watched->config->is_draining,
+                                     .models = status->models,
+                                     .model_count = status->model_count,
+                                     .active_at_scrape = watched->active_at_scrape,
+                                     .max_requests = (uint32_t)cap,
+                                 });
+        snapshot->instances[row] = (struct hub_instance){watched->config, watched->generation,
+                                                         status->silent, status->address};
     }
     hub_publish(gateway->hub, snapshot);
     gateway->outdated = false;
@@ -62,87 +68,110 @@ static void report(struct gateway *gateway, bool all)
 {
     if (gateway->outdated)
         publish(gateway);
-    for (uint32_t row = 0; row < gateway->watch_count; row++) {
-        uint32_t active = route_loads_active(gateway->hub->loads, row);
-        if (active != gateway->watches[row].active_reported)
-            tally_own(gateway->tally, row, gateway->counts.active_requests, value_number(active));
-        gateway->watches[row].active_reported = active;
+    for (uint32_t row = 0; row < gateway->watches.rows.count; row++) {
+        struct entity instance = {ENTITY_INSTANCE, row};
+        struct value known =
+            ontology_get(tally_ontology(gateway->tally), instance, gateway->active_requests);
+        double active = router_active(gateway->hub->router, row);
+        if (gateway->watches.rows.items[row] &&
+            (known.type != VALUE_NUMERIC || known.number != active))
+            tally_own(gateway->tally, row, gateway->active_requests, value_number(active));
     }
     tally_report(gateway->tally, all, gateway->options.sink);
 }
 
-static void beat(uv_timer_t *timer)
+static void switch_to_next(struct gateway *gateway)
 {
-    struct gateway *gateway = timer->data;
-    bool all_tried = true;
-    for (uint32_t row = 0; row < gateway->watch_count; row++) {
-        struct engine *engine = gateway->watches[row].engine;
-        if (atomic_exchange(&gateway->hub->suspects[row], false))
-            engine_suspect(engine);
-        all_tried &= engine_status(engine)->tried;
+    struct setup *old = gateway->setup;
+    gateway->setup = gateway->next;
+    gateway->next = NULL;
+    watches_switch(&gateway->watches, gateway->setup->config);
+    publish(gateway);
+    setup_drop(old);
+}
+
+static void drain_if_asked(struct gateway *gateway)
+{
+    struct gateway_drain *drain = gateway->options.drain;
+    if (!drain->is_asked)
+        return;
+    drain->timeout_ms = gateway->setup->config->gateway.drain_timeout_ms;
+    drain->is_done = workers_drain(gateway->workers);
+}
+
+static void beat(void *context)
+{
+    struct gateway *gateway = context;
+    const struct gateway_options *options = &gateway->options;
+    for (uint32_t row = 0; row < gateway->watches.rows.count; row++) {
+        if (atomic_exchange(&gateway->hub->suspects[row], false) &&
+            gateway->watches.rows.items[row])
+            engine_suspect(gateway->watches.rows.items[row]->engine);
     }
+    bool all_tried = watches_all_tried(&gateway->watches);
+    if (gateway->next && all_tried) {
+        switch_to_next(gateway);
+        options->applied(options->sink.context);
+    }
+    watches_review(&gateway->watches, &gateway->setup->config->gateway.routing, clock_steady_us());
     report(gateway, false);
-    if (!gateway->watch_count)
-        uv_timer_stop(timer);
-    if (all_tried && !gateway->ready && gateway->workers) {
+    hub_wake_waiters(gateway->hub);
+    books_write_log(gateway->hub->books, gateway->setup->config->gateway.access_log);
+    drain_if_asked(gateway);
+    ticker_once(gateway->ticker, BEAT_MS);
+    if (all_tried && !gateway->ready) {
         gateway->ready = true;
-        gateway->options.ready(gateway->options.sink.context);
+        options->ready(options->sink.context);
     }
 }
 
 /* Health does not wait for the beat. */
-static void status_changed(void *context)
+static void note_change(void *context, bool urgently)
 {
-    struct gateway *gateway = ((struct watch *)context)->gateway;
+    struct gateway *gateway = context;
     gateway->outdated = true;
-    uv_timer_start(&gateway->timer, beat, 0, BEAT_MS);
+    if (urgently)
+        ticker_once(gateway->ticker, 0);
 }
 
-static void scrape_began(void *context)
+static bool prepare(struct gateway *gateway, const struct config *config, struct error *error)
 {
-    struct watch *watch = context;
-    watch->active_when_asked = route_loads_active(watch->gateway->hub->loads, watch->row);
-}
-
-static void take(void *context, const struct reading *readings, size_t count)
-{
-    struct watch *watch = context;
-    struct gateway *gateway = watch->gateway;
-    for (size_t i = 0; i < count; i++) {
-        resource_id id = readings[i].resource;
-        tally_own(gateway->tally, watch->row, id, readings[i].value);
-        if (id == gateway->counts.queue_depth || id == gateway->counts.running_requests)
-            watch->active_at_scrape = watch->active_when_asked;
-    }
-    gateway->outdated = true;
+    const struct ontology *known = tally_ontology(gateway->tally);
+    size_t rows = ontology_count(known, ENTITY_INSTANCE);
+    ARRAY_EACH (instance, &config->instances)
+        rows +=
+            !ontology_find(known, ENTITY_INSTANCE, slice_of(instance->name), &(struct entity){0});
+    if (rows > ROUTER_MAX_ROWS)
+        return error_invalid(error,
+                             "a gateway can know %d names of instances between restarts; reuse "
+                             "the names of those that were removed",
+                             ROUTER_MAX_ROWS);
+    if (!books_check_log(config->gateway.access_log, error) ||
+        !(gateway->next = setup_create(config, gateway->hub->books, error)))
+        return false;
+    watches_prepare(&gateway->watches, config);
+    ticker_once(gateway->ticker, 0);
+    return true;
 }
 
 struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *options,
                               struct error *error)
 {
     const struct config *config = options->config;
-    size_t count = config->instances.count;
-    struct gateway_limits limits = gateway_default_limits(count, options->threads);
-    struct gateway *gateway = memory_zeroed(1, sizeof(*gateway) + count * sizeof(struct watch));
+    struct gateway_limits limits =
+        gateway_default_limits(config->instances.count, options->threads);
+    struct gateway *gateway = MEMORY_NEW(struct gateway);
     gateway->options = *options;
-    gateway->hub = hub_create(config, &limits);
+    gateway->hub = hub_create(&limits, config->instances.count);
     gateway->tally = tally_create(config->ontology);
-    gateway->counts = route_counts_of(config->schema);
-    gateway->watch_count = count;
-    uv_timer_init(loop, &gateway->timer);
-    gateway->timer.data = gateway;
-    uv_timer_start(&gateway->timer, beat, 0, BEAT_MS);
-    for (uint32_t row = 0; row < count; row++) {
-        struct watch *watch = &gateway->watches[row];
-        const struct config_instance *instance = &config->instances.items[row];
-        *watch = (struct watch){.gateway = gateway, .row = row};
-        watch->engine =
-            engine_start(loop, instance->name, &instance->url, config->metrics,
-                         (struct engine_listener){status_changed, scrape_began, take, watch});
-        tally_own(gateway->tally, row, gateway->counts.active_requests, value_number(0));
+    gateway->watches = (struct watch_list){loop,           config->metrics, gateway->hub->router,
+                                           gateway->tally, note_change,     gateway};
+    gateway->ticker = ticker_create(loop, beat, gateway);
+    gateway->active_requests = schema_builtin(config->schema, "active_requests");
+    if (prepare(gateway, config, error)) {
+        switch_to_next(gateway);
+        gateway->workers = workers_start(gateway->hub, options->listener, options->threads, error);
     }
-    publish(gateway);
-    gateway->workers = workers_start(gateway->hub, options->listener, options->threads, error);
     if (gateway->workers)
         return gateway;
     error_fill_prefix(error, "gateway");
@@ -150,12 +179,14 @@ struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *opt
     return NULL;
 }
 
-static void closed(uv_handle_t *timer)
+bool gateway_apply(struct gateway *gateway, struct config *config, struct error *error)
 {
-    struct gateway *gateway = timer->data;
-    tally_destroy(gateway->tally);
-    hub_destroy(gateway->hub);
-    free(gateway);
+    if (gateway->next)
+        error_set(error, ERROR_UNAVAILABLE, "another configuration is being applied; try again");
+    else if (prepare(gateway, config, error))
+        return (gateway->next->owned = config) != NULL;
+    config_destroy(config);
+    return false;
 }
 
 void gateway_stop(struct gateway *gateway)
@@ -163,11 +194,16 @@ void gateway_stop(struct gateway *gateway)
     if (!gateway)
         return;
     workers_stop(gateway->workers);
-    gateway->workers = NULL;
     close(gateway->options.listener);
-    for (size_t row = 0; row < gateway->watch_count; row++)
-        engine_stop(gateway->watches[row].engine);
-    uv_close((uv_handle_t *)&gateway->timer, closed);
+    if (gateway->setup)
+        books_write_log(gateway->hub->books, gateway->setup->config->gateway.access_log);
+    watches_free(&gateway->watches);
+    ticker_destroy(gateway->ticker);
+    tally_destroy(gateway->tally);
+    hub_destroy(gateway->hub);
+    setup_drop(gateway->setup);
+    setup_drop(gateway->next);
+    free(gateway);
 }
 
 void gateway_replay(struct gateway *gateway)

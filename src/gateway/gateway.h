@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "config/config.h"
+#include "gateway/drain.h"
 #include "ontology/reading.h"
 
 struct gateway_options {
@@ -16,12 +17,19 @@ struct gateway_options {
     /* Called once, from the loop, when every instance has been tried and requests can be routed.
      * Its context is the sink's. */
     void (*ready)(void *context);
+    /* Called likewise when a configuration given to gateway_apply() has come into force. */
+    void (*applied)(void *context);
+    struct gateway_drain *drain; /* must outlive the gateway */
     /* What the gateway itself learns of instances, `active_requests` too. Parts are their names. */
     struct reading_sink sink;
 };
 
 struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *options,
                               struct error *error);
+
+/* Takes over a configuration that config_check_change() has passed, and switches to it once its new
+ * instances have been tried. Requests under way go on as they were. */
+bool gateway_apply(struct gateway *gateway, struct config *config, struct error *error);
 
 /* Joins the workers and calls back no more. The memory is freed as the loop runs out. */
 void gateway_stop(struct gateway *gateway);

@@ -1,37 +1,16 @@
 #include "gateway/hub.h"
 
-#include <openssl/sha.h>
+#include <sys/eventfd.h>
 
-static struct slice digest_of(struct slice secret, unsigned char room[SHA256_DIGEST_LENGTH])
-{
-    bool done = SHA256((const unsigned char *)secret.data, secret.size, room) != NULL;
-    return (struct slice){(const char *)room, done ? SHA256_DIGEST_LENGTH : 0};
-}
-
-static enum route_policy policy_of(enum config_policy policy)
-{
-    switch (policy) {
-    case CONFIG_POLICY_ROUND_ROBIN:
-        return ROUTE_ROUND_ROBIN;
-    case CONFIG_POLICY_LEAST_REQUESTS:
-        break;
-    }
-    return ROUTE_LEAST_REQUESTS;
-}
-
-struct hub *hub_create(const struct config *config, const struct gateway_limits *limits)
+struct hub *hub_create(const struct gateway_limits *limits, size_t expected_instances)
 {
     struct hub *hub = MEMORY_NEW(struct hub);
-    hub->config = config;
     hub->limits = *limits;
-    hub->policy = policy_of(config->gateway.policy);
-    hub->loads = route_loads_create((uint32_t)config->instances.count);
-    hub->suspects = memory_zeroed(config->instances.count, sizeof(*hub->suspects));
+    hub->router = router_create(expected_instances);
+    hub->books = books_create();
+    hub->suspects = memory_zeroed(ROUTER_MAX_ROWS, sizeof(*hub->suspects));
+    waitlist_init(&hub->waitlist);
     pthread_mutex_init(&hub->lock, NULL);
-    ARRAY_EACH (key, &config->gateway.keys) {
-        unsigned char *room = arena_alloc(&hub->arena, SHA256_DIGEST_LENGTH, 1);
-        map_put(&hub->keys, digest_of(slice_of(key->secret), room), key);
-    }
     return hub;
 }
 
@@ -41,18 +20,22 @@ void hub_destroy(struct hub *hub)
         return;
     hub_snapshot_drop(hub->latest);
     pthread_mutex_destroy(&hub->lock);
-    map_free(&hub->keys);
-    arena_free(&hub->arena);
-    free(hub->suspects);
-    free(hub->loads);
+    waitlist_free(&hub->waitlist);
+    free((void *)hub->suspects);
+    books_destroy(hub->books);
+    router_destroy(hub->router);
     free(hub);
 }
 
-struct hub_snapshot *hub_snapshot_create(const struct hub *hub, struct route_fleet *fleet)
+struct hub_snapshot *hub_snapshot_create(struct setup *setup, struct route_fleet *fleet,
+                                         uint32_t instance_count)
 {
-    size_t instances = hub->config->instances.count * sizeof(struct hub_instance);
-    struct hub_snapshot *snapshot = memory_zeroed(1, sizeof(*snapshot) + instances);
+    struct hub_snapshot *snapshot =
+        memory_zeroed(1, sizeof(*snapshot) + instance_count * sizeof(struct hub_instance));
+    shared_hold(&setup->shared);
+    snapshot->setup = setup;
     snapshot->fleet = fleet;
+    snapshot->instance_count = instance_count;
     return snapshot;
 }
 
@@ -60,6 +43,7 @@ void hub_snapshot_drop(struct hub_snapshot *snapshot)
 {
     if (snapshot && shared_drop(&snapshot->shared)) {
         route_fleet_destroy(snapshot->fleet);
+        setup_drop(snapshot->setup);
         free(snapshot);
     }
 }
@@ -84,13 +68,15 @@ void hub_refresh(struct hub *hub, struct hub_snapshot **held)
     hub_snapshot_drop(old);
 }
 
-const struct config_key *hub_find_key(const struct hub *hub, struct slice secret)
+static void ring(void *unused, struct waiter *waiter)
 {
-    if (!secret.size)
-        return NULL;
-    unsigned char room[SHA256_DIGEST_LENGTH];
-    struct slice digest = digest_of(secret, room);
-    return digest.size ? map_get(&hub->keys, digest) : NULL;
+    (void)unused;
+    eventfd_write(*(const int *)waiter->owner, 1);
+}
+
+void hub_wake_waiters(struct hub *hub)
+{
+    waitlist_visit_first(&hub->waitlist, ring, NULL);
 }
 
 bool hub_charge(struct hub *hub, size_t *charged, size_t wanted)

@@ -1,53 +1,58 @@
-/* All that the gateway's threads share. What is not atomic never changes once workers have started,
- * and a request takes no lock unless it is the first to meet a new snapshot. */
+/* All that the gateway's threads share. A request takes the hub's lock only if it is the first on
+ * its thread to meet a new snapshot. */
 #pragma once
 
 #include <pthread.h>
 #include <sys/socket.h>
 
-#include "config/config.h"
 #include "gateway/limits.h"
-#include "ontology/shared.h"
+#include "gateway/setup.h"
 #include "route/choose.h"
+#include "route/waitlist.h"
 
+/* An instance keeps its row for as long as the gateway runs, even once it has been removed. */
 struct hub_instance {
+    const struct config_instance *config; /* in the snapshot's setup; NULL if it has been removed */
+    uint32_t generation;                  /* changes when connections to it must not be reused */
+    bool silent;                          /* see engine_status */
     struct sockaddr_storage address;
-    bool silent; /* see engine_status */
 };
 
 struct hub_snapshot {
     struct shared shared;
+    struct setup *setup;
     struct route_fleet *fleet;
+    uint32_t instance_count;
     struct hub_instance instances[]; /* by row */
 };
 
 struct hub {
-    const struct config *config;
     struct gateway_limits limits;
-    enum route_policy policy;
-    struct map keys; /* from the SHA-256 of a secret to its config_key */
-    struct arena arena;
-    struct route_loads *loads;
+    struct router *router;
+    struct waitlist waitlist; /* each waiter's owner is the descriptor of its worker's bell */
+    struct books *books;
     atomic_bool *suspects; /* by row: a request could not reach the instance */
     atomic_size_t buffered_bytes;
+    atomic_bool draining; /* no new client is accepted, and each reply is its connection's last */
     pthread_mutex_t lock; /* for replacing `latest`, or becoming its holder */
     struct hub_snapshot *_Atomic latest;
 };
 
 /* Publish a snapshot before any worker starts. */
-struct hub *hub_create(const struct config *config, const struct gateway_limits *limits);
+struct hub *hub_create(const struct gateway_limits *limits, size_t expected_instances);
 void hub_destroy(struct hub *hub);
 
-/* Takes the fleet. The caller fills in the instances, then publishes. */
-struct hub_snapshot *hub_snapshot_create(const struct hub *hub, struct route_fleet *fleet);
+/* Takes the fleet, and holds the setup. The caller fills in the instances, then publishes. */
+struct hub_snapshot *hub_snapshot_create(struct setup *setup, struct route_fleet *fleet,
+                                         uint32_t instance_count);
 void hub_publish(struct hub *hub, struct hub_snapshot *snapshot);
 
 /* Exchanges *held, which may be NULL, for the latest snapshot. */
 void hub_refresh(struct hub *hub, struct hub_snapshot **held);
 void hub_snapshot_drop(struct hub_snapshot *snapshot);
 
-/* NULL if it is no key of ours. The time taken tells nothing about any secret. */
-const struct config_key *hub_find_key(const struct hub *hub, struct slice secret);
+/* Says that there may be room for a request that waits. It costs nothing if none does. */
+void hub_wake_waiters(struct hub *hub);
 
 /* Changes what one holder has of the budget for buffered requests. False, with nothing changed, if
  * there is not enough left. */

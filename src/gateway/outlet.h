@@ -11,6 +11,7 @@ struct outlet {
     bool broken;
 
     /* Of the current request. */
+    int status; /* 0 until a reply has begun */
     bool keep_alive;
     bool is_old;          /* HTTP/1.0 */
     bool omits_body;      /* HEAD */

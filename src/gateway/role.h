@@ -1,7 +1,8 @@
 /* The gateway as a role of its own: it trades values with the broker, and routes on without it. */
 #pragma once
 
-#include "config/config.h"
+#include "config/source.h"
+#include "gateway/drain.h"
 #include "net/loop_thread.h"
 
 /* What these point at must outlive the role. */
@@ -10,6 +11,8 @@ struct gateway_role_options {
     const char *state_dir;
     int listener;
     unsigned threads;
+    struct config_source source;
+    struct gateway_drain *drain;
 };
 
 /* Takes `struct gateway_role_options`. */

@@ -66,6 +66,24 @@ void tally_own(struct tally *tally, uint32_t row, resource_id resource, struct v
     tally->unreported[row] = true;
 }
 
+void tally_disown(struct tally *tally, uint32_t row)
+{
+    for (resource_id id = 0; id < tally->resource_count; id++)
+        tally_own(tally, row, id, value_unknown());
+}
+
+void tally_restate(struct tally *tally, const struct ontology *configured)
+{
+    ontology_restate(tally->merged, configured);
+    ontology_restate(tally->learned, configured);
+    size_t old = tally->instance_count;
+    size_t count = tally->instance_count = ontology_count(tally->merged, ENTITY_INSTANCE);
+    tally->marks = memory_resize(tally->marks, count, tally->resource_count);
+    tally->unreported = memory_resize(tally->unreported, count, sizeof(bool));
+    memset(tally->marks + old * tally->resource_count, 0, (count - old) * tally->resource_count);
+    memset(tally->unreported + old, 0, (count - old) * sizeof(bool));
+}
+
 /* For an administered resource. False reads the same as a boolean that nobody set. */
 static bool is_configured(const struct tally *tally, struct entity instance, resource_id resource)
 {

@@ -14,6 +14,12 @@ const struct ontology *tally_ontology(const struct tally *tally);
 /* Records a value of the gateway's own. An unknown one lets a learned value show again. */
 void tally_own(struct tally *tally, uint32_t row, resource_id resource, struct value value);
 
+/* As ontology_restate(). */
+void tally_restate(struct tally *tally, const struct ontology *configured);
+
+/* Withdraws all of the gateway's own values of a row. */
+void tally_disown(struct tally *tally, uint32_t row);
+
 /* Ignores a reading whose part is no instance. */
 void tally_learn(struct tally *tally, const struct reading *reading);
 

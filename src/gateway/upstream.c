@@ -9,6 +9,8 @@ struct upstream *upstream_reuse(struct desk *desk, uint32_t row, struct list *tu
     if (list_is_empty(&desk->pools[row]))
         return NULL;
     struct upstream *upstream = CONTAINER_OF(desk->pools[row].previous, struct upstream, pooled);
+    if (upstream->generation != desk->snapshot->instances[row].generation)
+        return NULL; /* it leads to an earlier server of that name, and will soon be closed */
     list_remove(&upstream->pooled);
     desk_wait(desk, &upstream->deadline, GATEWAY_WAIT_NONE);
     upstream->conduit.turn = turn;
@@ -47,6 +49,7 @@ struct upstream *upstream_connect(struct desk *desk, uint32_t row, struct list *
     list_init(&upstream->pooled);
     upstream->conduit.turn = turn;
     upstream->row = row;
+    upstream->generation = desk->snapshot->instances[row].generation;
     return upstream;
 }
 

@@ -9,6 +9,7 @@ struct upstream {
     struct list pooled;
     struct desk_deadline deadline;
     uint32_t row;
+    uint32_t generation; /* of the instance, when the connection was made */
     bool reused;
 };
 

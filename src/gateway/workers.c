@@ -11,12 +11,13 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "gateway/dispatch.h"
 #include "gateway/downstream.h"
 #include "gateway/upstream.h"
-#include "os/clock.h"
 #include "os/log.h"
 
 enum {
@@ -30,6 +31,7 @@ enum {
 enum chore {
     CHORE_ACCEPT,
     CHORE_MAIL,
+    CHORE_BELL,
     CHORE_TICK,
     CHORE_COUNT,
 };
@@ -61,7 +63,7 @@ static bool watch(struct worker *worker, int fd, uint32_t flags, enum chore chor
 
 static bool resume_accepting(struct worker *worker)
 {
-    if (!worker->accepting)
+    if (!worker->accepting && !worker->desk->hub->draining)
         worker->accepting = watch(worker, worker->all->listener, EPOLLEXCLUSIVE, CHORE_ACCEPT);
     return worker->accepting;
 }
@@ -132,7 +134,7 @@ static void accept_clients(struct worker *worker)
             continue;
         }
         /* Only at the first try is it certain that someone is waiting. */
-        if (i > 0 || (taker && (errno == EAGAIN || errno == ECONNABORTED)))
+        if (i > 0 || desk->hub->draining || (taker && (errno == EAGAIN || errno == ECONNABORTED)))
             return;
         if (!(taker && upstream_close_oldest(desk, INT64_MAX)) && !close_quiet_client(desk))
             pause_accepting(worker);
@@ -162,8 +164,8 @@ static void end_waits(struct desk *desk, int64_t by_ms, void (*end)(struct desk_
 
 static bool any_silent_instance_has_requests(const struct desk *desk)
 {
-    for (uint32_t row = 0; row < desk->hub->config->instances.count; row++) {
-        if (desk->snapshot->instances[row].silent && route_loads_active(desk->hub->loads, row))
+    for (uint32_t row = 0; row < desk->snapshot->instance_count; row++) {
+        if (desk->snapshot->instances[row].silent && router_active(desk->hub->router, row))
             return true;
     }
     return false;
@@ -176,6 +178,31 @@ static void rescue_requests(struct desk *desk)
         return;
     LIST_EACH (struct desk_deadline, waiting, &desk->deadlines[GATEWAY_WAIT_REPLY], link)
         downstream_rescue(waiting);
+}
+
+/* Clients that have already connected are served, and then the listener refuses the rest. */
+static void drain(struct worker *worker)
+{
+    struct desk *desk = worker->desk;
+    if (worker->accepting) {
+        accept_clients(worker);
+        epoll_ctl(desk->epoll, EPOLL_CTL_DEL, worker->all->listener, NULL);
+        shutdown(worker->all->listener, SHUT_RD);
+        worker->accepting = false;
+        return; /* so that those just accepted are read first */
+    }
+    LIST_EACH (struct desk_deadline, idle, &desk->deadlines[GATEWAY_WAIT_IDLE], link)
+        downstream_close_if_idle(idle);
+    LIST_EACH (struct desk_deadline, silent, &desk->deadlines[GATEWAY_WAIT_HEAD], link)
+        downstream_close_if_idle(silent);
+}
+
+static void answer_bell(struct worker *worker)
+{
+    eventfd_read(worker->desk->bell, &(eventfd_t){0});
+    dispatch_wake(worker->desk);
+    if (worker->desk->hub->draining)
+        drain(worker);
 }
 
 static void tick(struct worker *worker)
@@ -209,13 +236,13 @@ static void give_turns(struct desk *desk)
 
 static void go_round(struct worker *worker)
 {
-    static void (*const chores[CHORE_COUNT])(struct worker *) = {accept_clients, read_mail, tick};
+    static void (*const chores[CHORE_COUNT])(struct worker *) = {accept_clients, read_mail,
+                                                                 answer_bell, tick};
     struct desk *desk = worker->desk;
     struct epoll_event events[EVENTS_PER_ROUND];
     int count =
         epoll_wait(desk->epoll, events, EVENTS_PER_ROUND, list_is_empty(&desk->queue) ? -1 : 0);
-    desk->now_ms = clock_steady_ms();
-    hub_refresh(desk->hub, &desk->snapshot);
+    desk_refresh(desk);
     bool due[CHORE_COUNT] = {false};
     for (int i = 0; i < count; i++) {
         if (events[i].data.u64 < CHORE_COUNT)
@@ -255,6 +282,7 @@ static bool prepare(struct worker *worker, struct hub *hub, struct error *error)
     return (worker->ticker >= 0 && set_ticker(worker, hub->limits.tick_ms) &&
             pipe2(worker->mailbox, O_NONBLOCK | O_CLOEXEC) == 0 &&
             watch(worker, worker->ticker, 0, CHORE_TICK) &&
+            watch(worker, worker->desk->bell, 0, CHORE_BELL) &&
             watch(worker, worker->mailbox[0], 0, CHORE_MAIL) && resume_accepting(worker)) ||
            error_system(error, "cannot set up a worker");
 }
@@ -292,6 +320,17 @@ struct workers *workers_start(struct hub *hub, int listener, unsigned count, str
     return NULL;
 }
 
+bool workers_drain(struct workers *workers)
+{
+    size_t clients = 0;
+    bool was_draining = atomic_exchange(&workers->each[0].desk->hub->draining, true);
+    for (unsigned i = 0; i < workers->count; i++) {
+        clients += workers->each[i].clients;
+        eventfd_write(workers->each[i].desk->bell, 1);
+    }
+    return was_draining && !clients;
+}
+
 static void dismantle(struct worker *worker)
 {
     if (worker->mailbox[0] >= 0) {
@@ -312,7 +351,7 @@ void workers_stop(struct workers *workers)
     workers->stopping = true;
     for (struct worker *worker = workers->each; worker < workers->each + workers->count; worker++) {
         if (worker->started) {
-            set_ticker(worker, 1);
+            eventfd_write(worker->desk->bell, 1);
             pthread_join(worker->thread, NULL);
         }
     }

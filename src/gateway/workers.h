@@ -8,3 +8,7 @@ struct workers *workers_start(struct hub *hub, int listener, unsigned count, str
 
 /* Closes every connection and joins the threads. Takes NULL. */
 void workers_stop(struct workers *workers);
+
+/* Stops taking clients, and closes each as soon as it has no request under way. Call it every so
+ * often; it returns true once none is left. */
+bool workers_drain(struct workers *workers);

@@ -115,7 +115,7 @@ int socket_connect_local(const char *folder, const char *name, struct error *err
     return open_local(folder, name, false, error);
 }
 
-char *socket_url(int fd)
+char *socket_url(int fd, const char *scheme)
 {
     struct sockaddr_storage address;
     socklen_t size = sizeof(address);
@@ -124,7 +124,7 @@ char *socket_url(int fd)
     if (getsockname(fd, (struct sockaddr *)&address, &size) == 0)
         getnameinfo((struct sockaddr *)&address, size, host, sizeof(host), port, sizeof(port),
                     NI_NUMERICHOST | NI_NUMERICSERV);
-    return text_format(strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    return text_format(strchr(host, ':') ? "%s://[%s]:%s" : "%s://%s:%s", scheme, host, port);
 }
 
 uid_t socket_peer_user(int fd)

@@ -16,7 +16,7 @@ int socket_listen_local(const char *folder, const char *name, struct error *erro
 int socket_connect_local(const char *folder, const char *name, struct error *error);
 
 /* The URL of a listening TCP socket, which the caller frees. */
-char *socket_url(int fd);
+char *socket_url(int fd, const char *scheme);
 
 /* The user at the other end of a local socket; (uid_t)-1 if the kernel does not say. */
 uid_t socket_peer_user(int fd);

@@ -18,6 +18,7 @@
 const struct resource builtin_instance_resources[] = {
     ROW("url", VALUE_STRING, NULL, DIRECTION_NONE, 0, "where the server listens"),
     ROW("healthy", VALUE_BOOLEAN, NULL, DIRECTION_NONE, 1000, "the server can take requests"),
+    ROW("draining", VALUE_BOOLEAN, NULL, DIRECTION_NONE, 0, "it is given no new requests"),
     ROW("model_name", VALUE_STRING, NULL, DIRECTION_NONE, 1000, "the first model that it lists"),
     STRING("engine", "the kind of server: vllm, sglang, llama.cpp, tgi or nim"),
     BOOLEAN("sleeping", "the engine has given up its memory and must be woken"),

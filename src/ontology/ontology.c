@@ -17,7 +17,8 @@ struct table {
 struct ontology {
     const struct schema *schema;
     struct table tables[ENTITY_KIND_COUNT];
-    struct column held; /* by device: how many reported and pinned values it has */
+    struct column held;    /* by device: how many reported and pinned values it has */
+    struct column removed; /* by instance */
     struct {
         resource_id hname, ngpus, device_type, device_index;
     } ids;
@@ -42,6 +43,7 @@ struct ontology *ontology_clone(const struct ontology *ontology)
     clone->schema = ontology->schema;
     clone->ids = ontology->ids;
     clone->held = column_share(&ontology->held);
+    clone->removed = column_share(&ontology->removed);
     for (size_t kind = 0; kind < ENTITY_KIND_COUNT; kind++) {
         clone->tables[kind].roster = roster_share(ontology->tables[kind].roster);
         ARRAY_EACH (column, &ontology->tables[kind].columns)
@@ -62,6 +64,7 @@ void ontology_destroy(struct ontology *ontology)
         ARRAY_FREE(&table->columns);
     }
     column_free(&ontology->held);
+    column_free(&ontology->removed);
     free(ontology);
 }
 
@@ -211,6 +214,8 @@ const uint32_t *ontology_devices_of(const struct ontology *ontology, struct enti
 
 bool ontology_is_present(const struct ontology *ontology, struct entity entity)
 {
+    if (entity.kind == ENTITY_INSTANCE)
+        return column_get(&ontology->removed, entity.row).origin == CELL_EMPTY;
     return entity.kind != ENTITY_DEVICE ||
            column_get(&ontology->held, entity.row).origin != CELL_EMPTY;
 }
@@ -240,6 +245,51 @@ void ontology_withdraw(struct ontology *ontology, struct entity entity)
     for (resource_id id = 0; id < ontology->tables[entity.kind].columns.count; id++) {
         if (own_cell(ontology, entity, id).origin == CELL_REPORTED)
             set_cell(ontology, entity, id, (struct cell){0});
+    }
+}
+
+static void restate_base(struct ontology *ontology, struct entity instance,
+                         const struct ontology *stated, struct entity model)
+{
+    struct entity base;
+    if (!ontology_host_of(stated, model, &base))
+        return;
+    const char *host_name = ontology_name(stated, base);
+    struct entity host = ontology_add_host(ontology, slice_of(host_name));
+    ontology_attach(ontology, instance, host);
+    size_t count;
+    const uint32_t *devices = ontology_devices_of(stated, model, &count);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = ontology_name(stated, (struct entity){ENTITY_DEVICE, devices[i]});
+        ontology_attach(
+            ontology, instance,
+            ontology_add_device(ontology, host, slice_of(name + strlen(host_name) + 1)));
+    }
+}
+
+void ontology_restate(struct ontology *ontology, const struct ontology *stated)
+{
+    for (uint32_t row = 0; row < ontology_count(stated, ENTITY_INSTANCE); row++)
+        ontology_add_instance(
+            ontology, slice_of(ontology_name(stated, (struct entity){ENTITY_INSTANCE, row})));
+    for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++) {
+        struct entity instance = {ENTITY_INSTANCE, row};
+        struct entity model;
+        bool stays = ontology_find(stated, ENTITY_INSTANCE,
+                                   slice_of(ontology_name(ontology, instance)), &model);
+        column_set(&ontology->removed, row,
+                   stays ? (struct cell){0} : (struct cell){CELL_DERIVED, value_boolean(true)});
+        roster_set_host(&ontology->tables[ENTITY_INSTANCE].roster, row, ROSTER_NONE);
+        roster_clear_devices(&ontology->tables[ENTITY_INSTANCE].roster, row);
+        if (stays)
+            restate_base(ontology, instance, stated, model);
+        for (resource_id id = 0; id < schema_count(ontology->schema); id++) {
+            struct cell pin = stays ? own_cell(stated, model, id) : (struct cell){0};
+            enum cell_origin origin = own_cell(ontology, instance, id).origin;
+            if (pin.origin == CELL_PINNED || origin == CELL_PINNED ||
+                (!stays && origin != CELL_EMPTY))
+                set_cell(ontology, instance, id, pin);
+        }
     }
 }
 

@@ -43,8 +43,12 @@ bool ontology_host_of(const struct ontology *ontology, struct entity entity, str
 const uint32_t *ontology_devices_of(const struct ontology *ontology, struct entity entity,
                                     size_t *count);
 
-/* False for a device that holds no reported or pinned value, as when all have been withdrawn.
- * Queries and summaries leave it out. */
+/* Makes the instances those of another ontology with the same resources: what each stands on, and
+ * its pinned values. Those that stay keep their rows and their reports. */
+void ontology_restate(struct ontology *ontology, const struct ontology *stated);
+
+/* False for a device that holds no reported or pinned value, as when all have been withdrawn, and
+ * for an instance that is no longer stated. Queries and summaries leave these out. */
 bool ontology_is_present(const struct ontology *ontology, struct entity entity);
 
 /* Records a report; an unknown value withdraws one. Strings are copied. Returns false and changes

@@ -22,6 +22,8 @@ struct resreq_subject {
     size_t override_count;
 };
 
+struct value resreq_subject_get(const struct resreq_subject *subject, resource_id resource);
+
 /* The ontology gives the schema, and the hosts that a lone word may name. On failure *offset is the
  * byte of `text` at fault. The empty string selects everything. */
 struct resreq *resreq_compile(struct slice text, const struct ontology *ontology, size_t *offset,

@@ -32,7 +32,7 @@ static const struct value *find_override(const struct resreq_subject *subject, r
     return NULL;
 }
 
-static struct value look_up(const struct resreq_subject *subject, resource_id resource)
+struct value resreq_subject_get(const struct resreq_subject *subject, resource_id resource)
 {
     const struct value *override = find_override(subject, resource);
     return override ? *override : ontology_get(subject->ontology, subject->entity, resource);
@@ -67,8 +67,9 @@ static struct item load(const struct instruction *instruction, const struct resr
     if (dynamic_is_open &&
         schema_resource(ontology_schema(subject->ontology), instruction->resource)->interval_ms)
         return (struct item){.outcomes = OPEN};
-    return instruction->opcode == OP_LOAD ? item_of(look_up(subject, instruction->resource))
-                                          : condition(is_defined(subject, instruction->resource));
+    return instruction->opcode == OP_LOAD
+               ? item_of(resreq_subject_get(subject, instruction->resource))
+               : condition(is_defined(subject, instruction->resource));
 }
 
 static bool is_equal(struct item a, struct item b)
@@ -160,7 +161,7 @@ bool resreq_could_select(const struct resreq *resreq, const struct resreq_subjec
 
 double resreq_rank(struct order_key key, const struct resreq_subject *subject)
 {
-    struct value value = look_up(subject, key.resource);
+    struct value value = resreq_subject_get(subject, key.resource);
     if (value.type != VALUE_NUMERIC)
         return INFINITY;
     return key.highest_first ? -value.number : value.number;

@@ -169,3 +169,9 @@ void roster_add_device(struct roster **holder, uint32_t row, uint32_t device)
         ARRAY_PUSH(&roster->devices, (struct device_list){0});
     ARRAY_PUSH(&roster->devices.items[row].rows, device);
 }
+
+void roster_clear_devices(struct roster **holder, uint32_t row)
+{
+    if (row < (*holder)->devices.count)
+        writable(holder)->devices.items[row].rows.count = 0;
+}

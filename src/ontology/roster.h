@@ -28,3 +28,4 @@ const uint32_t *roster_devices(const struct roster *roster, uint32_t row, size_t
 uint32_t roster_add(struct roster **holder, struct slice name);
 void roster_set_host(struct roster **holder, uint32_t row, uint32_t host);
 void roster_add_device(struct roster **holder, uint32_t row, uint32_t device);
+void roster_clear_devices(struct roster **holder, uint32_t row);

@@ -7,3 +7,4 @@ int64_t clock_wall_ms(void);
 
 /* Since an arbitrary start; it never steps. For ages and timeouts. */
 int64_t clock_steady_ms(void);
+int64_t clock_steady_us(void);

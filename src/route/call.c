@@ -1,8 +1,5 @@
 #include "route/call.h"
 
-#include "wire/json_scan.h"
-#include "wire/json_text.h"
-
 /* Whether a Host is one that no stranger's DNS could have pointed at us. */
 static bool is_fixed_host(struct slice authority)
 {
@@ -28,14 +25,24 @@ void route_call_read(const struct http_head *head, struct route_call *call)
     route_path_classify(head->path, reads, &call->path);
     call->allows_method =
         call->path.kind == ROUTE_PATH_INFERENCE ? slice_is(head->method, "POST") : reads;
-    call->is_cross_site = call->repeats_resreq = false;
-    call->resreq = call->key = (struct slice){0};
+    call->is_cross_site = call->repeats_resreq = call->asks_why = false;
+    call->is_completion = slice_ends_with(head->path, "/completions");
+    call->resreq = call->key = call->session = call->content_type = (struct slice){0};
 
     struct slice origin = {0};
     struct http_header header;
     for (struct slice fields = head->fields; http_next_header(&fields, &header);) {
         if (HTTP_NAME_IS(header.name, "authorization")) {
             call->key = http_bearer_token(header.value);
+        } else if (HTTP_NAME_IS(header.name, "x-api-key") && !call->key.size) { /* Anthropic's */
+            call->key = header.value;
+        } else if (HTTP_NAME_IS(header.name, "content-type")) {
+            call->content_type = header.value;
+        } else if (HTTP_NAME_IS(header.name, "x-session-id")) {
+            call->session = header.value;
+        } else if (HTTP_NAME_IS(header.name, "x-tutti-explain")) {
+            call->asks_why =
+                !slice_is_any_case(header.value, "false") && !slice_is(header.value, "0");
         } else if (HTTP_NAME_IS(header.name, "x-tutti-resreq")) {
             call->repeats_resreq = call->resreq.data != NULL;
             call->resreq = header.value;
@@ -48,27 +55,4 @@ void route_call_read(const struct http_head *head, struct route_call *call)
     }
     if (origin.data && !is_own_origin(origin, http_find_header(head, "host")))
         call->is_cross_site = true;
-}
-
-bool route_call_find_model(struct slice body, struct slice *literal, struct error *error)
-{
-    struct json_scan scan;
-    struct json_member member;
-    size_t count = 0;
-    char first = json_scan_open(&scan, body, json_kernel_best());
-    while (first == '{' && json_scan_next(&scan, &member)) {
-        if (json_text_is(member.key, "model")) {
-            *literal = member.value;
-            count++;
-        }
-    }
-    if (body.size && scan.fault)
-        return error_invalid(error, "the body is not valid JSON at byte %zu: %s",
-                             (size_t)(scan.at - body.data), scan.fault);
-    if (!count)
-        return error_invalid(error, "the body must be a JSON object that names a model, as in "
-                                    "{\"model\": \"NAME\"}");
-    if (count > 1)
-        return error_invalid(error, "the body has \"model\" more than once; keep one");
-    return literal->data[0] == '"' || error_invalid(error, "\"model\" must be a string");
 }

@@ -1,7 +1,6 @@
-/* What a client asks for: read from its request's head, and then from its body. */
+/* What a client asks for, as far as its request's head says. */
 #pragma once
 
-#include "base/error.h"
 #include "route/path.h"
 #include "wire/http.h"
 
@@ -10,12 +9,12 @@ struct route_call {
     bool allows_method;
     bool is_cross_site;  /* a browser sent it for a page from elsewhere */
     bool repeats_resreq; /* x-tutti-resreq is there twice */
-    struct slice resreq; /* or empty */
-    struct slice key;    /* the bearer token, or empty */
+    bool asks_why;       /* for the choice to be explained, rather than made */
+    bool is_completion;  /* OpenAI's chat or text completion, whose streams begin with a token */
+    struct slice resreq; /* each of these may be empty */
+    struct slice key;
+    struct slice session;
+    struct slice content_type;
 };
 
 void route_call_read(const struct http_head *head, struct route_call *call);
-
-/* Checks that the body is a JSON object with exactly one `model`, a string, and finds that string,
- * with its quotes. */
-bool route_call_find_model(struct slice body, struct slice *literal, struct error *error);

@@ -1,32 +1,6 @@
 #include "route/choose.h"
 
-#include "base/text.h"
-
-struct candidate {
-    const struct route_member *member;
-    uint32_t active;
-    uint64_t last_turn;
-    double cost;
-    struct resreq_override overrides[3];
-    struct resreq_subject subject; /* set only if there is a resReq */
-};
-
-static double requests_cost(const struct candidate *candidate)
-{
-    return candidate->active;
-}
-
-/* With every cost equal, the least recently chosen wins: that is a round robin. */
-static double equal_cost(const struct candidate *candidate)
-{
-    (void)candidate;
-    return 0;
-}
-
-static double (*const policies[])(const struct candidate *) = {
-    [ROUTE_LEAST_REQUESTS] = requests_cost,
-    [ROUTE_ROUND_ROBIN] = equal_cost,
-};
+#include "route/policy.h"
 
 void route_tried_add(struct route_tried *tried, uint32_t row)
 {
@@ -45,123 +19,161 @@ static bool was_tried(const struct route_tried *tried, uint32_t row)
     return row / 64 < tried->words.count && (tried->words.items[row / 64] >> row % 64 & 1);
 }
 
-/* A scrape is up to 250 ms old, in which time a burst could all follow it to one instance. So each
- * of an engine's two counts grows by the requests added since; and as every request of ours is
- * either waiting or running, each is at least those that the `other` does not account for. */
-static struct value corrected(struct value scraped, struct value other,
-                              const struct candidate *candidate)
+void route_ballot_free(struct route_ballot *ballot)
 {
-    if (scraped.type != VALUE_NUMERIC)
-        return scraped;
-    double active = candidate->active;
-    double since = fmax(0, active - candidate->member->active_at_scrape);
-    double unaccounted = active - (other.type == VALUE_NUMERIC ? other.number : 0);
-    return value_number(fmax(scraped.number + since, unaccounted));
+    ARRAY_FREE(&ballot->candidates);
 }
 
-static void describe(struct candidate *candidate, const struct route_fleet *fleet)
+static enum route_verdict judge(const struct route_request *request,
+                                const struct route_candidate *candidate)
 {
-    struct entity entity = {ENTITY_INSTANCE, candidate->member->row};
-    struct value waiting = ontology_get(fleet->ontology, entity, fleet->counts.queue_depth);
-    struct value running = ontology_get(fleet->ontology, entity, fleet->counts.running_requests);
-    struct resreq_override *overrides = candidate->overrides;
-    overrides[0] =
-        (struct resreq_override){fleet->counts.active_requests, value_number(candidate->active)};
-    overrides[1] =
-        (struct resreq_override){fleet->counts.queue_depth, corrected(waiting, running, candidate)};
-    overrides[2] = (struct resreq_override){fleet->counts.running_requests,
-                                            corrected(running, waiting, candidate)};
-    candidate->subject =
-        (struct resreq_subject){fleet->ontology, entity, overrides, COUNT_OF(candidate->overrides)};
+    if (was_tried(request->tried, candidate->member->row))
+        return ROUTE_TRIED;
+    if (request->model->resreq || request->resreq) {
+        struct route_view view;
+        route_view_make(&view, request->fleet, candidate);
+        if (request->model->resreq && !resreq_selects(request->model->resreq, &view.subject))
+            return ROUTE_OFF_ROUTE;
+        if (request->resreq && !resreq_selects(request->resreq, &view.subject))
+            return ROUTE_UNSELECTED;
+    }
+    return candidate->active < candidate->member->max_requests ? ROUTE_CANDIDATE : ROUTE_AT_CAP;
 }
 
-static bool selects(const struct resreq *resreq, const struct candidate *candidate)
+/* Members are in order of row, so each group of the prefix index is matched once. */
+static void gather(const struct router *router, const struct route_request *request,
+                   struct route_ballot *ballot)
 {
-    return !resreq || resreq_selects(resreq, &candidate->subject);
+    uint32_t home =
+        request->session ? router_session_home(router, request->session) : ROUTER_NO_ROW;
+    uint32_t group = UINT32_MAX;
+    uint16_t blocks[PREFIX_GROUP_ROWS] = {0};
+    ballot->candidates.count = ballot->running = 0;
+    ballot->is_cold = true;
+    ARRAY_EACH (member, &request->model->members) {
+        uint32_t row = member->row;
+        if (request->prompt && row / PREFIX_GROUP_ROWS != group) {
+            group = row / PREFIX_GROUP_ROWS;
+            prefix_match(router->prefixes, request->prompt, group, blocks);
+        }
+        struct route_candidate candidate = {
+            .member = member,
+            .standing = health_standing(&router->rows[row].health, request->now_us),
+            .active = router_active(router, row),
+            .blocks_matched = blocks[row % PREFIX_GROUP_ROWS],
+            .is_home = row == home,
+        };
+        candidate.verdict = judge(request, &candidate);
+        if (candidate.verdict == ROUTE_CANDIDATE) {
+            ballot->running++;
+            ballot->is_cold &= !candidate.blocks_matched && !candidate.is_home;
+        }
+        ARRAY_PUSH(&ballot->candidates, candidate);
+    }
 }
 
-static int compare_by(const struct resreq *resreq, const struct candidate *a,
-                      const struct candidate *b)
+/* An instance that has just come back is empty, so every policy would flood it while it is at its
+ * slowest. It may have one request, plus a share of the others' mean that grows to all of it. */
+static void hold_back_the_warming(const struct router *router, const struct route_request *request,
+                                  struct route_ballot *ballot)
 {
-    return resreq ? resreq_compare(resreq, &a->subject, &b->subject) : 0;
+    int64_t slow_start_us = 1000 * request->fleet->settings->slow_start_ms;
+    double total = NAN;
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        double warmth = health_warmth(&router->rows[candidate->member->row].health, slow_start_us,
+                                      request->now_us);
+        if (warmth == 1 || candidate->standing != HEALTH_READY || ballot->running < 2)
+            continue;
+        if (isnan(total)) {
+            total = 0;
+            ARRAY_EACH (other, &ballot->candidates)
+                total += other->verdict == ROUTE_CANDIDATE ? other->active : 0;
+        }
+        if (candidate->active >
+            warmth * (total - candidate->active) / (double)(ballot->running - 1))
+            candidate->standing = HEALTH_WARMING;
+    }
 }
 
-static bool is_better(const struct route_request *request, const struct candidate *a,
-                      const struct candidate *b)
+/* Whether some member is full, and none that works has room. */
+static bool is_saturated(const struct route_request *request, const struct route_ballot *ballot)
 {
-    int order = compare_by(request->resreq, a, b);
-    if (!order)
-        order = compare_by(request->model->resreq, a, b);
+    bool any_full = false;
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        bool strained = candidate->member->is_saturated || candidate->standing == HEALTH_BUSY;
+        if (candidate->verdict == ROUTE_AT_CAP ||
+            (candidate->verdict == ROUTE_CANDIDATE && strained && !request->is_urgent))
+            any_full = true;
+        else if (candidate->verdict == ROUTE_CANDIDATE && candidate->standing <= HEALTH_BUSY)
+            return false;
+    }
+    return any_full;
+}
+
+static bool orders(const struct resreq *resreq)
+{
+    return resreq && resreq_has_order(resreq);
+}
+
+static int compare_by_order(const struct route_request *request, const struct route_candidate *a,
+                            const struct route_candidate *b)
+{
+    struct route_view first, second;
+    route_view_make(&first, request->fleet, a);
+    route_view_make(&second, request->fleet, b);
+    int order =
+        request->resreq ? resreq_compare(request->resreq, &first.subject, &second.subject) : 0;
+    if (!order && request->model->resreq)
+        order = resreq_compare(request->model->resreq, &first.subject, &second.subject);
+    return order;
+}
+
+static bool is_better(const struct router *router, const struct route_request *request,
+                      bool ordered, const struct route_candidate *a,
+                      const struct route_candidate *b)
+{
+    if (a->standing != b->standing)
+        return a->standing < b->standing;
+    int order = ordered ? compare_by_order(request, a, b) : 0;
     if (order)
         return order < 0;
-    return a->cost != b->cost ? a->cost < b->cost : a->last_turn < b->last_turn;
+    if (a->cost != b->cost)
+        return a->cost < b->cost;
+    return atomic_load_explicit(&router->rows[a->member->row].last_turn, memory_order_relaxed) <
+           atomic_load_explicit(&router->rows[b->member->row].last_turn, memory_order_relaxed);
 }
 
-static void explain(const struct route_model *model, size_t off_route, size_t unselected,
-                    struct error *error)
+void route_vote(const struct router *router, const struct route_request *request,
+                struct route_ballot *ballot)
 {
-    size_t healthy = model->members.count;
-    error_fill(error, ERROR_UNAVAILABLE,
-               "no instance can take a request for '%s': ", TEXT_SHOWN(slice_of(model->name)));
-    if (!healthy) {
-        error_append(error, "none is healthy; see `tutti instances`");
+    gather(router, request, ballot);
+    hold_back_the_warming(router, request, ballot);
+    route_policy_apply(router, request, ballot, NULL);
+    ballot->winner = NULL;
+    ballot->is_saturated = is_saturated(request, ballot);
+    if (ballot->is_saturated)
         return;
+    bool ordered = orders(request->resreq) || orders(request->model->resreq);
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        if (candidate->verdict == ROUTE_CANDIDATE &&
+            (!ballot->winner || is_better(router, request, ordered, candidate, ballot->winner)))
+            ballot->winner = candidate;
     }
-    error_append(error, "%zu healthy", healthy);
-    if (off_route)
-        error_append(error, ", %zu not selected by the route's resreq", off_route);
-    if (unselected)
-        error_append(error, ", %zu not selected by x-tutti-resreq", unselected);
-    if (off_route + unselected < healthy)
-        error_append(error, ", %zu already tried", healthy - off_route - unselected);
-}
-
-/* *seen is the count by which the member was judged. */
-static const struct route_member *find_best(const struct route_fleet *fleet,
-                                            const struct route_loads *loads,
-                                            const struct route_request *request, uint32_t *seen,
-                                            struct error *error)
-{
-    const struct route_model *model = request->model;
-    struct candidate room[2]; /* a subject points into its candidate, so they swap by pointer */
-    struct candidate *best = NULL;
-    size_t off_route = 0;
-    size_t unselected = 0;
-    ARRAY_EACH (member, &model->members) {
-        if (was_tried(request->tried, member->row))
-            continue;
-        struct candidate *next = best == &room[0] ? &room[1] : &room[0];
-        next->member = member;
-        next->active = route_loads_active(loads, member->row);
-        next->last_turn = route_loads_last_turn(loads, member->row);
-        if (model->resreq || request->resreq)
-            describe(next, fleet);
-        if (!selects(model->resreq, next)) {
-            off_route++;
-        } else if (!selects(request->resreq, next)) {
-            unselected++;
-        } else {
-            next->cost = policies[request->policy](next);
-            if (!best || is_better(request, next, best))
-                best = next;
-        }
-    }
-    if (!best) {
-        explain(model, off_route, unselected, error);
-        return NULL;
-    }
-    *seen = best->active;
-    return best->member;
 }
 
 /* Threads that choose at the same moment find the same member. One gets it; the rest look again. */
-const struct route_member *route_choose(const struct route_fleet *fleet, struct route_loads *loads,
-                                        const struct route_request *request, struct error *error)
+const struct route_member *route_choose(struct router *router, const struct route_request *request,
+                                        struct route_ballot *ballot, struct router_claim *claim)
 {
     for (;;) {
-        uint32_t seen = 0;
-        const struct route_member *best = find_best(fleet, loads, request, &seen, error);
-        if (!best || route_loads_try_take(loads, best->row, seen))
-            return best;
+        route_vote(router, request, ballot);
+        const struct route_candidate *winner = ballot->winner;
+        if (!winner)
+            return NULL;
+        struct router_order order = {request->prompt, request->session, winner->blocks_matched,
+                                     ballot->is_cold, request->shows_first_token};
+        if (router_take(router, winner->member->row, winner->active, &order, request->now_us,
+                        claim))
+            return winner->member;
     }
 }

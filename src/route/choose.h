@@ -2,12 +2,7 @@
 #pragma once
 
 #include "route/fleet.h"
-#include "route/loads.h"
-
-enum route_policy {
-    ROUTE_LEAST_REQUESTS,
-    ROUTE_ROUND_ROBIN,
-};
+#include "route/router.h"
 
 /* The instances that a request has already been to, by row. Zeroed, it is empty. */
 struct route_tried {
@@ -18,14 +13,64 @@ void route_tried_add(struct route_tried *tried, uint32_t row);
 void route_tried_clear(struct route_tried *tried);
 
 struct route_request {
+    const struct route_fleet *fleet;
     const struct route_model *model;
     const struct resreq *resreq; /* the client's, or NULL */
     const struct route_tried *tried;
-    enum route_policy policy;
+    const struct route_prompt *prompt; /* NULL unless route_policy_reads_prompts() */
+    uint64_t session;                  /* a hash, or 0 for none */
+    bool shows_first_token;            /* the reply's first event will be a token */
+    bool is_urgent;                    /* it goes even to a saturated instance, if under its cap */
+    int64_t now_us;
 };
 
-/* Among the members that both resReqs select, takes the first by the client's order, the route's
- * order, the policy's cost, and last the longest time since it was chosen. Counts the request in
- * `loads`. Fails with ERROR_UNAVAILABLE and the reason. */
-const struct route_member *route_choose(const struct route_fleet *fleet, struct route_loads *loads,
-                                        const struct route_request *request, struct error *error);
+bool route_policy_reads_prompts(const struct route_settings *settings);
+
+/* Why a member was or was not in the running. */
+enum route_verdict {
+    ROUTE_CANDIDATE,
+    ROUTE_TRIED,
+    ROUTE_OFF_ROUTE,
+    ROUTE_UNSELECTED,
+    ROUTE_AT_CAP,
+    ROUTE_VERDICT_COUNT,
+};
+
+struct route_candidate {
+    const struct route_member *member;
+    enum route_verdict verdict;
+    enum health_standing standing;
+    uint32_t active;
+    uint16_t blocks_matched;
+    bool is_home; /* of the request's session */
+    double cost;  /* by the policy, lowest first */
+};
+
+/* The working of one choice: a candidate for each of the model's members. It belongs to one thread,
+ * which keeps it between choices. Zeroed, it is ready. */
+struct route_ballot {
+    ARRAY(struct route_candidate) candidates;
+    const struct route_candidate *winner; /* or NULL */
+    bool is_saturated;                    /* there is none because all are: the request may wait */
+    bool is_cold;                         /* no candidate has any of the prompt, or the session */
+    size_t running;                       /* how many are in the running */
+};
+
+void route_ballot_free(struct route_ballot *ballot);
+
+/* Among the members that both resReqs select, the winner is the first by standing, the client's
+ * order, the route's order, the policy's cost, and last the longest time since it was chosen. */
+void route_vote(const struct router *router, const struct route_request *request,
+                struct route_ballot *ballot);
+
+/* Votes, and counts the request on the winner. NULL if there is none. */
+const struct route_member *route_choose(struct router *router, const struct route_request *request,
+                                        struct route_ballot *ballot, struct router_claim *claim);
+
+/* For a ballot with no winner: fills the error, as ERROR_UNAVAILABLE. */
+void route_explain_failure(const struct route_request *request, const struct route_ballot *ballot,
+                           struct error *error);
+
+/* Appends a ballot as JSON, with each candidate's cost by term. */
+void route_explain(const struct router *router, const struct route_request *request,
+                   const struct route_ballot *ballot, struct buffer *out);

@@ -5,20 +5,65 @@
 #include "base/suggest.h"
 #include "base/text.h"
 
-struct route_counts route_counts_of(const struct schema *schema)
+#define KV_FULL_PCT 98
+
+struct route_ids route_ids_of(const struct schema *schema)
 {
-    return (struct route_counts){
-        .active_requests = schema_builtin(schema, "active_requests"),
-        .queue_depth = schema_builtin(schema, "queue_depth"),
-        .running_requests = schema_builtin(schema, "running_requests"),
+#define ID(name) .name = schema_builtin(schema, #name)
+    return (struct route_ids){
+        ID(active_requests),
+        ID(queue_depth),
+        ID(running_requests),
+        ID(kv_cache_usage_pct),
+        ID(gpu_util),
+        ID(lora_max),
+        ID(lora_running),
+        ID(lora_waiting),
+        ID(prefill_speed),
+        ID(kv_cache_tokens),
+        ID(server_started_at),
+        ID(steps_total),
+        ID(prompt_tokens_total),
+        ID(output_tokens_total),
+    };
+#undef ID
+}
+
+static double number_of(const struct ontology *ontology, uint32_t row, resource_id resource)
+{
+    struct value value = ontology_get(ontology, (struct entity){ENTITY_INSTANCE, row}, resource);
+    return value.type == VALUE_NUMERIC ? value.number : NAN;
+}
+
+/* Unknown only if both are. */
+static double add_known(double a, double b)
+{
+    return isnan(a) ? b : isnan(b) ? a : a + b;
+}
+
+struct router_news route_news_of(const struct ontology *ontology, const struct route_ids *ids,
+                                 uint32_t row, bool healthy)
+{
+    double tokens = add_known(number_of(ontology, row, ids->prompt_tokens_total),
+                              number_of(ontology, row, ids->output_tokens_total));
+    return (struct router_news){
+        .healthy = healthy,
+        .prefill_tokens_per_second = number_of(ontology, row, ids->prefill_speed),
+        .cache_tokens = number_of(ontology, row, ids->kv_cache_tokens),
+        .requests = add_known(number_of(ontology, row, ids->queue_depth),
+                              number_of(ontology, row, ids->running_requests)),
+        .progress = add_known(tokens, number_of(ontology, row, ids->steps_total)),
+        .started_at = number_of(ontology, row, ids->server_started_at),
     };
 }
 
-struct route_fleet *route_fleet_create(const struct ontology *ontology)
+struct route_fleet *route_fleet_create(const struct ontology *ontology,
+                                       const struct route_settings *settings)
 {
     struct route_fleet *fleet = MEMORY_NEW(struct route_fleet);
     fleet->ontology = ontology_clone(ontology);
-    fleet->counts = route_counts_of(ontology_schema(ontology));
+    fleet->settings = settings;
+    fleet->ids = route_ids_of(ontology_schema(ontology));
     return fleet;
 }
 
@@ -56,26 +101,46 @@ void route_fleet_add_route(struct route_fleet *fleet, const char *name, const st
 
 /* An instance joins a name once, on the first terms offered. */
 static void join(struct route_model *model, const struct route_instance *instance,
-                 const char *rename)
+                 struct route_member member)
 {
     size_t count = model->members.count;
-    if (!instance->healthy || (count && model->members.items[count - 1].row == instance->row))
-        return;
-    ARRAY_PUSH(&model->members,
-               (struct route_member){instance->row, instance->active_at_scrape, rename});
+    if (instance->healthy && (!count || model->members.items[count - 1].row != instance->row))
+        ARRAY_PUSH(&model->members, member);
+}
+
+static struct route_member member_of(const struct route_fleet *fleet,
+                                     const struct route_instance *instance)
+{
+    double waiting = number_of(fleet->ontology, instance->row, fleet->ids.queue_depth);
+    double kv_usage_pct = number_of(fleet->ontology, instance->row, fleet->ids.kv_cache_usage_pct);
+    return (struct route_member){
+        .row = instance->row,
+        .active_at_scrape = instance->active_at_scrape,
+        .max_requests = instance->max_requests ? instance->max_requests : UINT32_MAX,
+        .waiting = (float)waiting,
+        .running = (float)number_of(fleet->ontology, instance->row, fleet->ids.running_requests),
+        .kv_usage_pct = (float)kv_usage_pct,
+        .is_saturated = waiting >= (double)fleet->settings->saturated_at ||
+                        (waiting > 0 && kv_usage_pct >= KV_FULL_PCT),
+    };
 }
 
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance)
 {
+    fleet->instance_count++;
     fleet->untried += !instance->tried;
     fleet->answered += instance->healthy || instance->model_count;
-    for (size_t i = 0; i < instance->model_count; i++)
-        join(find_or_add(fleet, instance->models[i]), instance, NULL);
-    /* Engines list the base model first, and its adapters after it. One that lists nothing is sent
-     * the route's own name. */
-    const char *base = instance->model_count ? find_or_add(fleet, instance->models[0])->name : NULL;
+    /* Engines list the base model first, and its adapters after it. */
+    struct route_member member = member_of(fleet, instance);
+    for (size_t i = 0; i < instance->model_count; i++) {
+        member.is_adapter = i > 0;
+        join(find_or_add(fleet, instance->models[i]), instance, member);
+    }
+    /* One that lists nothing is sent a route's own name. */
+    member.is_adapter = false;
+    member.rename = instance->model_count ? find_or_add(fleet, instance->models[0])->name : NULL;
     for (size_t i = 0; i < fleet->route_count; i++)
-        join(fleet->models.items[i], instance, base);
+        join(fleet->models.items[i], instance, member);
 }
 
 const struct route_model *route_fleet_find(const struct route_fleet *fleet, struct slice name,
@@ -84,7 +149,7 @@ const struct route_model *route_fleet_find(const struct route_fleet *fleet, stru
     const struct route_model *found = map_get(&fleet->by_name, name);
     if (found)
         return found;
-    bool has_instances = ontology_count(fleet->ontology, ENTITY_INSTANCE) > 0;
+    bool has_instances = fleet->instance_count > 0;
     if (fleet->untried || (has_instances && !fleet->answered)) {
         error_fill(error, ERROR_UNAVAILABLE,
                    "no instance has answered yet for the model '%s'; try again shortly",

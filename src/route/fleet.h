@@ -6,20 +6,32 @@
 #include "base/array.h"
 #include "base/map.h"
 #include "ontology/resreq.h"
+#include "route/router.h"
+#include "route/settings.h"
 
-/* The resources that routing corrects by what the gateway has sent. */
-struct route_counts {
-    resource_id active_requests;
-    resource_id queue_depth;
-    resource_id running_requests;
+/* The built-in resources that routing reads. */
+struct route_ids {
+    resource_id active_requests, queue_depth, running_requests, kv_cache_usage_pct, gpu_util;
+    resource_id lora_max, lora_running, lora_waiting;
+    resource_id prefill_speed, kv_cache_tokens, server_started_at;
+    resource_id steps_total, prompt_tokens_total, output_tokens_total;
 };
 
-struct route_counts route_counts_of(const struct schema *schema);
+struct route_ids route_ids_of(const struct schema *schema);
+
+struct router_news route_news_of(const struct ontology *ontology, const struct route_ids *ids,
+                                 uint32_t row, bool healthy);
 
 /* A healthy instance that could take a request for some name. */
 struct route_member {
     uint32_t row;
     uint32_t active_at_scrape;
+    uint32_t max_requests;
+    float waiting; /* these three as it last said them, or NaN */
+    float running;
+    float kv_usage_pct;
+    bool is_saturated;  /* by those values alone */
+    bool is_adapter;    /* the name is not its base model's */
     const char *rename; /* the model to ask it for, if that is not the client's name; else NULL */
 };
 
@@ -36,9 +48,11 @@ struct route_fleet {
     struct map by_name;
     struct arena arena;
     size_t route_count;
+    size_t instance_count;
     size_t answered; /* instances that are up, or whose models are remembered */
     size_t untried;
-    struct route_counts counts;
+    const struct route_settings *settings;
+    struct route_ids ids;
 };
 
 struct route_instance {
@@ -47,15 +61,17 @@ struct route_instance {
     bool healthy;
     char *const *models;
     size_t model_count;
-    uint32_t active_at_scrape; /* its count in route_loads when its values were asked for */
+    uint32_t active_at_scrape; /* the gateway's own count when its values were read */
+    uint32_t max_requests;     /* 0 for no cap */
 };
 
-/* Clones the ontology. */
-struct route_fleet *route_fleet_create(const struct ontology *ontology);
+/* Clones the ontology, and borrows the settings. */
+struct route_fleet *route_fleet_create(const struct ontology *ontology,
+                                       const struct route_settings *settings);
 void route_fleet_destroy(struct route_fleet *fleet);
 
-/* Add every route before any instance. A route hides a model of its name. The resReq is borrowed;
- * names are copied. */
+/* Add every route, then the instances in order of row. A route hides a model of its name. The
+ * resReq is borrowed; names are copied. */
 void route_fleet_add_route(struct route_fleet *fleet, const char *name,
                            const struct resreq *resreq);
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance);

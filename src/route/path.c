@@ -114,6 +114,8 @@ static enum route_path_kind classify(struct slice text, bool reads, struct route
         return ROUTE_PATH_UNKNOWN;
     if (slice_is(decoded, "/healthz"))
         return ROUTE_PATH_HEALTH;
+    if (slice_is(decoded, "/metrics"))
+        return ROUTE_PATH_METRICS;
     if (slice_is(decoded, "/v1/models") || slice_is(decoded, "/v1/models/"))
         return ROUTE_PATH_MODELS;
     if (reads && slice_starts_with(decoded, "/v1/models/")) {

@@ -10,6 +10,7 @@ enum {
 enum route_path_kind {
     ROUTE_PATH_UNKNOWN,
     ROUTE_PATH_HEALTH,
+    ROUTE_PATH_METRICS,
     ROUTE_PATH_MODELS,
     ROUTE_PATH_MODEL, /* /v1/models/ID */
     ROUTE_PATH_INFERENCE,

@@ -240,6 +240,11 @@ static void on_tick(uv_timer_t *timer)
     probe(engine);
 }
 
+void engine_repeat(struct engine *engine)
+{
+    publish(engine);
+}
+
 void engine_suspect(struct engine *engine)
 {
     if (engine->status.healthy)
@@ -268,12 +273,14 @@ static void on_scrape_tried(void *context, bool answered)
         engine_suspect(engine);
 }
 
-struct engine *engine_start(uv_loop_t *loop, const char *name, const struct url *url,
+struct engine *engine_start(uv_loop_t *loop, const struct config_instance *instance,
                             const struct metric_map *map, struct engine_listener listener)
 {
+    const char *name = instance->name;
+    const struct url *url = &instance->url;
     struct engine *engine = MEMORY_NEW(struct engine);
     engine->name = text_copy(name);
-    engine->url = text_format("http://%s%s", url->authority, url->path);
+    engine->url = text_format("%s://%s%s", url_scheme(url), url->authority, url->path);
     engine->schema = metric_map_schema(map);
     engine->listener = listener;
     engine->fetch = fetch_create(loop, url);

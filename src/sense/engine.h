@@ -8,9 +8,9 @@
 #include <sys/socket.h>
 #include <uv.h>
 
+#include "config/config.h"
 #include "ontology/metric_map.h"
 #include "ontology/reading.h"
-#include "wire/url.h"
 
 struct engine_status {
     bool tried;   /* health and models have been asked for once, answered or not */
@@ -30,9 +30,12 @@ struct engine_listener {
     void *context;
 };
 
-/* `name` is for the log. The listener is called only from the loop, never from here. */
-struct engine *engine_start(uv_loop_t *loop, const char *name, const struct url *url,
+/* Copies what it needs of the instance. The listener is never called from here. */
+struct engine *engine_start(uv_loop_t *loop, const struct config_instance *instance,
                             const struct metric_map *map, struct engine_listener listener);
+
+/* Gives the listener `healthy`, `model_name` and `url` again, before it returns. */
+void engine_repeat(struct engine *engine);
 
 /* Calls the listener no more. The memory is freed as the loop runs out. */
 void engine_stop(struct engine *engine);

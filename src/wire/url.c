@@ -46,6 +46,7 @@ static bool parse_authority(struct slice authority, struct url *url, struct erro
 bool url_parse(struct slice text, struct url *url, struct error *error)
 {
     struct slice rest = slice_trim(text);
+    url->is_tls = false;
     const char *mark = rest.size ? memmem(rest.data, rest.size, "://", 3) : NULL;
     if (mark) {
         struct slice scheme = {rest.data, (size_t)(mark - rest.data)};

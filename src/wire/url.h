@@ -11,7 +11,13 @@ struct url {
     char authority[272]; /* as for a Host header */
     char path[256];      /* empty, or from a slash; never with a final slash */
     uint16_t port;       /* 80 unless given */
+    bool is_tls;
 };
+
+static inline const char *url_scheme(const struct url *url)
+{
+    return url->is_tls ? "https" : "http";
+}
 
 bool url_parse(struct slice text, struct url *url, struct error *error);
 

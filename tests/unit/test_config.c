@@ -150,8 +150,8 @@ UNIT_TEST(policy_is_read_and_said_not_to_be_in_force)
     assert_int_equal(amounts_find(&config->groups.items[0].per_host, ASSET_MEM)->quantity, 1 << 30);
     assert_string_equal(config->groups.items[1].name, "default");
     assert_int_equal(config->half_life_ms, 86400000);
-    assert_int_equal(config->gateway.policy, CONFIG_POLICY_LEAST_REQUESTS);
-    assert_int_equal(config->warnings.count, 5);
+    assert_int_equal(config->gateway.routing.policy, ROUTE_COST);
+    assert_int_equal(config->warnings.count, 4);
     assert_contains(config->warnings.items[1], "etc/tutti.yaml:4:16: consumer policy");
 
     assert_null(consumer_tree_leaf(config->consumers, SLICE("/lab"), &error));
@@ -237,7 +237,7 @@ UNIT_TEST(instances_and_the_gateway)
         {"instances: {a: {url: 'n:1', devices: [0]}}", "add 'host'"},
         {"hosts: {n: {gpus: 1}}\ninstances: {a: {url: 'n:1', host: n, devices: [1]}}",
          "no device n/gpu1"},
-        {"gateway: {policy: fastest}", "not one of least_requests"},
+        {"gateway: {policy: fastest}", "not one of cost, weighted"},
         {"gateway: {routes: {'a b': {}}}", "cannot be a name"},
         {"gateway: {routes: {a: {resreq: 'queue_dept < 1'}}}", "did you mean 'queue_depth'"},
         {"gateway: {keys: [{key_file: other}]}", "etc/other is empty"},

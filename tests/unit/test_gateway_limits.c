@@ -71,7 +71,7 @@ static int tear_down(void **state)
     struct rig *rig = *state;
     workers_stop(rig->workers);
     assert_int_equal(rig->hub->buffered_bytes, 0);
-    assert_int_equal(route_loads_active(rig->hub->loads, 0), 0);
+    assert_int_equal(router_active(rig->hub->router, 0), 0);
     hub_destroy(rig->hub);
     ARRAY_EACH (fd, &rig->sockets)
         close(*fd);
@@ -88,13 +88,19 @@ static struct rig *start(struct rig *rig, enum gateway_wait short_wait)
 {
     static char *const models[] = {"m"};
     rig->limits.wait_ms[short_wait] = SHORT_MS;
-    rig->hub = hub_create(&rig->config, &rig->limits);
-    struct route_fleet *fleet = route_fleet_create(rig->config.ontology);
+    struct error error;
+    rig->hub = hub_create(&rig->limits, 1);
+    router_grow(rig->hub->router, 1);
+    rig->config.gateway.routing = route_settings_default();
+    struct setup *setup = setup_create(&rig->config, rig->hub->books, &error);
+    struct route_fleet *fleet =
+        route_fleet_create(rig->config.ontology, &rig->config.gateway.routing);
     route_fleet_add_instance(fleet, &(struct route_instance){0, true, true, models, 1});
-    struct hub_snapshot *snapshot = hub_snapshot_create(rig->hub, fleet);
+    struct hub_snapshot *snapshot = hub_snapshot_create(setup, fleet, 1);
+    setup_drop(setup);
+    snapshot->instances[0].config = &rig->config.instances.items[0];
     snapshot->instances[0].address = address_of(rig->engine);
     hub_publish(rig->hub, snapshot);
-    struct error error;
     rig->workers = workers_start(rig->hub, rig->gateway, 1, &error);
     assert_non_null(rig->workers);
     return rig;

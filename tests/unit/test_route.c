@@ -1,105 +1,20 @@
-#include "unit.h"
+#include "route_rig.h"
 
-#include <pthread.h>
-
-#include "base/buffer.h"
-#include "route/call.h"
-#include "route/choose.h"
-#include "route/resreq_cache.h"
-
-/* Instances a, b and c, which serve "m" unless a test says otherwise before it first chooses. */
-struct rig {
-    struct schema *schema;
-    struct ontology *ontology;
-    struct route_instance instances[3];
-    struct resreq *route;
-    struct route_fleet *fleet;
-    struct route_loads *loads;
-    struct route_resreq_cache cache;
-    struct route_tried tried;
-    enum route_policy policy;
-    const struct route_member *last;
-    struct buffer trace;
-    struct error error;
-};
-
-static int set_up(void **state)
-{
-    static char *const models[] = {"m"};
-    struct rig *rig = *state = MEMORY_NEW(struct rig);
-    rig->schema = schema_create();
-    rig->ontology = ontology_create(rig->schema);
-    rig->loads = route_loads_create(3);
-    for (uint32_t row = 0; row < 3; row++) {
-        ontology_add_instance(rig->ontology, (struct slice){&"abc"[row], 1});
-        rig->instances[row] = (struct route_instance){row, true, true, models, 1};
-    }
-    return 0;
-}
-
-static int tear_down(void **state)
-{
-    struct rig *rig = *state;
-    route_resreq_cache_free(&rig->cache);
-    route_tried_clear(&rig->tried);
-    route_fleet_destroy(rig->fleet);
-    resreq_destroy(rig->route);
-    ontology_destroy(rig->ontology);
-    schema_destroy(rig->schema);
-    buffer_free(&rig->trace);
-    free(rig->loads);
-    free(rig);
-    return 0;
-}
-
-static void set(struct rig *rig, const char *name, double a, double b, double c)
-{
-    double values[] = {a, b, c};
-    for (uint32_t row = 0; row < 3; row++)
-        ontology_pin(rig->ontology, (struct entity){ENTITY_INSTANCE, row},
-                     schema_builtin(rig->schema, name), value_number(values[row]));
-}
-
-/* Who is chosen by each of `count` requests that all stay open; "-" for nobody. */
-static const char *choose(struct rig *rig, const char *model, const char *resreq, int count)
-{
-    route_fleet_destroy(rig->fleet);
-    rig->fleet = route_fleet_create(rig->ontology);
-    if (rig->route)
-        route_fleet_add_route(rig->fleet, "coder", rig->route);
-    for (size_t row = 0; row < 3; row++)
-        route_fleet_add_instance(rig->fleet, &rig->instances[row]);
-    struct route_request request = {
-        route_fleet_find(rig->fleet, slice_of(model), &rig->error),
-        resreq ? route_resreq_cache_get(&rig->cache, slice_of(resreq), rig->ontology, &rig->error)
-               : NULL,
-        &rig->tried,
-        rig->policy,
-    };
-    rig->trace.size = 0;
-    while (request.model && count--) {
-        rig->last = route_choose(rig->fleet, rig->loads, &request, &rig->error);
-        buffer_printf(&rig->trace, "%c", rig->last ? 'a' + rig->last->row : '-');
-    }
-    return buffer_text(&rig->trace);
-}
+#include "route/path.h"
 
 UNIT_TEST(least_requests_fills_the_gaps_and_round_robin_does_not)
 {
     struct rig *rig = *state;
     assert_string_equal(choose(rig, "m", NULL, 6), "abcabc");
-    route_loads_release(rig->loads, 1);
-    route_loads_release(rig->loads, 1);
+    release(rig, 1, 2, HEALTH_SERVED);
     assert_string_equal(choose(rig, "m", NULL, 3), "bba");
-    rig->policy = ROUTE_ROUND_ROBIN;
-    route_loads_release(rig->loads, 0);
-    route_loads_release(rig->loads, 0);
+    rig->settings.policy = ROUTE_ROUND_ROBIN;
+    release(rig, 0, 2, HEALTH_SERVED);
     assert_string_equal(choose(rig, "m", NULL, 4), "cbac");
 }
 
 struct contest {
     struct rig *rig;
-    struct route_request request;
     atomic_uint excesses;
 };
 
@@ -107,29 +22,23 @@ static void *contend(void *context)
 {
     struct contest *contest = context;
     struct rig *rig = contest->rig;
+    struct route_ballot ballot = {0};
     for (int i = 0; i < 50000; i++) {
-        struct error error;
-        const struct route_member *member =
-            route_choose(rig->fleet, rig->loads, &contest->request, &error);
-        if (member) {
-            contest->excesses += route_loads_active(rig->loads, member->row) > 1;
-            route_loads_release(rig->loads, member->row);
+        struct router_claim claim;
+        if (route_choose(rig->router, &rig->request, &ballot, &claim)) {
+            contest->excesses += router_active(rig->router, claim.row) > 1;
+            router_release(rig->router, &claim, HEALTH_SERVED, rig->request.now_us);
         }
     }
+    route_ballot_free(&ballot);
     return NULL;
 }
 
 UNIT_TEST(threads_that_choose_at_once_do_not_take_the_same_place)
 {
     struct rig *rig = *state;
-    choose(rig, "m", NULL, 0);
-    struct contest contest = {
-        rig,
-        {route_fleet_find(rig->fleet, SLICE("m"), &rig->error),
-         route_resreq_cache_get(&rig->cache, SLICE("active_requests < 1"), rig->ontology,
-                                &rig->error),
-         &rig->tried},
-    };
+    choose(rig, "m", "active_requests < 1", 0);
+    struct contest contest = {rig};
     pthread_t threads[4];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, contend, &contest), 0);
@@ -268,8 +177,6 @@ UNIT_TEST(paths_are_classified)
     assert_int_equal(path.kind, ROUTE_PATH_MODEL);
     assert_true(slice_is(path.model, "org/a/b"));
 }
-
-#define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {

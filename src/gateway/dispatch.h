@@ -1,0 +1,56 @@
+/* Finding an instance for one request: the first time, from the queue, and again after a failure.
+ */
+#pragma once
+
+#include "gateway/intake.h"
+#include "gateway/meter.h"
+#include "gateway/outlet.h"
+
+/* The owner sets the first five members once, and zeroes the rest. */
+struct dispatch {
+    struct desk *desk;
+    struct intake *intake;
+    struct outlet *outlet;
+    struct meter *meter;
+    struct list *turn;
+
+    struct route_body body; /* in the intake */
+    struct route_tried tried;
+    struct router_claim claim;
+    struct waiter waiter;
+    int64_t waiting_since_us;
+    bool is_woken; /* it is first in line, and there may be room */
+};
+
+/* Reads the body. False if the client has been answered instead. */
+bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
+                    const struct route_call *call);
+
+/* Claims an instance. NULL if the request now waits, or has been answered. */
+const struct route_member *dispatch_first(struct dispatch *dispatch, const struct route_call *call);
+
+static inline bool dispatch_is_waiting(const struct dispatch *dispatch)
+{
+    return dispatch->waiter.line != NULL;
+}
+
+/* Claims an instance other than that of the current claim, which is then released with `outcome`.
+ * If there is none it returns NULL, and changes nothing but `tried`. */
+const struct route_member *dispatch_other(struct dispatch *dispatch, const struct route_call *call,
+                                          enum health_outcome outcome);
+
+/* The member of the current claim, if it is still there. */
+const struct route_member *dispatch_same(struct dispatch *dispatch, const struct route_call *call);
+
+/* After dispatch_other() has found none: joins the queue if that was only for lack of room. */
+bool dispatch_wait_instead(struct dispatch *dispatch, const struct route_call *call);
+
+/* Answers a request that has waited too long. */
+void dispatch_time_out(struct dispatch *dispatch);
+
+/* Both are safe to repeat. */
+void dispatch_release(struct dispatch *dispatch, enum health_outcome outcome);
+void dispatch_stop(struct dispatch *dispatch);
+
+/* For a worker whose bell has rung: gives a turn to each of its requests that is first in line. */
+void dispatch_wake(struct desk *desk);

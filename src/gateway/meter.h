@@ -1,0 +1,29 @@
+/* The record of one request, from its head to its last byte, when it goes into the books. */
+#pragma once
+
+#include "gateway/desk.h"
+#include "route/call.h"
+#include "wire/usage.h"
+
+/* Zeroed, it is idle. */
+struct meter {
+    bool is_running;
+    bool was_relayed; /* the reply is an instance's, not the gateway's own */
+    bool is_whole;
+    uint32_t row; /* if it was relayed */
+    uint32_t attempts;
+    int64_t began_us;
+    int64_t waited_us;      /* in the gateway's queue */
+    int64_t first_token_us; /* from the beginning; 0 if it is no stream, or none has come */
+    size_t prompt_bytes;
+    struct books_account *account; /* NULL if it had no good key */
+    struct usage usage;
+    struct buffer line; /* of the access log, so far; empty if there is no log */
+};
+
+void meter_start(struct meter *meter, const struct desk *desk, const struct http_head *head,
+                 struct books_account *account);
+void meter_note_model(struct meter *meter, struct slice name);
+
+/* `status` is what the client was sent, or 0 for nothing. Safe to repeat. */
+void meter_stop(struct meter *meter, const struct desk *desk, int status);

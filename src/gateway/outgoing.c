@@ -1,0 +1,74 @@
+#include "gateway/outgoing.h"
+
+#include "gateway/relay.h"
+#include "wire/json_edit.h"
+#include "wire/json_scan.h"
+
+/* Whether options are absent, or are an object that does not ask for usage. */
+static bool lacks_usage(struct slice options)
+{
+    struct json_scan scan;
+    struct json_member member;
+    if (!options.size)
+        return true;
+    if (json_scan_open(&scan, options, json_kernel_best()) != '{')
+        return false;
+    while (json_scan_next(&scan, &member)) {
+        if (slice_is(member.key, "\"include_usage\"") && slice_is(member.value, "true"))
+            return false;
+    }
+    return true;
+}
+
+/* Turns `middle`, which holds the model's new name or nothing, into the whole body. */
+static void ask_for_usage(struct buffer *middle, struct slice bytes, const struct route_body *body)
+{
+    struct buffer name = {0};
+    struct buffer options = {0};
+    buffer_append_slice(&name, buffer_slice(middle));
+    json_edit(&options, body->stream_options, &(struct json_change){"include_usage", SLICE("true")},
+              1);
+    struct json_change changes[] = {{"stream_options", buffer_slice(&options)},
+                                    {"model", buffer_slice(&name)}};
+    middle->size = 0;
+    json_edit(middle, bytes, changes, name.size ? 2 : 1);
+    buffer_free(&options);
+    buffer_free(&name);
+}
+
+struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *dispatch,
+                            const struct http_head *head, const struct route_call *call,
+                            const struct route_member *member)
+{
+    struct desk *desk = dispatch->desk;
+    const struct route_body *body = &dispatch->body;
+    struct slice bytes = intake_body(dispatch->intake);
+    bool has_keys = setup_has_keys(desk->snapshot->setup);
+    struct buffer *middle = &desk->name;
+    middle->size = 0;
+    *outgoing = (struct outgoing){.cut_at = bytes.size};
+    if (member->rename) {
+        route_body_write_model(body, member->rename, middle);
+        outgoing->cut_at = (size_t)(body->model.data - bytes.data);
+        outgoing->cut_size = body->model.size;
+    }
+    if (has_keys && body->streams && call->is_completion && lacks_usage(body->stream_options)) {
+        ask_for_usage(middle, bytes, body);
+        *outgoing = (struct outgoing){.cut_size = bytes.size, .adds_usage = true};
+    }
+    struct buffer *text = desk_text(desk);
+    relay_request_head(text, head, desk->snapshot->instances[member->row].config,
+                       bytes.size - outgoing->cut_size + middle->size, has_keys);
+    outgoing->head_size = text->size;
+    buffer_append_slice(text, buffer_slice(middle));
+    return buffer_slice(text);
+}
+
+void outgoing_pieces(const struct outgoing *outgoing, struct slice text, struct slice body,
+                     struct slice pieces[CONDUIT_MAX_PIECES])
+{
+    pieces[0] = (struct slice){text.data, outgoing->head_size};
+    pieces[1] = (struct slice){body.data, outgoing->cut_at};
+    pieces[2] = slice_skip(text, outgoing->head_size);
+    pieces[3] = slice_skip(body, outgoing->cut_at + outgoing->cut_size);
+}

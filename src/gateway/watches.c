@@ -1,0 +1,145 @@
+#include "gateway/watches.h"
+
+static void status_changed(void *context)
+{
+    struct watched *watched = context;
+    watched->list->changed(watched->list->context, true);
+}
+
+static void scrape_began(void *context)
+{
+    struct watched *watched = context;
+    if (watched->row != ROUTER_NO_ROW)
+        watched->active_when_asked = router_active(watched->list->router, watched->row);
+}
+
+static void take(void *context, const struct reading *readings, size_t count)
+{
+    struct watched *watched = context;
+    struct watch_list *list = watched->list;
+    if (watched->row == ROUTER_NO_ROW)
+        return;
+    const struct schema *schema = ontology_schema(tally_ontology(list->tally));
+    resource_id waiting = schema_builtin(schema, "queue_depth");
+    resource_id running = schema_builtin(schema, "running_requests");
+    uint32_t active = router_active(list->router, watched->row);
+    for (size_t i = 0; i < count; i++) {
+        tally_own(list->tally, watched->row, readings[i].resource, readings[i].value);
+        if (readings[i].resource == waiting || readings[i].resource == running)
+            watched->active_at_scrape =
+                active > watched->active_when_asked ? active : watched->active_when_asked;
+    }
+    list->changed(list->context, false);
+}
+
+static void destroy(struct watched *watched)
+{
+    if (watched)
+        engine_stop(watched->engine);
+    free(watched);
+}
+
+void watches_free(struct watch_list *list)
+{
+    ARRAY_EACH (watched, &list->rows)
+        destroy(*watched);
+    ARRAY_EACH (watched, &list->incoming)
+        destroy(*watched);
+    ARRAY_FREE(&list->rows);
+    ARRAY_FREE(&list->incoming);
+}
+
+static uint32_t row_named(const struct watch_list *list, const char *name)
+{
+    struct entity entity;
+    return ontology_find(tally_ontology(list->tally), ENTITY_INSTANCE, slice_of(name), &entity)
+               ? entity.row
+               : ROUTER_NO_ROW;
+}
+
+/* The one in service that can go on as this instance, or NULL. */
+static struct watched *find_same(const struct watch_list *list,
+                                 const struct config_instance *instance)
+{
+    uint32_t row = row_named(list, instance->name);
+    struct watched *watched = row < list->rows.count ? list->rows.items[row] : NULL;
+    return watched && config_reaches_alike(watched->config, instance) ? watched : NULL;
+}
+
+void watches_prepare(struct watch_list *list, const struct config *config)
+{
+    ARRAY_EACH (instance, &config->instances) {
+        if (find_same(list, instance))
+            continue;
+        struct watched *watched = MEMORY_NEW(struct watched);
+        *watched = (struct watched){list, instance, .row = ROUTER_NO_ROW,
+                                    .generation = ++list->generations};
+        watched->engine =
+            engine_start(list->loop, instance, list->metrics,
+                         (struct engine_listener){status_changed, scrape_began, take, watched});
+        ARRAY_PUSH(&list->incoming, watched);
+    }
+}
+
+bool watches_all_tried(const struct watch_list *list)
+{
+    bool all = true;
+    ARRAY_EACH (watched, &list->rows)
+        all &= !*watched || engine_status((*watched)->engine)->tried;
+    ARRAY_EACH (watched, &list->incoming)
+        all &= engine_status((*watched)->engine)->tried;
+    return all;
+}
+
+static void retire_the_rest(struct watch_list *list, const struct config *config)
+{
+    bool *stays = memory_zeroed(list->rows.count, sizeof(*stays));
+    ARRAY_EACH (instance, &config->instances) {
+        struct watched *watched = find_same(list, instance);
+        if (watched) {
+            watched->config = instance;
+            stays[watched->row] = true;
+        }
+    }
+    for (uint32_t row = 0; row < list->rows.count; row++) {
+        if (stays[row] || !list->rows.items[row])
+            continue;
+        destroy(list->rows.items[row]);
+        list->rows.items[row] = NULL;
+        tally_disown(list->tally, row);
+        router_forget(list->router, row);
+    }
+    free(stays);
+}
+
+void watches_switch(struct watch_list *list, const struct config *config)
+{
+    retire_the_rest(list, config);
+    tally_restate(list->tally, config->ontology);
+    uint32_t row_count = ontology_count(tally_ontology(list->tally), ENTITY_INSTANCE);
+    router_grow(list->router, row_count);
+    while (list->rows.count < row_count)
+        ARRAY_PUSH(&list->rows, NULL);
+    ARRAY_EACH (incoming, &list->incoming) {
+        struct watched *watched = *incoming;
+        watched->row = row_named(list, watched->config->name);
+        list->rows.items[watched->row] = watched;
+        if (engine_status(watched->engine)->tried)
+            engine_repeat(watched->engine);
+    }
+    list->incoming.count = 0;
+}
+
+void watches_review(struct watch_list *list, const struct route_settings *settings, int64_t now_us)
+{
+    const struct ontology *ontology = tally_ontology(list->tally);
+    struct route_ids ids = route_ids_of(ontology_schema(ontology));
+    struct router_news *news = memory_zeroed(list->rows.count, sizeof(*news));
+    for (uint32_t row = 0; row < list->rows.count; row++) {
+        const struct watched *watched = list->rows.items[row];
+        news[row] =
+            route_news_of(ontology, &ids, row, watched && engine_status(watched->engine)->healthy);
+    }
+    router_review(list->router, news, 1000 * settings->stall_after_ms, now_us);
+    free(news);
+}

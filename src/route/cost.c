@@ -1,0 +1,92 @@
+/* The default policy: the least expected delay, to this request and from it.
+ *
+ * Every term is first counted in bytes of prefill, and then divided by the instance's own speed. So
+ * the policy has no constant of time, and holds for a CPU as it does for a rack of GPUs. */
+#include "route/policy.h"
+
+/* Prefill delays its own request once, and again each request that joins the queue before it has
+ * drained. On a busy instance that is a few; between 2 and 5 the result hardly changes. */
+#define OWN_WORK_WEIGHT 3.0
+
+/* What one request costs a newcomer: one that is decoding, one that the engine has waiting, and one
+ * that is waiting there but came by another way, so that its prompt is unknown. */
+#define DECODING_BYTES 512.0
+#define WAITING_BYTES 1024.0
+#define FOREIGN_BYTES 8192.0
+
+/* Near a full KV cache, a request pushes another out, and that one's prefill is done again. */
+#define KV_PRESSURE_FROM 80.0
+#define DISPLACED_BYTES 16384.0
+
+/* A session stays at home against this many more requests than elsewhere. */
+#define SESSION_REQUESTS 4.0
+
+enum term {
+    TERM_QUEUE,
+    TERM_PREFILL,
+    TERM_DECODE,
+    TERM_KV_PRESSURE,
+    TERM_SESSION,
+    TERM_COUNT,
+};
+
+static double positive(double number)
+{
+    return number > 0 ? number : 0; /* NaN too gives 0 */
+}
+
+static double uncached_bytes(const struct route_request *request,
+                             const struct route_candidate *candidate)
+{
+    const struct route_prompt *prompt = request->prompt;
+    return (double)(prompt->size - route_prompt_bytes(prompt, candidate->blocks_matched) +
+                    PREFILL_OVERHEAD_BYTES);
+}
+
+double route_first_token_us(const struct router *router, const struct route_request *request,
+                            const struct route_candidate *candidate)
+{
+    const struct prefill_outlook *outlook = &router->rows[candidate->member->row].prefill.outlook;
+    return prefill_wait_us(outlook, request->now_us) +
+           uncached_bytes(request, candidate) * prefill_slowness(outlook);
+}
+
+static inline void weigh(const struct router *router, const struct route_request *request,
+                         const struct route_candidate *candidate, double us[TERM_COUNT])
+{
+    const struct route_member *member = candidate->member;
+    const struct prefill_outlook *outlook = &router->rows[member->row].prefill.outlook;
+    double slowness = prefill_slowness(outlook);
+    double waiting = positive(member->waiting);
+    double foreign = positive(waiting + positive(member->running) - member->active_at_scrape);
+    double foreign_waiting = foreign < waiting ? foreign : waiting;
+    double pressure =
+        positive((member->kv_usage_pct - KV_PRESSURE_FROM) / (100 - KV_PRESSURE_FROM));
+    us[TERM_QUEUE] = prefill_wait_us(outlook, request->now_us) +
+                     (waiting * WAITING_BYTES + foreign_waiting * FOREIGN_BYTES) * slowness;
+    us[TERM_PREFILL] = OWN_WORK_WEIGHT * uncached_bytes(request, candidate) * slowness;
+    us[TERM_DECODE] = (candidate->active + foreign) * DECODING_BYTES * slowness;
+    us[TERM_KV_PRESSURE] =
+        pressure * pressure * ((double)request->prompt->size + DISPLACED_BYTES) * slowness;
+    /* Its home holds the replies too, and whatever else of it the prompt's bytes do not show. */
+    us[TERM_SESSION] = candidate->is_home ? -SESSION_REQUESTS * DECODING_BYTES * slowness : 0;
+}
+
+void route_policy_cost(const struct router *router, const struct route_request *request,
+                       struct route_ballot *ballot, struct msgpack_open *terms)
+{
+    static const char *const names[] = {
+        [TERM_QUEUE] = "queue",     [TERM_PREFILL] = "prefill",
+        [TERM_DECODE] = "decode",   [TERM_KV_PRESSURE] = "kv_pressure",
+        [TERM_SESSION] = "session",
+    };
+    for (size_t i = 0; i < ballot->candidates.count; i++) {
+        struct route_candidate *candidate = &ballot->candidates.items[i];
+        double us[TERM_COUNT];
+        weigh(router, request, candidate, us);
+        candidate->cost = 1e-3 * (us[TERM_QUEUE] + us[TERM_PREFILL] + us[TERM_DECODE] +
+                                  us[TERM_KV_PRESSURE] + us[TERM_SESSION]);
+        for (size_t term = 0; terms && term < TERM_COUNT; term++)
+            msgpack_put_double(msgpack_field(terms[i], names[term]), us[term] / 1000);
+    }
+}
