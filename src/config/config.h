@@ -20,6 +20,8 @@ struct config_instance {
     const char *ca_pem;   /* whom to trust for it; NULL for the system's authorities */
     int64_t max_requests; /* 0 for the gateway's */
     bool is_draining;
+    const char *kv_events_address; /* "tcp://HOST:PORT", or NULL */
+    const char *kv_replay_address; /* likewise; only with the first */
 };
 
 /* A model name that clients may ask for. */

@@ -70,6 +70,38 @@ static bool read_ca(struct reader *reader, const struct yaml_node *node, void *t
     return secret_files_pem(reader, node, &instance->ca_pem);
 }
 
+static bool read_tcp_address(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    const char *text;
+    if (!reader_text(reader, node, &text))
+        return false;
+    struct slice whole = slice_of(text);
+    bool is_tcp = slice_starts_with(whole, "tcp://");
+    struct slice rest = slice_skip(whole, is_tcp ? strlen("tcp://") : 0);
+    const char *colon = strrchr(rest.data, ':');
+    struct url url;
+    if (slice_holds(rest, '*'))
+        return reader_fail(reader, node, "'*' is for the engine to listen on; give its host here");
+    if (!is_tcp || !colon || !isdigit((unsigned char)colon[1]) || strchr(colon, ']') ||
+        slice_holds(rest, '/') || !url_parse(rest, &url, reader->error) || !url.port)
+        return reader_fail(reader, node, "write this as \"tcp://HOST:PORT\"");
+    *(const char **)target = reader_keep(reader, text);
+    return true;
+}
+
+static bool read_kv_events(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    static const struct field fields[] = {
+        {"address", read_tcp_address, offsetof(struct config_instance, kv_events_address),
+         .required = true},
+        {"replay", read_tcp_address, offsetof(struct config_instance, kv_replay_address)},
+        {NULL},
+    };
+    struct config_instance *instance = target;
+    return node->kind == YAML_TEXT ? read_tcp_address(reader, node, &instance->kv_events_address)
+                                   : reader_fields(reader, node, fields, target);
+}
+
 /* The target is the instance, which already stands on its host. */
 static bool attach_device(struct reader *reader, const struct yaml_node *node, void *target)
 {
@@ -144,6 +176,7 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
         {"ca_file", read_ca, offsetof(struct statement, own)},
         {"max_requests", reader_count, offsetof(struct statement, own.max_requests)},
         {"drain", reader_boolean, offsetof(struct statement, own.is_draining)},
+        {"kv_events", read_kv_events, offsetof(struct statement, own)},
         {"host", reader_node, offsetof(struct statement, host)},
         {"devices", reader_node, offsetof(struct statement, devices)},
         {"values", values_read, offsetof(struct statement, values)},
