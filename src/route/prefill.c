@@ -2,9 +2,10 @@
 
 #include <math.h>
 
-/* About an 8B model on one H100: 10,000 tokens a second, and a cache of half a million. */
+/* About an 8B model on one H100: 10,000 tokens a second. The cache is guessed large, at two million
+ * tokens, since too large shows in misses much sooner than too small shows at all. */
 #define GUESSED_SPEED 0.04
-#define GUESSED_CAPACITY 2e6
+#define GUESSED_CAPACITY 8e6
 
 /* The prior counts for as much as samples of this much work. */
 #define PRIOR_WORK 16384.0
@@ -89,8 +90,8 @@ static double judge_cache(struct prefill *prefill, const struct prefill_ticket *
         prefill->capacity_factor *= 0.8;
     else if (ticket->depth > prefill_capacity(prefill) / 2)
         prefill->capacity_factor *= 1.05;
-    double most = prefill->stated_capacity ? 1.5 : 256;
-    prefill->capacity_factor = fmin(fmax(prefill->capacity_factor, 1.0 / 64), most);
+    double most = prefill->stated_capacity ? 1.5 : 64;
+    prefill->capacity_factor = fmin(fmax(prefill->capacity_factor, 1.0 / 256), most);
     return ticket->work + (missed ? ticket->saved : 0);
 }
 

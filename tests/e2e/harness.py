@@ -182,6 +182,14 @@ class Cluster:
             reply = connection.getresponse()
             return reply.status, reply.read()
 
+    def gateway_metrics(self, headers=None):
+        """The samples on the gateway's page, by name and labels."""
+        with contextlib.closing(self.connect()) as connection:
+            connection.request("GET", "/metrics", headers=headers or {})
+            lines = connection.getresponse().read().decode().splitlines()
+        samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+        return {name: float(number) for name, _, number in samples}
+
     def send(self, body, path="/v1/chat/completions", headers=None):
         """Sends a request and returns its connection, with the reply still to be read."""
         connection = self.connect()

@@ -75,7 +75,9 @@ def test_only_inference_is_passed_on(cluster, engines):
         assert error_of(cluster.post(chat(), path)) == expected
     assert get(cluster, "/v1/chat/completions").getheader("allow") == "POST"
     form = cluster.post(b"--x--", headers={"content-type": "multipart/form-data; boundary=x"})
-    assert error_of(form) == (415, "unsupported_media_type")
+    assert error_of(form) == (400, "invalid_body")
+    zipped = cluster.post(b"\x1f\x8b", headers={"content-encoding": "gzip"})
+    assert error_of(zipped) == (415, "unsupported_media_type")
     assert not engine.calls
 
 
