@@ -17,6 +17,8 @@ static int connect_remote(const struct client_target *target, struct error *erro
     struct url url;
     if (!url_parse(slice_of(target->address), &url, error))
         error_prefix(error, "TUTTI_ADDR");
+    else if (url.is_tls)
+        error_invalid(error, "TUTTI_ADDR: the broker's API has no TLS; write HOST:PORT");
     else if (!target->token || strlen(target->token) > FRAME_MAX_HELLO_BYTES / 2)
         error_invalid(error, "with TUTTI_ADDR, set TUTTI_TOKEN to the contents of the file `token` "
                              "in the broker's state folder");

@@ -1,6 +1,7 @@
 /*     HEAD -> BODY -> EXCHANGE -> HEAD again, or CLOSING -> LINGERING -> GONE
  *
  * A request that the gateway answers itself skips ahead. Any state may go straight to GONE.
+ * A TLS handshake is part of the first HEAD, and of its deadline.
  *
  * Invariants:
  * - Steps only change the state. Only `settle`, at the end of a turn, frees a connection.
@@ -9,13 +10,12 @@
  * - Pipelined requests wait in the socket, or in the intake, until the one before is answered. */
 #include "gateway/downstream.h"
 
-#include <sys/socket.h>
-
 #include "base/text.h"
 #include "base/units.h"
 #include "gateway/answer.h"
 #include "gateway/exchange.h"
 #include "gateway/metrics.h"
+#include "gateway/secure.h"
 
 enum state {
     HEAD,
@@ -77,9 +77,14 @@ static struct outlet *last_word(struct downstream *client)
 static bool read_more(struct downstream *client)
 {
     enum intake_result result = intake_read(&client->intake, client->desk, &client->outlet.conduit);
-    if (result == INTAKE_ENDED)
+    if (result == INTAKE_ENDED && conduit_fall_back(&client->outlet.conduit)) {
+        answer_fault(
+            last_word(client),
+            (struct http_fault){400, "this port speaks TLS, not plain HTTP; use https://"});
+        finish_request(client);
+    } else if (result == INTAKE_ENDED) {
         client->state = GONE;
-    if (result == INTAKE_OVER_BUDGET) {
+    } else if (result == INTAKE_OVER_BUDGET) {
         answer_problem(
             last_word(client), ANSWER_OVERLOADED,
             "the gateway is at its limit of %zu MiB of request bodies; try again shortly",
@@ -255,9 +260,10 @@ static void step(struct downstream *client)
         }
         break;
     case CLOSING:
-        client->state = client->outlet.ends_by_closing || shutdown(conduit->fd, SHUT_WR) != 0
-                            ? GONE
-                            : LINGERING;
+        if (client->outlet.ends_by_closing || !conduit_finish(conduit))
+            client->state = GONE;
+        else if (conduit->writable)
+            client->state = LINGERING;
         break;
     case LINGERING:
         if (conduit_read(conduit, client->desk->scratch, DESK_SCRATCH_BYTES) < 0)
@@ -274,13 +280,15 @@ static bool can_step(const struct downstream *client)
         return false;
     if (client->state == EXCHANGE)
         return exchange_can_advance(&client->exchange);
-    return client->outlet.conduit.readable || client->state == CLOSING ||
+    if (client->state == CLOSING)
+        return client->outlet.conduit.writable;
+    return client->outlet.conduit.readable ||
            (client->state == HEAD && intake_has_news(&client->intake));
 }
 
 static enum gateway_wait wait_of(const struct downstream *client)
 {
-    if (client->outlet.unsent.size)
+    if (client->outlet.unsent.size || client->state == CLOSING)
         return GATEWAY_WAIT_SEND;
     switch (client->state) {
     case HEAD:
@@ -302,7 +310,7 @@ static void settle(struct downstream *client)
 {
     /* TCP does not tell a client that has left from one that has only finished sending. Like other
      * proxies we take it to have left, since generating for nobody is the costly mistake. */
-    bool has_left = client->state == EXCHANGE && client->outlet.conduit.hung_up;
+    bool has_left = client->state == EXCHANGE && conduit_is_left(&client->outlet.conduit);
     if (client->state == GONE || client->outlet.broken || has_left) {
         destroy(client);
         return;
@@ -325,6 +333,9 @@ void downstream_open(struct desk *desk, int fd, atomic_size_t *count)
     list_init(&client->turn);
     client->state = conduit_open(&client->outlet.conduit, fd, desk->epoll) ? HEAD : GONE;
     client->outlet.conduit.turn = &client->turn;
+    struct tls_context *identity = secure_identity(desk->snapshot->setup->secure);
+    if (identity && !(client->outlet.conduit.tls = tls_accept(identity, fd)))
+        client->state = GONE;
     settle(client);
 }
 

@@ -149,7 +149,7 @@ static bool prepare(struct gateway *gateway, const struct config *config, struct
     if (!books_check_log(config->gateway.access_log, error) ||
         !(gateway->next = setup_create(config, gateway->hub->books, error)))
         return false;
-    watches_prepare(&gateway->watches, config);
+    watches_prepare(&gateway->watches, config, gateway->next->secure);
     ticker_once(gateway->ticker, 0);
     return true;
 }

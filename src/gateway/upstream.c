@@ -4,6 +4,8 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
+#include "gateway/secure.h"
+
 struct upstream *upstream_reuse(struct desk *desk, uint32_t row, struct list *turn)
 {
     if (list_is_empty(&desk->pools[row]))
@@ -50,14 +52,31 @@ struct upstream *upstream_connect(struct desk *desk, uint32_t row, struct list *
     upstream->conduit.turn = turn;
     upstream->row = row;
     upstream->generation = desk->snapshot->instances[row].generation;
+    const struct config_instance *instance = desk->snapshot->instances[row].config;
+    struct tls_context *trust = secure_trust(desk->snapshot->setup->secure, instance);
+    if (trust && !(upstream->conduit.tls = tls_connect(trust, fd, instance->url.host))) {
+        upstream_close(desk, upstream);
+        errno = ENOMEM;
+        return NULL;
+    }
     return upstream;
+}
+
+/* An idle connection has nothing to say but goodbye. Session tickets read as nothing. */
+static bool is_quiet(struct upstream *upstream)
+{
+    return conduit_read(&upstream->conduit, &(char){0}, 1) == 0;
+}
+
+void upstream_check_idle(struct desk *desk, struct upstream *upstream)
+{
+    if (upstream->conduit.hung_up || !is_quiet(upstream))
+        upstream_close(desk, upstream);
 }
 
 void upstream_pool(struct desk *desk, struct upstream *upstream)
 {
-    /* An idle connection has nothing to say but goodbye. */
-    char byte;
-    if (conduit_read(&upstream->conduit, &byte, 1) != 0) {
+    if (upstream->conduit.hung_up || !is_quiet(upstream)) {
         upstream_close(desk, upstream);
         return;
     }

@@ -5,7 +5,7 @@
 #include "gateway/desk.h"
 
 struct upstream {
-    struct conduit conduit; /* a new one is connected once it is writable */
+    struct conduit conduit; /* a new one is connected once it has taken some bytes */
     struct list pooled;
     struct desk_deadline deadline;
     uint32_t row;
@@ -21,6 +21,10 @@ struct upstream *upstream_connect(struct desk *desk, uint32_t row, struct list *
 
 /* Pools a connection whose last reply was read to its end. */
 void upstream_pool(struct desk *desk, struct upstream *upstream);
+
+/* For a pooled connection that has become readable: closes it, unless that was only TLS's own talk.
+ */
+void upstream_check_idle(struct desk *desk, struct upstream *upstream);
 
 /* Takes NULL. */
 void upstream_close(struct desk *desk, struct upstream *upstream);

@@ -66,7 +66,8 @@ static struct watched *find_same(const struct watch_list *list,
     return watched && config_reaches_alike(watched->config, instance) ? watched : NULL;
 }
 
-void watches_prepare(struct watch_list *list, const struct config *config)
+void watches_prepare(struct watch_list *list, const struct config *config,
+                     const struct secure *secure)
 {
     ARRAY_EACH (instance, &config->instances) {
         if (find_same(list, instance))
@@ -75,7 +76,7 @@ void watches_prepare(struct watch_list *list, const struct config *config)
         *watched = (struct watched){list, instance, .row = ROUTER_NO_ROW,
                                     .generation = ++list->generations};
         watched->engine =
-            engine_start(list->loop, instance, list->metrics,
+            engine_start(list->loop, instance, secure_trust(secure, instance), list->metrics,
                          (struct engine_listener){status_changed, scrape_began, take, watched});
         ARRAY_PUSH(&list->incoming, watched);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/hub.h"
+#include "gateway/secure.h"
 #include "gateway/tally.h"
 #include "sense/engine.h"
 
@@ -34,7 +35,8 @@ void watches_free(struct watch_list *list);
 
 /* Starts to watch those of the configuration's instances that are new or are reached differently,
  * but does not yet put them in service. */
-void watches_prepare(struct watch_list *list, const struct config *config);
+void watches_prepare(struct watch_list *list, const struct config *config,
+                     const struct secure *secure);
 
 /* Whether every instance, in service or incoming, has been tried. */
 bool watches_all_tried(const struct watch_list *list);

@@ -222,7 +222,7 @@ static void note_event(struct desk *desk, const struct epoll_event *event)
     if (conduit->turn)
         desk_enqueue(desk, conduit->turn);
     else if (conduit->readable)
-        upstream_close(desk, CONTAINER_OF(conduit, struct upstream, conduit));
+        upstream_check_idle(desk, CONTAINER_OF(conduit, struct upstream, conduit));
 }
 
 static void give_turns(struct desk *desk)

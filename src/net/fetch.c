@@ -3,6 +3,9 @@
  *     |        +---- a kept connection was dead -------|---+
  *     +------------- there is a kept connection -------+
  *
+ * With TLS, a new connection is SECURING between CONNECTING and READING_HEAD, and libuv only says
+ * when there is input: the session reads the socket itself.
+ *
  * The one timer holds the request's deadline, or the earlier end of an address's turn. In STARTING
  * it fires at once, so that no failure is ever reported from inside fetch_get.
  *
@@ -16,6 +19,8 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/text.h"
+#include "net/tls.h"
 #include "wire/http.h"
 
 enum {
@@ -30,6 +35,7 @@ enum state {
     STARTING,
     RESOLVING,
     CONNECTING,
+    SECURING,
     READING_HEAD,
     READING_BODY
 };
@@ -38,6 +44,7 @@ struct connection {
     uv_tcp_t tcp;
     uv_connect_t connect;
     struct fetch *fetch;
+    struct tls *tls; /* or NULL */
     struct sockaddr_storage address;
     bool reused;
 };
@@ -50,6 +57,8 @@ struct lookup {
 struct fetch {
     uv_timer_t timer;
     struct url url;
+    struct tls_context *trust;
+    char *api_key;
     enum state state;
     struct fetch_request request;
     struct buffer output;
@@ -93,6 +102,9 @@ static void disconnect(struct fetch *fetch)
 {
     if (!fetch->connection)
         return;
+    if (fetch->connection->tls)
+        tls_finish(fetch->connection->tls);
+    tls_destroy(fetch->connection->tls);
     fetch->connection->fetch = NULL;
     uv_close((uv_handle_t *)&fetch->connection->tcp, free_connection);
     fetch->connection = NULL;
@@ -115,6 +127,15 @@ fail(struct fetch *fetch, enum fetch_outcome outcome, const char *format, ...)
     va_end(arguments);
     fetch_cancel(fetch);
     fetch->request.done(fetch->request.context, &result);
+}
+
+static void fail_in_tls(struct fetch *fetch)
+{
+    const struct tls *tls = fetch->connection->tls;
+    struct fetch_result result;
+    tls_describe_fault(tls, result.problem, sizeof(result.problem));
+    fail(fetch, tls_fault(tls) == TLS_FAULT_REFUSAL ? FETCH_UNTRUSTED : FETCH_BROKEN, "%s",
+         result.problem);
 }
 
 static void succeed(struct fetch *fetch, bool reusable)
@@ -203,6 +224,8 @@ static void on_close_by_peer(struct fetch *fetch, int reason)
         succeed(fetch, false);
     else if (reason == UV_EOF)
         fail(fetch, FETCH_BROKEN, "the connection closed before the reply was complete");
+    else if (fetch->connection->tls)
+        fail_in_tls(fetch);
     else
         fail(fetch, FETCH_BROKEN, "%s", uv_strerror(reason));
 }
@@ -234,6 +257,13 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *room)
     }
 }
 
+static int descriptor_of(const struct connection *connection)
+{
+    uv_os_fd_t fd = -1;
+    uv_fileno((const uv_handle_t *)&connection->tcp, &fd);
+    return fd;
+}
+
 /* A request is far smaller than an empty socket's buffer, so it goes whole or not at all. */
 static bool send_request(struct fetch *fetch)
 {
@@ -242,10 +272,51 @@ static bool send_request(struct fetch *fetch)
     fetch->input.size = fetch->scanned = 0;
     fetch->state = READING_HEAD;
     wake_within(fetch, UINT64_MAX);
-    uv_os_fd_t fd;
-    return uv_fileno((uv_handle_t *)&fetch->connection->tcp, &fd) == 0 &&
-           send(fd, fetch->output.data, fetch->output.size, MSG_NOSIGNAL) ==
-               (ssize_t)fetch->output.size;
+    if (!fetch->connection->tls)
+        return send(descriptor_of(fetch->connection), fetch->output.data, fetch->output.size,
+                    MSG_NOSIGNAL) == (ssize_t)fetch->output.size;
+    enum tls_status status = tls_write(fetch->connection->tls, buffer_slice(&fetch->output));
+    if (status == TLS_WANTS_INPUT || status == TLS_YIELDS)
+        fetch->state = SECURING;
+    return status == TLS_DONE || fetch->state == SECURING;
+}
+
+/* Given no room, libuv reads nothing and calls back. */
+static void on_allocate_nothing(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
+{
+    (void)handle, (void)suggested;
+    *room = (uv_buf_t){0};
+}
+
+static void on_tls_input(uv_stream_t *stream, ssize_t unused, const uv_buf_t *no_room)
+{
+    (void)unused, (void)no_room;
+    struct connection *connection = CONTAINER_OF(stream, struct connection, tcp);
+    if (connection->fetch->state == SECURING) {
+        if (!send_request(connection->fetch))
+            fail_in_tls(connection->fetch);
+        return;
+    }
+    for (enum tls_status status = TLS_DONE; status == TLS_DONE && connection->fetch;) {
+        uv_buf_t room;
+        size_t got;
+        on_allocate((uv_handle_t *)stream, 0, &room);
+        status = tls_read(connection->tls, room.base, room.len, &got);
+        on_read(stream, (ssize_t)got, &room);
+        if (connection->fetch && (status == TLS_ENDED || status == TLS_BROKEN))
+            on_read(stream, status == TLS_ENDED ? UV_EOF : UV_EPROTO, &room);
+    }
+}
+
+static int start_reading(struct fetch *fetch)
+{
+    struct connection *connection = fetch->connection;
+    uv_stream_t *stream = (uv_stream_t *)&connection->tcp;
+    if (!fetch->trust)
+        return uv_read_start(stream, on_allocate, on_read);
+    uv_tcp_nodelay(&connection->tcp, true); /* the request follows the handshake's last write */
+    connection->tls = tls_connect(fetch->trust, descriptor_of(connection), fetch->url.host);
+    return connection->tls ? uv_read_start(stream, on_allocate_nothing, on_tls_input) : UV_ENOMEM;
 }
 
 static void skip_address(struct fetch *fetch, int reason)
@@ -261,10 +332,14 @@ static void on_connect(uv_connect_t *request, int status)
     if (!fetch)
         return;
     if (status == 0)
-        status = uv_read_start(request->handle, on_allocate, on_read);
+        status = start_reading(fetch);
     if (status < 0)
         skip_address(fetch, status);
-    else if (!send_request(fetch))
+    else if (send_request(fetch))
+        return;
+    else if (fetch->trust)
+        fail_in_tls(fetch);
+    else
         fail(fetch, FETCH_BROKEN, "the connection closed before the request was sent");
 }
 
@@ -345,7 +420,9 @@ static void on_timer(uv_timer_t *timer)
     struct fetch *fetch = CONTAINER_OF(timer, struct fetch, timer);
     if (now_ms(fetch) >= fetch->deadline_ms)
         fail(fetch, FETCH_TIMED_OUT, "%s within %g s",
-             fetch->state == RESOLVING ? "its name did not resolve" : "no answer",
+             fetch->state == RESOLVING  ? "its name did not resolve"
+             : fetch->state == SECURING ? "no TLS handshake"
+                                        : "no answer",
              (double)fetch->request.timeout_ms / 1000);
     else if (fetch->state == CONNECTING)
         skip_address(fetch, UV_ETIMEDOUT);
@@ -363,8 +440,11 @@ void fetch_get(struct fetch *fetch, const struct fetch_request *request)
     fetch->output.size = 0;
     buffer_printf(&fetch->output,
                   "GET %s%s HTTP/1.1\r\nHost: %s\r\nAccept: %s\r\n"
-                  "User-Agent: tutti/" TUTTI_VERSION "\r\n\r\n",
+                  "User-Agent: tutti/" TUTTI_VERSION "\r\n",
                   fetch->url.path, request->path, fetch->url.authority, request->accept);
+    if (fetch->api_key)
+        buffer_printf(&fetch->output, "Authorization: Bearer %s\r\n", fetch->api_key);
+    buffer_append_text(&fetch->output, "\r\n");
     if (!fetch->connection || !send_request(fetch))
         start_afresh(fetch);
 }
@@ -374,10 +454,13 @@ bool fetch_is_busy(const struct fetch *fetch)
     return fetch->state != IDLE;
 }
 
-struct fetch *fetch_create(uv_loop_t *loop, const struct url *url)
+struct fetch *fetch_create(uv_loop_t *loop, const struct fetch_server *server)
 {
+    assert(server->url->is_tls == (server->trust != NULL));
     struct fetch *fetch = MEMORY_NEW(struct fetch);
-    fetch->url = *url;
+    fetch->url = *server->url;
+    fetch->trust = tls_context_hold(server->trust);
+    fetch->api_key = server->api_key ? text_copy(server->api_key) : NULL;
     uv_timer_init(loop, &fetch->timer);
     return fetch;
 }
@@ -386,6 +469,8 @@ static void free_fetch(uv_handle_t *handle)
 {
     struct fetch *fetch = CONTAINER_OF(handle, struct fetch, timer);
     uv_freeaddrinfo(fetch->addresses);
+    tls_context_drop(fetch->trust);
+    free(fetch->api_key);
     buffer_free(&fetch->output);
     buffer_free(&fetch->input);
     free(fetch);

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <uv.h>
 
+#include "net/tls_context.h"
 #include "wire/url.h"
 
 enum fetch_outcome {
@@ -12,7 +13,8 @@ enum fetch_outcome {
     FETCH_REFUSED,     /* the host is there, but nothing listens */
     FETCH_UNREACHABLE, /* the name did not resolve, or its host is out of reach */
     FETCH_TIMED_OUT,
-    FETCH_BROKEN, /* the reply was cut short, malformed or too large */
+    FETCH_UNTRUSTED, /* one side refused the other's certificate or protocol */
+    FETCH_BROKEN,    /* the reply was cut short, malformed or too large */
 };
 
 /* It lasts until the callback returns or makes another call on the fetch. */
@@ -21,8 +23,13 @@ struct fetch_result {
     int status; /* 0 unless answered */
     struct slice body;
     struct sockaddr_storage address; /* that answered */
-    char problem[160];               /* unless the status is 200: "connection refused" */
+    char problem[256];               /* unless the status is 200: "connection refused" */
 };
+
+static inline bool fetch_wants_key(const struct fetch_result *result)
+{
+    return result->status == 401 || result->status == 403;
+}
 
 struct fetch_request {
     const char *path; /* follows the URL's own; it is copied */
@@ -33,7 +40,14 @@ struct fetch_request {
     void *context;
 };
 
-struct fetch *fetch_create(uv_loop_t *loop, const struct url *url);
+struct fetch_server {
+    const struct url *url;
+    struct tls_context *trust; /* for an https:// URL; else NULL */
+    const char *api_key;       /* sent with each request; or NULL */
+};
+
+/* Copies or holds what it needs of the server. */
+struct fetch *fetch_create(uv_loop_t *loop, const struct fetch_server *server);
 
 /* Calls back no more. The memory is freed as the loop runs out. */
 void fetch_destroy(struct fetch *fetch);

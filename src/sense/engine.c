@@ -30,6 +30,13 @@ enum {
     MAX_REPLY_BYTES = 4 * 1024 * 1024,
 };
 
+/* Why it is down. */
+enum cause {
+    CAUSE_NO_REPLY,
+    CAUSE_REPLY,
+    CAUSE_TLS,
+};
+
 struct engine {
     uv_timer_t timer;
     char *name;
@@ -42,10 +49,13 @@ struct engine {
     unsigned silent_ticks;
     unsigned untried_ticks;
     unsigned broken_probes;
+    enum cause logged_cause;
     bool changed;       /* the status, since the listener was last told */
     bool has_health;    /* of the probe under way */
     bool models_logged; /* that they cannot be listed */
-    bool reply_logged;  /* as the reason why it is down */
+    bool has_key;
+    bool has_tls;
+    bool is_suspect; /* since the last probe began */
     bool stopped;
 };
 
@@ -65,13 +75,13 @@ static void publish(struct engine *engine)
         engine->listener.status_changed(engine->listener.context);
 }
 
-/* `reply` is the status that condemned it, or 0. The first one is news even if it was down. */
-static void go_down(struct engine *engine, const char *path, const char *problem, int reply)
+/* A reply or a refusal in TLS is news even if it was down, but only once. */
+static void go_down(struct engine *engine, const char *path, const char *problem, enum cause cause)
 {
     bool fell = engine->status.healthy || !engine->status.tried;
-    if (fell || (reply && !engine->reply_logged)) {
+    if (fell || (cause != CAUSE_NO_REPLY && cause != engine->logged_cause)) {
         log_warning("instance %s is down: %s%s: %s", engine->name, engine->url, path, problem);
-        engine->reply_logged = reply != 0;
+        engine->logged_cause = cause;
     }
     engine->changed |= fell;
     engine->status.tried = true;
@@ -134,18 +144,19 @@ static void replace_models(struct engine *engine, const struct engine_status *li
     engine->changed |= changed;
 }
 
-static bool wants_key(const struct fetch_result *result)
+static const char *key_advice(const struct engine *engine)
 {
-    return result->status == 401 || result->status == 403;
+    return engine->has_key ? "it refuses the API key, so correct its api_key_file"
+                           : "it wants an API key, so give it an api_key_file";
 }
 
 static void log_unlisted(struct engine *engine, const char *problem, bool for_key)
 {
     if (!engine->models_logged)
-        log_warning("instance %s does not list its models: %s/v1/models: %s; %sdefine a route "
+        log_warning("instance %s does not list its models: %s/v1/models: %s; %s%sdefine a route "
                     "that selects it",
-                    engine->name, engine->url, problem,
-                    for_key ? "it wants an API key, so start it without one, or " : "");
+                    engine->name, engine->url, problem, for_key ? key_advice(engine) : "",
+                    for_key ? ", or " : "");
     engine->models_logged = true;
 }
 
@@ -153,7 +164,8 @@ static void take_failure(struct engine *engine, const char *path, const struct f
 {
     if (result->outcome != FETCH_BROKEN || !engine->status.healthy ||
         ++engine->broken_probes >= BROKEN_PROBES)
-        go_down(engine, path, result->problem, 0);
+        go_down(engine, path, result->problem,
+                result->outcome == FETCH_UNTRUSTED ? CAUSE_TLS : CAUSE_NO_REPLY);
 }
 
 static void note_answer(struct engine *engine, const struct fetch_result *result)
@@ -184,11 +196,11 @@ static void on_models(void *context, const struct fetch_result *result)
                (!engine->has_health && result->outcome != FETCH_ANSWERED)) {
         take_failure(engine, "/v1/models", result);
         return;
-    } else if (!engine->has_health && !wants_key(result) && result->status != 429) {
-        go_down(engine, "/v1/models", problem, result->status);
+    } else if (!engine->has_health && !fetch_wants_key(result) && result->status != 429) {
+        go_down(engine, "/v1/models", problem, CAUSE_REPLY);
         return;
     } else {
-        log_unlisted(engine, problem, wants_key(result));
+        log_unlisted(engine, problem, fetch_wants_key(result));
     }
     go_up(engine);
 }
@@ -212,7 +224,7 @@ static void on_health(void *context, const struct fetch_result *result)
     if (result->outcome != FETCH_ANSWERED) {
         take_failure(engine, "/health", result);
     } else if (result->status >= 500 && result->status != 501) {
-        go_down(engine, "/health", result->problem, result->status);
+        go_down(engine, "/health", result->problem, CAUSE_REPLY);
     } else {
         engine->has_health = result->status / 100 == 2;
         ask(engine, "/v1/models", engine->has_health ? MODELS_TIMEOUT_MS : timeout_of(engine),
@@ -222,20 +234,25 @@ static void on_health(void *context, const struct fetch_result *result)
 
 static void probe(struct engine *engine)
 {
-    if (!engine->stopped && !fetch_is_busy(engine->fetch))
-        ask(engine, "/health", timeout_of(engine), on_health);
+    if (engine->stopped || fetch_is_busy(engine->fetch))
+        return;
+    /* Only a new connection shows a certificate that has expired or been replaced. */
+    if (engine->is_suspect && engine->has_tls)
+        fetch_cancel(engine->fetch);
+    engine->is_suspect = false;
+    ask(engine, "/health", timeout_of(engine), on_health);
 }
 
 static void on_tick(uv_timer_t *timer)
 {
     struct engine *engine = CONTAINER_OF(timer, struct engine, timer);
     if (!engine->status.tried && engine->untried_ticks++ == FIRST_TRY_TICKS) {
-        go_down(engine, "", "no answer yet", 0);
+        go_down(engine, "", "no answer yet", CAUSE_NO_REPLY);
     } else if (engine->silent_ticks++ == SILENT_TICKS) {
         if (engine->status.healthy)
             fetch_cancel(engine->fetch);
         engine->status.silent = engine->changed = true;
-        go_down(engine, "", "it has stopped answering", 0);
+        go_down(engine, "", "it has stopped answering", CAUSE_NO_REPLY);
     }
     probe(engine);
 }
@@ -247,6 +264,7 @@ void engine_repeat(struct engine *engine)
 
 void engine_suspect(struct engine *engine)
 {
+    engine->is_suspect = true;
     if (engine->status.healthy)
         probe(engine);
 }
@@ -274,7 +292,8 @@ static void on_scrape_tried(void *context, bool answered)
 }
 
 struct engine *engine_start(uv_loop_t *loop, const struct config_instance *instance,
-                            const struct metric_map *map, struct engine_listener listener)
+                            struct tls_context *trust, const struct metric_map *map,
+                            struct engine_listener listener)
 {
     const char *name = instance->name;
     const struct url *url = &instance->url;
@@ -283,14 +302,18 @@ struct engine *engine_start(uv_loop_t *loop, const struct config_instance *insta
     engine->url = text_format("%s://%s%s", url_scheme(url), url->authority, url->path);
     engine->schema = metric_map_schema(map);
     engine->listener = listener;
-    engine->fetch = fetch_create(loop, url);
+    engine->has_key = instance->api_key != NULL;
+    engine->has_tls = url->is_tls;
+    struct fetch_server server = {url, trust, instance->api_key};
+    engine->fetch = fetch_create(loop, &server);
 
     char *title = text_format("instance %s", name);
     struct scrape_options options = {
         .name = title,
-        .url = url,
+        .server = server,
         .path = "/metrics",
         .advice = "start llama-server with --metrics, or SGLang with --enable-metrics",
+        .key_advice = key_advice(engine),
         .map = map,
         .source = METRIC_FROM_ENGINE,
         .interval_ms = SCRAPE_INTERVAL_MS,

@@ -9,6 +9,7 @@
 #include <uv.h>
 
 #include "config/config.h"
+#include "net/tls_context.h"
 #include "ontology/metric_map.h"
 #include "ontology/reading.h"
 
@@ -30,9 +31,11 @@ struct engine_listener {
     void *context;
 };
 
-/* Copies what it needs of the instance. The listener is never called from here. */
+/* Copies what it needs of the instance, and holds `trust`, which is NULL for plain HTTP. The
+ * listener is never called from here. */
 struct engine *engine_start(uv_loop_t *loop, const struct config_instance *instance,
-                            const struct metric_map *map, struct engine_listener listener);
+                            struct tls_context *trust, const struct metric_map *map,
+                            struct engine_listener listener);
 
 /* Gives the listener `healthy`, `model_name` and `url` again, before it returns. */
 void engine_repeat(struct engine *engine);

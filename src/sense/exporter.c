@@ -12,13 +12,14 @@ struct exporter {
     struct scrape *scrape;
 };
 
-struct exporter *exporter_start(uv_loop_t *loop, const struct url *url,
+struct exporter *exporter_start(uv_loop_t *loop, const struct fetch_server *server,
                                 const struct metric_map *map, struct reading_sink sink)
 {
+    const struct url *url = server->url;
     char *name = text_format("exporter %s%s", url->authority, url->path);
     struct scrape_options options = {
         .name = name,
-        .url = url,
+        .server = *server,
         .path = url->path[0] ? "" : "/metrics",
         .advice = "give the whole URL of its page under exporters",
         .map = map,

@@ -3,13 +3,13 @@
 
 #include <uv.h>
 
+#include "net/fetch.h"
 #include "ontology/metric_map.h"
 #include "ontology/reading.h"
-#include "wire/url.h"
 
 /* The sink is called from the loop after each try, the first too, even with no readings. Readings
  * name parts such as "gpu0"; those that the page no longer backs are withdrawn. */
-struct exporter *exporter_start(uv_loop_t *loop, const struct url *url,
+struct exporter *exporter_start(uv_loop_t *loop, const struct fetch_server *server,
                                 const struct metric_map *map, struct reading_sink sink);
 
 /* Calls the sink no more. The memory is freed as the loop runs out. */

@@ -4,7 +4,6 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "net/fetch.h"
 #include "os/log.h"
 
 enum {
@@ -72,6 +71,8 @@ static void on_page(void *context, const struct fetch_result *result)
     bool absent = result->status == 404 || result->status == 501;
     if (result->status == 200)
         readings = take_page(scrape, result->body);
+    else if (fetch_wants_key(result))
+        note_failure(scrape, result->problem, scrape->options.key_advice);
     else
         note_failure(scrape, result->problem, absent ? scrape->options.advice : NULL);
     /* Python servers that mount their page as an application redirect to "/metrics/". */
@@ -123,7 +124,7 @@ struct scrape *scrape_start(uv_loop_t *loop, const struct scrape_options *option
     struct scrape *scrape = MEMORY_NEW(struct scrape);
     scrape->options = *options;
     scrape->name = text_copy(options->name);
-    scrape->fetch = fetch_create(loop, options->url);
+    scrape->fetch = fetch_create(loop, &options->server);
     scrape->reader = metric_reader_create(options->map, options->source);
     uv_timer_init(loop, &scrape->pace);
     uv_timer_init(loop, &scrape->expiry);

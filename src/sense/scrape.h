@@ -5,14 +5,15 @@
 
 #include <uv.h>
 
+#include "net/fetch.h"
 #include "ontology/metric_reader.h"
-#include "wire/url.h"
 
 struct scrape_options {
-    const char *name;      /* for the log: "instance a" */
-    const struct url *url; /* with `path` after its own */
-    const char *path;
-    const char *advice; /* for the log, when there is no such page */
+    const char *name; /* for the log: "instance a" */
+    struct fetch_server server;
+    const char *path;       /* follows the URL's own */
+    const char *advice;     /* for the log, when there is no such page */
+    const char *key_advice; /* likewise, when it wants a key; may be NULL */
     const struct metric_map *map;
     enum metric_source source;
     int64_t interval_ms;
@@ -23,7 +24,7 @@ struct scrape_options {
     void *context;
 };
 
-/* It calls back only from the loop. The name is copied; the other strings must last. */
+/* It calls back only from the loop. The name and server are copied; other strings must last. */
 struct scrape *scrape_start(uv_loop_t *loop, const struct scrape_options *options);
 
 /* Calls back no more. The memory is freed as the loop runs out. */

@@ -85,6 +85,22 @@ static struct feed *add_feed(struct sensors *sensors, enum merge_rank rank)
     return feed;
 }
 
+static bool start_exporters(struct sensors *sensors, uv_loop_t *loop, const struct config *config,
+                            struct error *error)
+{
+    struct tls_context *trust = NULL;
+    ARRAY_EACH (url, &config->exporters) {
+        if (url->is_tls && !trust && !(trust = tls_context_for_client(NULL, error)))
+            return error_prefix(error, "exporter %s", url->authority);
+        struct feed *feed = add_feed(sensors, MERGE_EXPORTER);
+        feed->exporter =
+            exporter_start(loop, &(struct fetch_server){url, url->is_tls ? trust : NULL},
+                           config->metrics, (struct reading_sink){take_readings, feed});
+    }
+    tls_context_drop(trust);
+    return true;
+}
+
 struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
                               struct reading_sink sink, void (*ready)(void *context),
                               struct error *error)
@@ -108,11 +124,8 @@ struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
     merge_source_init(&sensors->topology_source, sensors->merge, MERGE_BUILT_IN);
     report_sample(config->schema, &sensors->topology_source, &sensors->topology.sample, false);
 
-    ARRAY_EACH (url, &config->exporters) {
-        struct feed *feed = add_feed(sensors, MERGE_EXPORTER);
-        feed->exporter =
-            exporter_start(loop, url, config->metrics, (struct reading_sink){take_readings, feed});
-    }
+    if (!start_exporters(sensors, loop, config, error))
+        goto fail;
     sensors->elims = elims_start(loop, config, sensors->merge);
     return sensors;
 

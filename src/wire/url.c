@@ -30,7 +30,7 @@ static bool parse_authority(struct slice authority, struct url *url, struct erro
     if (host.size == 0 || host.size >= sizeof(url->host) ||
         authority.size >= sizeof(url->authority) || !holds_only(host, bracketed ? ":.%" : ".-_"))
         return error_invalid(error, "the host is missing or malformed; write HOST:PORT");
-    int64_t port = 80;
+    int64_t port = url->is_tls ? 443 : 80;
     if (rest.size && !units_parse_integer(rest, 0, UINT16_MAX, &port, error))
         return error_prefix(error, "bad port");
     for (size_t i = 0; i < rest.size; i++) {
@@ -50,8 +50,9 @@ bool url_parse(struct slice text, struct url *url, struct error *error)
     const char *mark = rest.size ? memmem(rest.data, rest.size, "://", 3) : NULL;
     if (mark) {
         struct slice scheme = {rest.data, (size_t)(mark - rest.data)};
-        if (!slice_is_any_case(scheme, "http"))
-            return error_invalid(error, "only http:// URLs are supported, not %.*s://",
+        url->is_tls = slice_is_any_case(scheme, "https");
+        if (!url->is_tls && !slice_is_any_case(scheme, "http"))
+            return error_invalid(error, "only http:// and https:// URLs are supported, not %.*s://",
                                  SLICE_ARGS(scheme));
         rest = slice_skip(rest, scheme.size + 3);
     }

@@ -1,4 +1,4 @@
-/* Where a server is: "http://HOST[:PORT][/PATH]", or just "HOST:PORT". */
+/* Where a server is: "http[s]://HOST[:PORT][/PATH]", or just "HOST:PORT". */
 #pragma once
 
 #include <stdint.h>
@@ -10,7 +10,7 @@ struct url {
     char host[256];      /* a name or an address, IPv6 without its brackets */
     char authority[272]; /* as for a Host header */
     char path[256];      /* empty, or from a slash; never with a final slash */
-    uint16_t port;       /* 80 unless given */
+    uint16_t port;       /* unless given, 80, or 443 with TLS */
     bool is_tls;
 };
 

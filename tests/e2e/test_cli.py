@@ -44,7 +44,7 @@ def test_every_command_has_help_whose_example_uses_its_own_flags(tutti):
         ("up --listen 7400", "HOST:PORT"),
         ("up --listen 0.0.0.0:0", "--insecure"),
         ("up --listen 127.0.0.1:0 --gateway [::]:0", "--insecure"),
-        ("up --backend https://localhost:1", "http://"),
+        ("up --backend ftp://localhost:1", "http://"),
         ("up -c missing.yaml", "missing.yaml"),
     ],
 )

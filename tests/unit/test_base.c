@@ -167,8 +167,10 @@ UNIT_TEST(a_url_is_split_or_refused)
     assert_string_equal(url.authority, "[::1]:8000");
     assert_string_equal(url.path, "/v1");
     assert_int_equal(url.port, 8000);
-    static const char *const bad[] = {"",      "https://a", "a:99999", "a:1e3",
-                                      "u:p@a", "a/b?c",     "a\r\nb",  "[::1"};
+    assert_true(url_parse(SLICE("HTTPS://a"), &url, &error) && url.is_tls);
+    assert_int_equal(url.port, 443);
+    static const char *const bad[] = {"",      "ftp://a", "a:99999", "a:1e3",
+                                      "u:p@a", "a/b?c",   "a\r\nb",  "[::1"};
     for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++)
         assert_false(url_parse(slice_of(bad[i]), &url, &error));
     assert_true(url_host_is_loopback("127.0.0.2"));

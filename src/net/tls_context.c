@@ -1,0 +1,179 @@
+#include "net/tls_context.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+
+#include "base/memory.h"
+#include "base/slice.h"
+#include "net/tls_library.h"
+
+struct tls_context *tls_context_hold(struct tls_context *context)
+{
+    if (context)
+        shared_hold(&context->shared);
+    return context;
+}
+
+void tls_context_drop(struct tls_context *context)
+{
+    if (!context || !shared_drop(&context->shared))
+        return;
+    if (context->settings)
+        context->library.SSL_CTX_free(context->settings);
+    BIO_meth_free(context->transport);
+    free(context);
+}
+
+static long control(struct tls_context *context, int command, long value)
+{
+    return context->library.SSL_CTX_ctrl(context->settings, command, value, NULL);
+}
+
+static bool set_up(struct tls_context *context, struct error *error)
+{
+    const struct tls_library *library = &context->library;
+    if (!tls_library_load(&context->library, error))
+        return false;
+    ERR_clear_error();
+    context->settings = library->SSL_CTX_new(library->TLS_method());
+    context->transport = tls_transport_create();
+    if (!context->settings || !context->transport)
+        return error_set(error, ERROR_FAILED, "OpenSSL does not start: %s; check its openssl.cnf",
+                         tls_library_reason());
+    /* The system's own policy may be stricter. */
+    if (control(context, SSL_CTRL_GET_MIN_PROTO_VERSION, 0) < TLS1_2_VERSION)
+        control(context, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_2_VERSION);
+    library->SSL_CTX_set_options(context->settings, SSL_OP_NO_RENEGOTIATION);
+    control(context, SSL_CTRL_MODE, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    control(context, SSL_CTRL_SET_READ_AHEAD, 1);
+    /* Clients resume by tickets, which cost the server neither memory nor a lock. */
+    control(context, SSL_CTRL_SET_SESS_CACHE_MODE, SSL_SESS_CACHE_OFF);
+    return true;
+}
+
+/* Without this OpenSSL would ask at the terminal. */
+static int refuse_passphrase(char *room, int size, int is_writing, void *was_asked)
+{
+    (void)room, (void)size, (void)is_writing;
+    *(bool *)was_asked = true;
+    return -1;
+}
+
+/* At least one, or NULL. Other things in the text, such as a key, are passed over. */
+static STACK_OF(X509) * read_certificates(const char *pem, const char *field, struct error *error)
+{
+    STACK_OF(X509) *all = sk_X509_new_null();
+    BIO *text = BIO_new_mem_buf(pem, -1);
+    for (X509 *one; (one = PEM_read_bio_X509_AUX(text, NULL, refuse_passphrase, &(bool){0}));)
+        sk_X509_push(all, one);
+    BIO_free(text);
+    bool is_whole = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+    ERR_clear_error();
+    if (is_whole && sk_X509_num(all) > 0)
+        return all;
+    if (is_whole)
+        error_invalid(error, "%s holds no certificate; name a file with BEGIN CERTIFICATE", field);
+    else
+        error_invalid(error, "certificate %d in %s is damaged; copy the file again",
+                      sk_X509_num(all) + 1, field);
+    sk_X509_pop_free(all, X509_free);
+    return NULL;
+}
+
+static EVP_PKEY *read_key(const char *pem, struct error *error)
+{
+    bool is_encrypted = false;
+    BIO *text = BIO_new_mem_buf(pem, -1);
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(text, NULL, refuse_passphrase, &is_encrypted);
+    BIO_free(text);
+    ERR_clear_error();
+    if (!key && is_encrypted)
+        error_invalid(error, "key_file is encrypted; write a copy without the passphrase with "
+                             "`openssl pkey -in KEY -out COPY`, and name that");
+    else if (!key)
+        error_invalid(error, "key_file holds no private key that can be read; name a file with "
+                             "BEGIN PRIVATE KEY");
+    return key;
+}
+
+static bool use_identity(struct tls_context *context, const char *cert_pem, const char *key_pem,
+                         struct error *error)
+{
+    STACK_OF(X509) *chain = read_certificates(cert_pem, "cert_file", error);
+    if (!chain)
+        return false;
+    X509 *own = sk_X509_shift(chain);
+    EVP_PKEY *key = read_key(key_pem, error);
+    bool ok = key != NULL;
+    if (ok && X509_check_private_key(own, key) != 1)
+        ok = error_invalid(error, "key_file does not match the first certificate in cert_file; "
+                                  "name that certificate's key, and put it before its issuers");
+    if (ok && context->library.SSL_CTX_use_cert_and_key(context->settings, own, key, chain, 1) != 1)
+        ok = error_invalid(error, "OpenSSL refuses cert_file: %s; have a stronger one issued",
+                           tls_library_reason());
+    ERR_clear_error();
+    EVP_PKEY_free(key);
+    X509_free(own);
+    sk_X509_pop_free(chain, X509_free);
+    return ok;
+}
+
+/* The offer is a series of names, each after its length (RFC 7301). */
+static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned char *chosen_size,
+                           const unsigned char *offer, unsigned offer_size, void *unused)
+{
+    static const char *const spoken[] = {"http/1.1", "http/1.0"};
+    (void)session, (void)unused;
+    for (size_t i = 0; i < COUNT_OF(spoken); i++) {
+        for (unsigned at = 0; at < offer_size && offer[at] < offer_size - at; at += 1 + offer[at]) {
+            if (slice_is((struct slice){(const char *)offer + at + 1, offer[at]}, spoken[i])) {
+                *chosen = offer + at + 1;
+                *chosen_size = offer[at];
+                return SSL_TLSEXT_ERR_OK;
+            }
+        }
+    }
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+struct tls_context *tls_context_for_server(const char *cert_pem, const char *key_pem,
+                                           struct error *error)
+{
+    struct tls_context *context = MEMORY_NEW(struct tls_context);
+    if (!set_up(context, error) || !use_identity(context, cert_pem, key_pem, error)) {
+        tls_context_drop(context);
+        return NULL;
+    }
+    context->library.SSL_CTX_set_alpn_select_cb(context->settings, choose_protocol, NULL);
+    return context;
+}
+
+static bool use_authorities(struct tls_context *context, const char *ca_pem, struct error *error)
+{
+    if (!ca_pem)
+        return context->library.SSL_CTX_set_default_verify_paths(context->settings) == 1 ||
+               error_set(error, ERROR_FAILED, "cannot read the system's authorities: %s",
+                         tls_library_reason());
+    STACK_OF(X509) *all = read_certificates(ca_pem, "ca_file", error);
+    if (!all)
+        return false;
+    X509_STORE *store = context->library.SSL_CTX_get_cert_store(context->settings);
+    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
+    for (int i = 0; i < sk_X509_num(all); i++)
+        X509_STORE_add_cert(store, sk_X509_value(all, i));
+    sk_X509_pop_free(all, X509_free);
+    return true;
+}
+
+struct tls_context *tls_context_for_client(const char *ca_pem, struct error *error)
+{
+    static const unsigned char offer[] = "\x08http/1.1";
+    struct tls_context *context = MEMORY_NEW(struct tls_context);
+    if (!set_up(context, error) || !use_authorities(context, ca_pem, error)) {
+        tls_context_drop(context);
+        return NULL;
+    }
+    context->library.SSL_CTX_set_verify(context->settings, SSL_VERIFY_PEER, NULL);
+    context->library.SSL_CTX_set_alpn_protos(context->settings, offer, sizeof(offer) - 1);
+    return context;
+}
