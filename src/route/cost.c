@@ -21,6 +21,10 @@
 /* A session stays at home against this many more requests than elsewhere. */
 #define SESSION_REQUESTS 4.0
 
+/* A match of less than this part of a prompt is a common preamble. If it broke ties, every new
+ * conversation on a quiet fleet would crowd into one cache, and leave the others empty. */
+#define LEAST_MATCH 0.125
+
 enum term {
     TERM_QUEUE,
     TERM_PREFILL,
@@ -39,8 +43,9 @@ static double uncached_bytes(const struct route_request *request,
                              const struct route_candidate *candidate)
 {
     const struct route_prompt *prompt = request->prompt;
-    return (double)(prompt->size - route_prompt_bytes(prompt, candidate->blocks_matched) +
-                    PREFILL_OVERHEAD_BYTES);
+    double size = (double)prompt->size;
+    double cached = (double)route_prompt_bytes(prompt, candidate->blocks_matched);
+    return size - (cached < LEAST_MATCH * size ? 0 : cached) + PREFILL_OVERHEAD_BYTES;
 }
 
 double route_first_token_us(const struct router *router, const struct route_request *request,

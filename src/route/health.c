@@ -9,23 +9,6 @@ enum {
     BUSY_US = 250000, /* until the next scrape can speak for it */
 };
 
-enum health_standing health_standing(const struct health *health, int64_t now_us)
-{
-    if (now_us < LOAD(&health->open_until_us))
-        return HEALTH_BROKEN;
-    if (LOAD(&health->stalled))
-        return HEALTH_STALLED;
-    return now_us < LOAD(&health->busy_until_us) ? HEALTH_BUSY : HEALTH_READY;
-}
-
-double health_warmth(const struct health *health, int64_t slow_start_us, int64_t now_us)
-{
-    int64_t from_us = LOAD(&health->warm_from_us);
-    if (!from_us || now_us - from_us >= slow_start_us)
-        return 1;
-    return now_us > from_us ? (double)(now_us - from_us) / (double)slow_start_us : 0;
-}
-
 void health_note_request(struct health *health, int64_t now_us)
 {
     if (LOAD(&health->failures) < FAILURES_TO_OPEN || now_us < health->open_until_us)

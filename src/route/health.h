@@ -37,10 +37,25 @@ struct health {
 };
 
 /* Leaves HEALTH_WARMING to the caller. */
-enum health_standing health_standing(const struct health *health, int64_t now_us);
+static inline enum health_standing health_standing(const struct health *health, int64_t now_us)
+{
+    if (now_us < atomic_load_explicit(&health->open_until_us, memory_order_relaxed))
+        return HEALTH_BROKEN;
+    if (atomic_load_explicit(&health->stalled, memory_order_relaxed))
+        return HEALTH_STALLED;
+    int64_t busy_until_us = atomic_load_explicit(&health->busy_until_us, memory_order_relaxed);
+    return now_us < busy_until_us ? HEALTH_BUSY : HEALTH_READY;
+}
 
 /* How far into a slow start of that length it is, from 0 to 1. */
-double health_warmth(const struct health *health, int64_t slow_start_us, int64_t now_us);
+static inline double health_warmth(const struct health *health, int64_t slow_start_us,
+                                   int64_t now_us)
+{
+    int64_t from_us = atomic_load_explicit(&health->warm_from_us, memory_order_relaxed);
+    if (!from_us || now_us - from_us >= slow_start_us)
+        return 1;
+    return now_us > from_us ? (double)(now_us - from_us) / (double)slow_start_us : 0;
+}
 
 void health_note_request(struct health *health, int64_t now_us);
 

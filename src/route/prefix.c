@@ -23,6 +23,7 @@
 
 enum {
     WAYS = 4,
+    GROUPS_AHEAD = 2,
     EPOCHS_PER_CAPACITY = 64,
     EPOCHS_KEPT = 1024, /* divides 65536, so that the ring wraps with the stamps */
     TAG_CHANGING = 2,   /* real tags are odd */
@@ -103,6 +104,13 @@ static struct set *set_of(const struct prefix_index *index, uint64_t hash, uint3
     return &index->sets[at < index->set_count ? at : at % index->set_count];
 }
 
+static void prefetch(const struct prefix_index *index, uint64_t hash, uint32_t group)
+{
+    const struct set *set = set_of(index, hash, group);
+    __builtin_prefetch(&set->ways[0]);
+    __builtin_prefetch(&set->ways[WAYS / 2]);
+}
+
 static uint32_t tag_of(uint64_t hash, uint32_t group)
 {
     return ((uint32_t)hash + 2 * group) | 1;
@@ -128,8 +136,9 @@ struct search {
 /* Which of `rows`, a bit for each, hold the last of the prompt's first `count` blocks. */
 static unsigned holders(const struct search *search, size_t count, unsigned rows)
 {
-    const struct entry *entry =
-        find(search->index, search->prompt->hashes[count - 1], search->group);
+    uint64_t hash = search->prompt->hashes[count - 1];
+    prefetch(search->index, hash, search->group + GROUPS_AHEAD); /* most groups search alike */
+    const struct entry *entry = find(search->index, hash, search->group);
     unsigned holding = 0;
     for (; entry && rows; rows &= rows - 1) {
         unsigned lane = (unsigned)__builtin_ctz(rows);
@@ -239,11 +248,8 @@ uint64_t prefix_insert(struct prefix_index *index, uint32_t row, const struct ro
     struct window window = window_of(index, row);
     uint32_t group = row / PREFIX_GROUP_ROWS;
     uint64_t depth = 0;
-    for (size_t block = 0; block < prompt->count; block++) {
-        const char *set = (const char *)set_of(index, prompt->hashes[block], group);
-        __builtin_prefetch(set, 1);
-        __builtin_prefetch(set + sizeof(struct set) / 2, 1);
-    }
+    for (size_t block = 0; block < prompt->count; block++)
+        prefetch(index, prompt->hashes[block], group);
     for (size_t block = prompt->count; block-- > 0;) {
         if (!window.span ||
             *bytes_at(ledger, window.epoch) > ledger->capacity / EPOCHS_PER_CAPACITY)
