@@ -23,7 +23,6 @@ instances:
   large: {url: "http://127.0.0.1:8001", values: {llm_score_code: 82}}
 
 gateway:
-  policy: least_requests
   # Model names that clients may ask for, beside the servers' own.
   routes:
     coder: {resreq: "select(llm_score_code >= 70) order(llm_score_code)"}
