@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/slice.h"
 #include "net/tls_library.h"
+#include "os/log.h"
 
 struct tls_context *tls_context_hold(struct tls_context *context)
 {
@@ -111,6 +112,10 @@ static bool use_identity(struct tls_context *context, const char *cert_pem, cons
     if (ok && context->library.SSL_CTX_use_cert_and_key(context->settings, own, key, chain, 1) != 1)
         ok = error_invalid(error, "OpenSSL refuses cert_file: %s; have a stronger one issued",
                            tls_library_reason());
+    /* Only a warning: a refusal would keep the broker, too, from starting. */
+    if (ok && X509_cmp_current_time(X509_get0_notAfter(own)) < 0)
+        log_warning(
+            "the certificate in cert_file has expired, so clients will refuse it; renew it");
     ERR_clear_error();
     EVP_PKEY_free(key);
     X509_free(own);

@@ -28,6 +28,8 @@ class Papers:
         for name, hosts in ("good", LOCAL), ("renewed", LOCAL), ("misnamed", "DNS:other.test"):
             self.issue(name, "issuer", f"subjectAltName={hosts}")
         self.issue("stranger", None, f"subjectAltName={LOCAL}")
+        self.issue("expired", None, f"subjectAltName={LOCAL}")
+        self.openssl("x509 -in expired.crt -key expired.key -days 0 -out expired.chain")
         self.openssl("pkey -in good.key -aes128 -passout pass:secret -out encrypted.key")
         self.openssl("genpkey -algorithm ed25519 -out edwards.key")
         lines = (folder / "good.chain").read_text().splitlines(keepends=True)
@@ -377,6 +379,22 @@ def test_a_doubtful_instance_is_sent_nothing_and_logged_once(
     assert log(cluster).count(reason) == 1 and not engine.calls
     papers.secure(engine)
     eventually(lambda: cluster.post(chat()).status == 200)
+
+
+def test_an_expired_certificate_is_named_on_either_side(cluster, engine, papers):
+    time.sleep(1)
+    instance = {**papers.secure(engine, "expired"), "ca_file": papers["expired.chain"]}
+    cluster.up(instances={"a": instance}, gateway={"tls": papers.identity("expired")})
+    assert "cert_file has expired" in log(cluster)
+    eventually(lambda: "certificate has expired; renew it" in log(cluster))
+
+
+def test_files_as_people_save_them_will_do(cluster, papers):
+    both = "".join((papers.dir / name).read_text() for name in ("good.key", "good.chain"))
+    cluster.tutti.write("both.pem", "\ufeffBag Attributes\r\n" + both.replace("\n", "\r\n"))
+    cluster.up(gateway={"tls": {"cert_file": "both.pem", "key_file": "both.pem"}})
+    with dial(cluster, papers.client()) as connection:
+        assert connection.getpeercert()["subject"][0][0][1] == "good"
 
 
 def test_a_certificate_that_goes_bad_is_found_out(cluster, config, engine, papers):
