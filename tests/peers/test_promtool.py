@@ -1,13 +1,30 @@
-"""The broker's metrics, as Prometheus itself judges them."""
+"""The broker's and the gateway's metrics, as Prometheus itself judges them."""
 
+import contextlib
 import subprocess
 
+from harness import chat
 
-def test_the_metrics_page_passes_promtool(cluster, tutti):
+
+def complaints(page):
+    check = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True)
+    return check.returncode, check.stdout, check.stderr
+
+
+def test_the_brokers_page_passes_promtool(cluster, tutti):
     cluster.up("--demo")
     tutti("run", "true")
     status, page = cluster.call_api("GET", "/metrics")
     assert status == 200
     assert b'tutti_instance_up{name="simulated-1"} 1' in page
-    check = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True)
-    assert (check.returncode, check.stdout, check.stderr) == (0, b"", b"")
+    assert complaints(page) == (0, b"", b"")
+
+
+def test_the_gateways_page_passes_promtool(cluster, engines):
+    cluster.serve(engines("a"))
+    assert [cluster.post(chat(model=name)).status for name in ("m", "other")] == [200, 404]
+    with contextlib.closing(cluster.connect()) as connection:
+        connection.request("GET", "/metrics")
+        page = connection.getresponse().read()
+    assert b'tutti_gateway_refusals_total{status="404"} 1' in page
+    assert complaints(page) == (0, b"", b"")
