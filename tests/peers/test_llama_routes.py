@@ -115,3 +115,15 @@ def test_embeddings_are_counted(cluster, connect):
     reply = client.embeddings.create(model=failover.MODEL, input=["a scale", "three composers"])
     assert [len(row.embedding) > 0 for row in reply.data] == [True, True]
     Bill(cluster).expect(reply.usage.prompt_tokens, 0)
+
+
+def test_the_clients_audio_form_routes_under_an_alias(cluster, engines):
+    """The engine is a stand-in here, since the tiny model cannot hear."""
+    [engine] = engines("a", model="ears", behave=lambda call: call.reply(200, {"text": "do re mi"}))
+    cluster.serve([engine], routes={"any": {}})
+    audio = bytes(range(256)) * 1000
+    with openai.OpenAI(base_url=f"{cluster.gateway.geturl()}/v1", api_key="none") as client:
+        reply = client.audio.transcriptions.create(model="any", file=("scale.wav", audio))
+    assert reply.text == "do re mi"
+    assert b'name="model"\r\n\r\nears\r\n' in engine.calls[0][2]
+    assert audio in engine.calls[0][2]
