@@ -45,6 +45,9 @@ target_link_libraries(tutti_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE
 add_executable(tutti src/cli/main.c)
 target_link_libraries(tutti PRIVATE tutti_core)
 
+add_executable(bench_decision EXCLUDE_FROM_ALL bench/decision.c)
+target_link_libraries(bench_decision PRIVATE tutti_core)
+
 include(GNUInstallDirs)
 install(TARGETS tutti)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -1,129 +1,117 @@
 #!/usr/bin/env python3
-"""Measures the gateway's CPU time for one chat request, beside nginx and HAProxy.
+"""Measures the gateway's CPU time for one chat request, beside proxies and inference routers.
 
-Each proxy has one thread, alone on a CPU, and spreads requests over eight upstream ports. The load
-and the upstream server share another CPU. Run as root, with the packages nginx-light, haproxy, wrk
-and iproute2.
+Each has one CPU, and spreads requests over eight upstream ports. The load and the upstream server
+share another CPU. Run as root, with the packages nginx-light, haproxy, wrk and iproute2.
 """
 
-import argparse
 import functools
 import json
-import os
 import re
-import socket
 import subprocess
-from pathlib import Path
+import time
+from collections.abc import Callable
 
-from rig import Rig, compare, enter_private_network, open_rig
+import proxies
+from proxies import MODEL, MODEL_LIST, Site
+from rig import Rig, compare, cpu_ns, enter_private_network, make_parser, open_rig, split_cpus
 
 UPSTREAM_PORTS = range(8000, 8008)
-PORTS = {"nginx": 7501, "haproxy": 7502, "tutti": 7503}
+FIRST_PORT = 7500
+
+# wrk calls request() for each request. A serial number at the start of the user's message makes it
+# one of the 200 that come again and again, or one that no run has sent.
+LOAD = """\
+local headers = {Host = "localhost", ["Content-Type"] = "application/json"}
+local whole = wrk.format("POST", nil, headers, [==[%s]==])
+local before, after = whole:match("^(.-)#+(.*)$")
+local fresh
+function init(arguments) fresh = tonumber(arguments[1]) end
+function request()
+  fresh = fresh + 1
+  local serial = fresh %% 2 == 0 and math.random(200) or fresh
+  return before .. string.format("%%016.0f", serial):reverse() .. after
+end
+"""
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def start_nginx(rig: Rig, name: str, cpu: int, http: list[str]) -> int:
-    lines = [
-        f"daemon off; master_process off; pid {rig.folder}/{name}.pid;",
-        "events { worker_connections 2048; }",
-        "http {",
-        "access_log off; keepalive_requests 1000000000; client_body_buffer_size 1m;",
-        *http,
-        "}",
-    ]
-    return rig.start("nginx", "-e", "stderr", "-c", rig.write(name, "\n".join(lines)), cpu=cpu)
-
-
-def start_upstream(rig: Rig, cpu: int) -> None:
-    models = json.dumps({"data": [{"id": "bench"}]})
+def start_upstream(rig: Rig) -> None:
     reply = json.dumps({"choices": [{"index": 0, "message": {"content": "Hello."}}]})
     server = [
-        "server {",
+        "server { default_type application/json;",
         *(f"listen 127.0.0.1:{port};" for port in UPSTREAM_PORTS),
-        f"location /v1/models {{ return 200 '{models}'; }}",
+        f"location /v1/models {{ return 200 '{MODEL_LIST}'; }}",
         "location /metrics { return 200 'vllm:num_requests_running 0\\n'; }",
-        f"location / {{ return 200 '{reply}'; }}",
+        "location /health { return 200; }",
+        # `return` alone would answer before the body is read, and a proxy could stop sending it.
+        "location /v1/chat { echo_read_request_body; echo_exec /reply; }",
+        f"location /reply {{ return 200 '{reply}'; }}",
+        # vllm-router asks every server for each prompt's tokens. One token is the least to parse.
+        "location /v1/chat/completions/render { echo_read_request_body; echo_exec /tokens; }",
+        f"location /tokens {{ return 200 '{json.dumps({'token_ids': [0]})}'; }}",
+        "location / { return 404; }",
         "}",
     ]
-    start_nginx(rig, "upstream", cpu, server)
-    rig.wait_for("the upstream server", lambda: is_listening(UPSTREAM_PORTS[-1]))
+    proxies.start_nginx_with(rig, UPSTREAM_PORTS[-1], None, server)
 
 
-def start_proxies(rig: Rig, tutti: str, cpu: int) -> dict[str, int]:
-    addresses = [f"127.0.0.1:{port}" for port in UPSTREAM_PORTS]
-    nginx = [
-        "upstream pool {",
-        *(f"server {address};" for address in addresses),
-        "keepalive 256; keepalive_requests 1000000000; }",
-        f"server {{ listen 127.0.0.1:{PORTS['nginx']};",
-        "proxy_http_version 1.1; proxy_set_header Connection '';",
-        "location / { proxy_pass http://pool; } }",
-    ]
-    haproxy = [
-        "global\n nbthread 1\n maxconn 500",
-        f"listen proxy\n bind 127.0.0.1:{PORTS['haproxy']}\n mode http\n http-reuse always",
-        *(f" timeout {kind} 1m" for kind in ("connect", "client", "server")),
-        *(f" server u{index} {address}" for index, address in enumerate(addresses)),
-        "",
-    ]
-    flags = [f"--state={rig.folder}/tutti", f"--gateway=127.0.0.1:{PORTS['tutti']}", "--threads=1"]
-    pids = {
-        "nginx": start_nginx(rig, "proxy", cpu, nginx),
-        "haproxy": rig.start("haproxy", "-f", rig.write("haproxy", "\n".join(haproxy)), cpu=cpu),
-        "tutti": rig.start(tutti, "up", *flags, *(f"--backend={a}" for a in addresses), cpu=cpu),
-    }
-    rig.wait_for("a proxy", lambda: all(map(is_listening, PORTS.values())))
-    rig.wait_for("tutti", (rig.folder / "tutti" / "endpoints.json").exists)
-    return pids
+def prose(size: int) -> str:
+    """It has the quotes, newlines and accents that a scanner must look at."""
+    sentence = 'The café\'s owner said "come back tomorrow" and locked the door behind us.\n'
+    return sentence * round(size / len(json.dumps(sentence, ensure_ascii=False).encode()))
 
 
 def write_load(rig: Rig, size: int) -> str:
-    """The prompt is prose with the quotes, newlines and accents that a scanner must look at."""
-    sentence = 'The café\'s owner said "come back tomorrow" and locked the door behind us.\n'
-    prompt = sentence * (size // len(json.dumps(sentence, ensure_ascii=False)))
-    chat = {"messages": [{"role": "user", "content": prompt}], "model": "bench"}
-    body = json.dumps(chat, ensure_ascii=False)
-    script = "wrk.method = 'POST'\nwrk.headers['Content-Type'] = 'application/json'\n"
-    return rig.write("load.lua", f"{script}wrk.body = [==[{body}]==]\n")
+    messages = [
+        {"role": "system", "content": prose(size // 4)},
+        {"role": "user", "content": "#" * 16 + prose(size * 3 // 4)},
+    ]
+    body = json.dumps({"messages": messages, "model": MODEL}, ensure_ascii=False)
+    return rig.write("load.lua", LOAD % body)
 
 
-def cpu_ns(pid: int) -> int:
-    return sum(int(t.read_text().split()[0]) for t in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-
-
-def microseconds_each(pid: int, port: int, load: str, cpu: int) -> float:
+def microseconds_each(pid: int, port: int, load: str) -> float:
     url = f"http://127.0.0.1:{port}/v1/chat/completions"
-    command = ["taskset", "-c", str(cpu), "wrk", "-t1", "-c32", "-d3s", "-s", load, url]
+    first_serial = str(time.time_ns() // 1000)
     before = cpu_ns(pid)
-    report = subprocess.check_output(command, text=True)
+    report = subprocess.check_output(
+        ["wrk", "-t1", "-c32", "-d1s", "-s", load, url, first_serial], text=True
+    )
     spent = cpu_ns(pid) - before
-    requests = re.search(r"(\d+) requests in", report)
+    requests = re.search(r"([1-9]\d*) requests in", report)
     if not requests or "Non-2xx" in report or "Socket errors" in report:
         raise SystemExit(f"requests to port {port} failed:\n{report}")
     return spent / 1000 / int(requests[1])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tutti", default="build/tutti")
-    parser.add_argument("--body", type=int, default=2048, help="bytes")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = make_parser(__doc__)
+    parser.add_argument("--body", type=int, nargs="+", default=[2, 32], metavar="KB")
     options = parser.parse_args()
     enter_private_network()
-    load_cpu, proxy_cpu = sorted(os.sched_getaffinity(0))[:2]
+    cpu = split_cpus()
+    starters: dict[str, Callable[[Rig, Site], int]] = {
+        "tutti": functools.partial(proxies.start_tutti, tutti=options.tutti),
+        "HAProxy": proxies.start_haproxy,
+        "nginx": proxies.start_nginx,
+    }
+    for name, command in proxies.routers_given(options).items():
+        starters[name] = functools.partial(proxies.start_router, command=command)
     with open_rig() as rig:
-        start_upstream(rig, load_cpu)
-        pids = start_proxies(rig, os.path.abspath(options.tutti), proxy_cpu)
-        load = write_load(rig, options.body)
-        contenders = {
-            name: functools.partial(microseconds_each, pid, PORTS[name], load, load_cpu)
-            for name, pid in pids.items()
+        start_upstream(rig)
+        running = {
+            name: (start(rig, Site(port, UPSTREAM_PORTS, cpu)), port)
+            for port, (name, start) in enumerate(starters.items(), FIRST_PORT)
         }
-        compare("CPU microseconds", contenders, options.rounds)
+        for kilobytes in options.body:
+            load = write_load(rig, 1024 * kilobytes)
+            contenders = {
+                name: functools.partial(microseconds_each, pid, port, load)
+                for name, (pid, port) in running.items()
+            }
+            for warm_up in contenders.values():
+                warm_up()
+            compare(f"CPU for a {kilobytes} KB request", "µs", contenders, options.rounds)
 
 
 if __name__ == "__main__":

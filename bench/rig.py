@@ -1,8 +1,10 @@
 """What the benchmarks share: a private network, daemons that are always stopped, and rounds."""
 
+import argparse
 import contextlib
 import json
 import os
+import resource
 import socket
 import statistics
 import subprocess
@@ -13,6 +15,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """Every benchmark takes these flags, so that all.py can pass them on."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--tutti", type=os.path.abspath, default="build/tutti")
+    parser.add_argument("--vllm-router", metavar="EXECUTABLE", help="left out unless given")
+    parser.add_argument("--smg", metavar="EXECUTABLE", help="left out unless given")
+    parser.add_argument("--trace", help="in Mooncake's format")
+    parser.add_argument("--rounds", type=int, default=5)
+    return parser
+
+
 def enter_private_network() -> None:
     """Starts this script again with only loopback, so that no peer can reach anything else."""
     if [name for _, name in socket.if_nameindex()] != ["lo"] or "BENCH_ISOLATED" not in os.environ:
@@ -21,6 +34,33 @@ def enter_private_network() -> None:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     # With 127.0.0.1 alone, getaddrinfo(AI_ADDRCONFIG) believes that there is no IPv4.
     subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
+
+
+def split_cpus() -> int:
+    """Keeps this process and its load on one CPU, and returns another for what is measured."""
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        raise SystemExit("this benchmark needs two CPUs")
+    os.sched_setaffinity(0, cpus[:1])
+    return cpus[1]
+
+
+def cpu_ns(pid: int) -> int:
+    """The time that all of a process's threads have run, in the kernel too."""
+    return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid() gives
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def stop(daemon: subprocess.Popen[bytes]) -> None:
+    daemon.terminate()
+    try:
+        daemon.wait(2)
+    except subprocess.TimeoutExpired:  # a router may be waiting for streams that never end
+        daemon.kill()
 
 
 class Rig:
@@ -39,7 +79,7 @@ class Rig:
         daemon = self.stack.enter_context(
             subprocess.Popen([*pin, *command], stdout=log, stderr=log)
         )
-        self.stack.callback(daemon.terminate)
+        self.stack.callback(stop, daemon)
         return daemon.pid
 
     def wait_for(self, what: str, is_ready: Callable[[], bool]) -> None:
@@ -53,17 +93,26 @@ class Rig:
 @contextlib.contextmanager
 def open_rig() -> Iterator[Rig]:
     """The folder is under /var/tmp, which is on a disk where /tmp may be in memory."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, contextlib.ExitStack() as stack:
         yield Rig(Path(folder), stack)
 
 
-def compare(unit: str, contenders: Mapping[str, Callable[[], float]], rounds: int) -> None:
-    """Prints medians over rounds in which they take turns, and tutti's ratio to the best peer."""
+def report(title: str, unit: str, rounds: Mapping[str, list[float]]) -> None:
+    """Prints one column of a benchmark's table, as a line of JSON."""
+    medians = {name: statistics.median(values) for name, values in rounds.items()}
+    print(
+        json.dumps({"title": title, "unit": unit, "median": medians, "rounds": rounds}), flush=True
+    )
+
+
+def compare(
+    title: str, unit: str, contenders: Mapping[str, Callable[[], float]], rounds: int
+) -> None:
+    """Reports on rounds in which the contenders take turns."""
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
-            figures[name].append(round(measure(), 2))
-    medians = {name: statistics.median(values) for name, values in figures.items()}
-    best_peer = min(median for name, median in medians.items() if name != "tutti")
-    ratio = round(medians["tutti"] / best_peer, 2)
-    print(json.dumps({"unit": unit, "median": medians, "ratio": ratio, "rounds": figures}))
+            figures[name].append(round(measure(), 3))
+    report(title, unit, figures)

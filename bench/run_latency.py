@@ -4,14 +4,13 @@
 Run as root, with the packages slurm-wlm, munge and iproute2.
 """
 
-import argparse
 import os
 import socket
 import statistics
 import subprocess
 import time
 
-from rig import Rig, compare, enter_private_network, open_rig
+from rig import Rig, compare, enter_private_network, make_parser, open_rig
 
 # Slurm is set up for speed: no accounting, cgroups, task plug-in or MPI, and no scheduling delay.
 SLURM_CONF = """\
@@ -76,20 +75,18 @@ def median_ms(command: list[str], runs: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tutti", default="build/tutti")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = make_parser(__doc__)
     parser.add_argument("--runs", type=int, default=40, help="in each round")
     options = parser.parse_args()
     enter_private_network()
     with open_rig() as rig:
         slurm = start_slurm(rig)
-        tutti = start_tutti(rig, os.path.abspath(options.tutti))
+        tutti = start_tutti(rig, options.tutti)
         contenders = {
-            "slurm": lambda: median_ms(slurm, options.runs),
             "tutti": lambda: median_ms(tutti, options.runs),
+            "Slurm": lambda: median_ms(slurm, options.runs),
         }
-        compare("ms", contenders, options.rounds)
+        compare("A job that does nothing", "ms", contenders, options.rounds)
 
 
 if __name__ == "__main__":

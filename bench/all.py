@@ -1,0 +1,76 @@
+#!/usr/bin/env python3
+"""Runs all or some of the benchmarks, prints their tables, and puts tables and plots in the docs.
+
+Run as root, after building tutti and bench_decision. The figures of each round are left in the
+build folder, as NAME.jsonl.
+"""
+
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import figures
+from rig import make_parser
+
+HERE = Path(__file__).resolve().parent
+BENCHMARKS = {
+    "routing_quality": "Time to first token under each policy and router",
+    "gateway_cost": "CPU time for a request in each proxy",
+    "decision": "Time for a routing decision as the fleet grows",
+    "streams": "CPU time and memory for streams",
+    "scrape_cost": "CPU time for watching model servers",
+    "run_latency": "Time to run a job",
+}
+PASSED_ON = ["tutti", "vllm_router", "smg", "trace", "rounds"]
+
+
+def publish(docs: Path, name: str, columns: list[figures.Column]) -> None:
+    """Replaces what stands between the benchmark's two marks in performance.md."""
+    (docs / "plots").mkdir(parents=True, exist_ok=True)
+    (docs / "plots" / f"{name}.svg").write_text(figures.plot(columns))
+    page = docs / "performance.md"
+    if page.exists():
+        block = f"\n{figures.table(columns)}\n\n![{BENCHMARKS[name]}](plots/{name}.svg)\n\n"
+        marked = re.compile(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)")
+        page.write_text(marked.sub(lambda marks: marks[1] + block + marks[2], page.read_text()))
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--docs", type=Path, default=HERE.parent / "docs", metavar="FOLDER")
+    options = parser.parse_intermixed_args()
+    names = options.names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+    if "routing_quality" in names and not options.trace:
+        parser.error("routing_quality needs --trace")
+    build = Path(options.tutti).parent
+    if "decision" in names and not (build / "bench_decision").exists():
+        parser.error(f"first run: cmake --build {build} --target bench_decision")
+    given = {flag: value for flag in PASSED_ON if (value := getattr(options, flag))}
+    flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in given.items()]
+    commands = {name: [sys.executable, str(HERE / f"{name}.py"), *flags] for name in names}
+    if "decision" in names:
+        commands["decision"] = [str(build / "bench_decision"), str(options.rounds)]
+
+    failed = []
+    for name, command in commands.items():
+        started = time.monotonic()
+        run = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+        print(f"\n## {name} ({time.monotonic() - started:.0f} s)\n", flush=True)
+        if run.returncode:
+            failed.append(name)
+            continue
+        (build / f"{name}.jsonl").write_text(run.stdout)
+        columns = figures.read_columns(run.stdout)
+        print(figures.table(columns), flush=True)
+        publish(options.docs, name, columns)
+    if failed:
+        raise SystemExit(f"failed, so their figures are unchanged: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
