@@ -20,6 +20,8 @@ struct config_instance {
     const char *ca_pem;   /* whom to trust for it; NULL for the system's authorities */
     int64_t max_requests; /* 0 for the gateway's */
     bool is_draining;
+    enum route_role role;
+    uint16_t bootstrap_port;       /* of an SGLang prefill instance; else 0 */
     const char *kv_events_address; /* "tcp://HOST:PORT", or NULL */
     const char *kv_replay_address; /* likewise; only with the first */
 };

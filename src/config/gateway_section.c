@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "config/secret_files.h"
 #include "config/sections.h"
+#include "route/choose.h"
 
 #define AT(member) offsetof(struct config, gateway.member)
 
@@ -79,6 +80,16 @@ static bool read_queue(struct reader *reader, const struct yaml_node *node, void
         {NULL},
     };
     return reader_fields(reader, node, fields, target);
+}
+
+static bool read_split_at(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    enum route_handshake handshake = reader->config->gateway.routing.handshake;
+    if (handshake == ROUTE_HANDSHAKE_NONE)
+        return reader_fail(reader, node, "nothing is split until instances have a 'role'");
+    if (handshake == ROUTE_HANDSHAKE_SGLANG)
+        return reader_fail(reader, node, "with SGLang every request is split; remove this");
+    return reader_integer(reader, node, 0, INT32_MAX, target);
 }
 
 static bool read_tls(struct reader *reader, const struct yaml_node *node, void *target)
@@ -196,6 +207,7 @@ bool gateway_section_read(struct reader *reader, const struct yaml_node *node, v
         {"tls", read_tls},
         {"max_requests", reader_count, AT(max_requests)},
         {"queue", read_queue},
+        {"split_at", read_split_at, AT(routing.split_at)},
         {"slow_start", reader_duration, AT(routing.slow_start_ms)},
         {"stall_after", reader_duration, AT(routing.stall_after_ms)},
         {"drain_timeout", reader_duration, AT(drain_timeout_ms)},
@@ -207,5 +219,11 @@ bool gateway_section_read(struct reader *reader, const struct yaml_node *node, v
     const struct yaml_pair *keys = yaml_find(node, "keys");
     if (keys && reader->config->gateway.keys.count == 0)
         reader_warn(reader, keys->key, "'keys' is empty, so the gateway asks for no key");
+    bool is_tracked = false;
+    ARRAY_EACH (instance, &reader->config->instances)
+        is_tracked |= instance->kv_events_address != NULL;
+    if (is_tracked && !route_policy_reads_prompts(&reader->config->gateway.routing))
+        reader_warn(reader, yaml_find(node, "policy")->value,
+                    "this policy ignores caches, so 'kv_events' has no effect on it");
     return true;
 }

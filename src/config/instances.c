@@ -70,6 +70,21 @@ static bool read_ca(struct reader *reader, const struct yaml_node *node, void *t
     return secret_files_pem(reader, node, &instance->ca_pem);
 }
 
+READER_CHOICE(read_role, route_role, [ROUTE_ROLE_BOTH] = "both", [ROUTE_ROLE_PREFILL] = "prefill",
+              [ROUTE_ROLE_DECODE] = "decode")
+
+static bool read_bootstrap_port(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct config_instance *instance = target;
+    int64_t port;
+    if (instance->role != ROUTE_ROLE_PREFILL)
+        return reader_fail(reader, node, "only an instance with 'role: prefill' has one");
+    if (!reader_integer(reader, node, 1, UINT16_MAX, &port))
+        return false;
+    instance->bootstrap_port = (uint16_t)port;
+    return true;
+}
+
 static bool read_tcp_address(struct reader *reader, const struct yaml_node *node, void *target)
 {
     const char *text;
@@ -168,7 +183,28 @@ static void pin_values(struct reader *reader, const struct statement *statement,
         ontology_pin(config->ontology, instance, setting->resource, setting->value);
 }
 
-static bool read_instance(struct reader *reader, const struct yaml_pair *pair, void *unused)
+/* `firsts` has, by role, where the first instance with it says so. */
+static bool note_role(struct reader *reader, const struct yaml_pair *pair,
+                      const struct config_instance *instance, const struct yaml_node **firsts)
+{
+    enum route_handshake *handshake = &reader->config->gateway.routing.handshake;
+    if (instance->role != ROUTE_ROLE_BOTH && !firsts[instance->role])
+        firsts[instance->role] = yaml_find(pair->value, "role")->value;
+    if (instance->role != ROUTE_ROLE_PREFILL)
+        return true;
+    enum route_handshake own =
+        instance->bootstrap_port ? ROUTE_HANDSHAKE_SGLANG : ROUTE_HANDSHAKE_VLLM;
+    if (*handshake != ROUTE_HANDSHAKE_NONE && *handshake != own)
+        return reader_fail(reader, pair->key,
+                           "give a bootstrap_port to every prefill instance (SGLang) or to none "
+                           "(vLLM); the one on line %u has %s",
+                           firsts[ROUTE_ROLE_PREFILL]->line,
+                           instance->bootstrap_port ? "none" : "one");
+    *handshake = own;
+    return true;
+}
+
+static bool read_instance(struct reader *reader, const struct yaml_pair *pair, void *firsts)
 {
     static const struct field fields[] = {
         {"url", read_root, offsetof(struct statement, own.url), .required = true},
@@ -176,13 +212,14 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
         {"ca_file", read_ca, offsetof(struct statement, own)},
         {"max_requests", reader_count, offsetof(struct statement, own.max_requests)},
         {"drain", reader_boolean, offsetof(struct statement, own.is_draining)},
+        {"role", read_role, offsetof(struct statement, own.role)},
+        {"bootstrap_port", read_bootstrap_port, offsetof(struct statement, own)},
         {"kv_events", read_kv_events, offsetof(struct statement, own)},
         {"host", reader_node, offsetof(struct statement, host)},
         {"devices", reader_node, offsetof(struct statement, devices)},
         {"values", values_read, offsetof(struct statement, values)},
         {NULL},
     };
-    (void)unused;
     if (pair->value->kind == YAML_TEXT)
         return reader_fail(reader, pair->value,
                            "write an instance like {url: \"http://HOST:PORT\"}");
@@ -192,7 +229,7 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
         reader_fields(reader, pair->value, fields, &statement) &&
         (add_instance(reader->config, pair->key->text, statement.own, &instance, reader->error) ||
          reader_blame(reader, pair->key)) &&
-        attach(reader, &statement, instance);
+        note_role(reader, pair, &statement.own, firsts) && attach(reader, &statement, instance);
     if (ok)
         pin_values(reader, &statement, instance);
     ARRAY_FREE(&statement.values.list);
@@ -201,7 +238,18 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
 
 bool instances_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
-    return reader_pairs(reader, node, read_instance, target);
+    (void)target;
+    const struct yaml_node *firsts[ROUTE_ROLE_DECODE + 1] = {NULL};
+    if (!reader_pairs(reader, node, read_instance, (void *)firsts))
+        return false;
+    const struct yaml_node *prefill = firsts[ROUTE_ROLE_PREFILL];
+    const struct yaml_node *decode = firsts[ROUTE_ROLE_DECODE];
+    if (!prefill == !decode)
+        return true;
+    reader->key = "role";
+    return reader_fail(reader, prefill ? prefill : decode,
+                       "no instance has the role %s; add one, or remove this",
+                       prefill ? "decode" : "prefill");
 }
 
 static bool same_text(const char *a, const char *b)

@@ -35,6 +35,7 @@ void desk_destroy(struct desk *desk)
     close(desk->epoll);
     close(desk->bell);
     route_ballot_free(&desk->ballot);
+    route_ballot_free(&desk->pair.ballot);
     hub_snapshot_drop(desk->snapshot);
     route_resreq_cache_free(&desk->resreqs);
     for (size_t i = 0; i < desk->spare_count; i++)
@@ -62,8 +63,13 @@ void desk_wait(struct desk *desk, struct desk_deadline *deadline, enum gateway_w
     deadline->at_ms = desk->now_ms + (wait == GATEWAY_WAIT_QUEUE
                                           ? desk->snapshot->fleet->settings->queue_timeout_ms
                                           : desk->hub->limits.wait_ms[wait]);
-    if (wait != GATEWAY_WAIT_NONE)
-        list_append(&desk->deadlines[wait], &deadline->link);
+    if (wait == GATEWAY_WAIT_NONE)
+        return;
+    struct list *next = &desk->deadlines[wait];
+    while (wait == GATEWAY_WAIT_QUEUE && next->previous != &desk->deadlines[wait] &&
+           CONTAINER_OF(next->previous, struct desk_deadline, link)->at_ms > deadline->at_ms)
+        next = next->previous;
+    list_append(next, &deadline->link);
 }
 
 struct desk_deadline *desk_due(struct desk *desk, enum gateway_wait wait, int64_t by_ms)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/hub.h"
+#include "route/pair.h"
 #include "route/resreq_cache.h"
 
 enum {
@@ -9,7 +10,8 @@ enum {
     DESK_SPARE_BUFFERS = 64,
 };
 
-/* All waits of a kind are equally long, so appending keeps their list in order of time. */
+/* Each kind's list is in order of time. Its waits are equally long, so a new one goes last, except
+ * just after the queue's timeout has been shortened. */
 struct desk_deadline {
     struct list link;
     int64_t at_ms;
@@ -36,6 +38,7 @@ struct desk {
     struct buffer name; /* a model's name, decoded */
     struct route_prompt prompt;
     struct route_ballot ballot;
+    struct route_pair pair;
     char scratch[DESK_SCRATCH_BYTES];
 };
 

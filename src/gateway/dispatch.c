@@ -3,24 +3,21 @@
 #include "gateway/answer.h"
 #include "os/log.h"
 
-bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
-                    const struct route_call *call)
+static const struct route_prompt *hash_prompt(struct dispatch *dispatch)
 {
-    struct error error;
-    struct route_body *body = &dispatch->body;
-    if (route_body_read(intake_body(dispatch->intake), call->content_type, body, &error)) {
-        meter_note_model(dispatch->meter, route_body_model(body, &dispatch->desk->name));
-        for (size_t part = 0; part < ROUTE_PART_COUNT; part++)
-            dispatch->meter->prompt_bytes += body->parts[part].size;
-        return true;
-    }
-    struct slice encoding = http_find_header(head, "content-encoding");
-    if (encoding.size && !slice_is_any_case(encoding, "identity"))
-        answer_problem(dispatch->outlet, ANSWER_COMPRESSED,
-                       "compressed bodies are not routed; send them plain");
-    else
-        answer_problem(dispatch->outlet, ANSWER_BAD_BODY, "%s", error.message);
-    return false;
+    struct desk *desk = dispatch->desk;
+    if (!dispatch->body.model.size || !route_policy_reads_prompts(desk->snapshot->fleet->settings))
+        return NULL;
+    route_prompt_hash(&desk->prompt, &dispatch->body,
+                      route_body_model(&dispatch->body, &desk->name));
+    return &desk->prompt;
+}
+
+static bool may_split(const struct dispatch *dispatch, const struct route_call *call)
+{
+    enum route_handshake handshake = dispatch->desk->snapshot->fleet->settings->handshake;
+    return handshake != ROUTE_HANDSHAKE_NONE && !dispatch->stays_whole && !dispatch->body.is_form &&
+           (call->is_completion || handshake == ROUTE_HANDSHAKE_SGLANG);
 }
 
 /* Fails with ERROR_INVALID for a bad resReq, or as route_fleet_find does. */
@@ -35,6 +32,7 @@ static bool describe(struct dispatch *dispatch, const struct route_call *call,
         .tried = &dispatch->tried,
         .session = call->session.size ? route_hash(route_hash(0, name), call->session) : 0,
         .shows_first_token = dispatch->body.streams && call->is_completion,
+        .may_split = may_split(dispatch, call),
         .now_us = desk->now_us,
     };
     if (call->resreq.size) {
@@ -47,33 +45,83 @@ static bool describe(struct dispatch *dispatch, const struct route_call *call,
     }
     if (!(request->model = route_fleet_find(fleet, name, error)))
         return false;
-    if (route_policy_reads_prompts(fleet->settings)) {
-        route_prompt_hash(&desk->prompt, &dispatch->body, name);
-        request->prompt = &desk->prompt;
-    }
+    request->prompt = hash_prompt(dispatch);
+    if (request->prompt && dispatch->tokens)
+        tokens_offer(dispatch->tokens, request);
     return true;
 }
 
-static const struct route_member *
-choose(struct dispatch *dispatch, const struct route_request *request, struct router_claim *claim)
+static void seek_tokens(struct dispatch *dispatch, const struct http_head *head,
+                        const struct route_call *call)
 {
-    struct hub *hub = dispatch->desk->hub;
-    const struct route_member *member =
-        route_choose(hub->router, request, &dispatch->desk->ballot, claim);
-    if (member) {
-        books_add(&hub->books->by_row[member->row][BOOKS_PROMPT_BYTES],
-                  dispatch->meter->prompt_bytes);
-        books_add(&hub->books->by_row[member->row][BOOKS_CACHED_BYTES],
-                  (uint64_t)claim->ticket.saved);
+    struct route_request request;
+    struct error error;
+    if (call->is_completion && !dispatch->body.is_form &&
+        describe(dispatch, call, &request, &error) && request.model->is_tracked && request.prompt)
+        dispatch->tokens = tokens_start(dispatch, head, &request);
+}
+
+bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
+                    const struct route_call *call)
+{
+    struct error error;
+    struct route_body *body = &dispatch->body;
+    if (route_body_read(intake_body(dispatch->intake), call->content_type, body, &error)) {
+        meter_note_model(dispatch->meter, route_body_model(body, &dispatch->desk->name));
+        for (size_t part = 0; part < ROUTE_PART_COUNT; part++)
+            dispatch->meter->prompt_bytes += body->parts[part].size;
+        if (dispatch->desk->snapshot->fleet->is_tracked)
+            seek_tokens(dispatch, head, call);
+        return true;
     }
+    struct slice encoding = http_find_header(head, "content-encoding");
+    if (encoding.size && !slice_is_any_case(encoding, "identity"))
+        answer_problem(dispatch->outlet, ANSWER_COMPRESSED,
+                       "compressed bodies are not routed; send them plain");
+    else
+        answer_problem(dispatch->outlet, ANSWER_BAD_BODY, "%s", error.message);
+    return false;
+}
+
+static void note_sent(struct desk *desk, const struct route_request *request,
+                      const struct route_member *member)
+{
+    if (member->is_tracked && request->prompt)
+        recent_insert(desk->hub->recent, member->row, request->prompt, desk->now_us);
+}
+
+/* The claims that were held before are released with `outcome`, if new ones are made. */
+static const struct route_member *choose(struct dispatch *dispatch, struct route_request *request,
+                                         enum health_outcome outcome)
+{
+    struct desk *desk = dispatch->desk;
+    struct router_claim claim;
+    struct router_claim prefill_claim = {0};
+    const struct route_member *member =
+        route_pair_choose(desk->hub->router, request, intake_body(dispatch->intake), &desk->ballot,
+                          &desk->pair, &claim, &prefill_claim);
+    if (!member)
+        return NULL;
+    dispatch_release(dispatch, outcome);
+    dispatch->claim = claim;
+    dispatch->prefill_claim = prefill_claim;
+    note_sent(desk, request, member);
+    if (prefill_claim.is_held)
+        note_sent(desk, request, desk->pair.ballot.winner->member);
+    const struct router_claim *prefills = prefill_claim.is_held ? &prefill_claim : &claim;
+    _Atomic uint64_t *counts = desk->hub->books->by_row[prefills->row];
+    books_add(&counts[BOOKS_PROMPT_BYTES], dispatch->meter->prompt_bytes);
+    books_add(&counts[BOOKS_CACHED_BYTES], (uint64_t)prefills->ticket.saved);
     return member;
 }
 
 /* Requests of one kind have the same candidates, so none can go where one before it cannot. */
 static uint64_t kind_of(struct dispatch *dispatch, const struct route_call *call)
 {
-    return route_hash(route_hash(0, route_body_model(&dispatch->body, &dispatch->desk->name)),
-                      call->resreq);
+    struct slice name = route_body_model(&dispatch->body, &dispatch->desk->name);
+    struct slice tried = {(const char *)dispatch->tried.words.items,
+                          dispatch->tried.words.count * sizeof(*dispatch->tried.words.items)};
+    return route_hash(route_hash(route_hash(0, name), call->resreq), tried);
 }
 
 static bool join_queue(struct dispatch *dispatch, const struct route_call *call)
@@ -106,12 +154,13 @@ static void wait_or_refuse(struct dispatch *dispatch, const struct route_call *c
             "every instance is saturated and the gateway's queue is full; try again shortly");
 }
 
-static void explain(struct dispatch *dispatch, const struct route_request *request)
+static void explain(struct dispatch *dispatch, struct route_request *request)
 {
     struct desk *desk = dispatch->desk;
     struct buffer json = {0};
-    route_vote(desk->hub->router, request, &desk->ballot);
-    route_explain(desk->hub->router, request, &desk->ballot, &json);
+    route_pair_vote(desk->hub->router, request, intake_body(dispatch->intake), &desk->ballot,
+                    &desk->pair);
+    route_pair_explain(desk->hub->router, request, &desk->ballot, &desk->pair, &json);
     answer_json(dispatch->outlet, &json);
 }
 
@@ -142,7 +191,7 @@ const struct route_member *dispatch_first(struct dispatch *dispatch, const struc
     bool is_behind = !waitlist_is_empty(waitlist) && !dispatch_is_waiting(dispatch) &&
                      waitlist_has_line(waitlist, kind_of(dispatch, call));
     const struct route_member *member =
-        is_behind ? NULL : choose(dispatch, &request, &dispatch->claim);
+        is_behind ? NULL : choose(dispatch, &request, HEALTH_NO_VERDICT);
     if (member) {
         leave_queue(dispatch);
     } else if (is_behind || desk->ballot.is_saturated) {
@@ -154,26 +203,67 @@ const struct route_member *dispatch_first(struct dispatch *dispatch, const struc
     return member;
 }
 
-const struct route_member *dispatch_other(struct dispatch *dispatch, const struct route_call *call,
-                                          enum health_outcome outcome)
+/* A request that has been under way goes even to a saturated instance. */
+static bool describe_retry(struct dispatch *dispatch, const struct route_call *call,
+                           struct route_request *request)
+{
+    struct error error;
+    dispatch->desk->ballot.is_saturated = false;
+    bool is_known = describe(dispatch, call, request, &error);
+    request->is_urgent = true;
+    return is_known;
+}
+
+bool dispatch_has_other(struct dispatch *dispatch, const struct route_call *call)
 {
     struct desk *desk = dispatch->desk;
     struct route_request request;
-    struct router_claim claim;
-    struct error error;
-    desk->ballot.is_saturated = false;
     route_tried_add(&dispatch->tried, dispatch->claim.row);
-    if (!describe(dispatch, call, &request, &error))
-        return NULL;
-    if (request.prompt)
-        router_retract(desk->hub->router, &dispatch->claim, request.prompt);
-    request.is_urgent = true;
-    const struct route_member *member = choose(dispatch, &request, &claim);
-    if (member) {
-        dispatch_release(dispatch, outcome);
-        dispatch->claim = claim;
-    }
-    return member;
+    if (!describe_retry(dispatch, call, &request))
+        return false;
+    route_pair_vote(desk->hub->router, &request, intake_body(dispatch->intake), &desk->ballot,
+                    &desk->pair);
+    return desk->ballot.winner != NULL;
+}
+
+const struct route_member *dispatch_other(struct dispatch *dispatch, const struct route_call *call,
+                                          enum health_outcome outcome)
+{
+    struct route_request request;
+    route_tried_add(&dispatch->tried, dispatch->claim.row);
+    return describe_retry(dispatch, call, &request) ? choose(dispatch, &request, outcome) : NULL;
+}
+
+const struct route_member *dispatch_again(struct dispatch *dispatch, const struct route_call *call)
+{
+    struct route_request request;
+    return describe_retry(dispatch, call, &request) ? choose(dispatch, &request, HEALTH_NO_VERDICT)
+                                                    : NULL;
+}
+
+bool dispatch_spend_retry(struct dispatch *dispatch)
+{
+    struct hub *hub = dispatch->desk->hub;
+    bool granted = router_spend_retry(hub->router);
+    if (!granted)
+        books_add(&hub->books->retries_denied, 1);
+    return granted;
+}
+
+void dispatch_count_attempt(struct dispatch *dispatch)
+{
+    if (dispatch->meter->attempts++)
+        books_add(&dispatch->desk->hub->books->retries, 1);
+}
+
+struct slice dispatch_model_for(struct dispatch *dispatch, const struct route_member *member)
+{
+    struct buffer *name = &dispatch->desk->name;
+    if (!member->rename)
+        return dispatch->body.model;
+    name->size = 0;
+    route_body_write_model(&dispatch->body, member->rename, name);
+    return buffer_slice(name);
 }
 
 const struct route_member *dispatch_same(struct dispatch *dispatch, const struct route_call *call)
@@ -202,22 +292,60 @@ void dispatch_time_out(struct dispatch *dispatch)
         "every instance stayed saturated for as long as a request may wait; try again shortly");
 }
 
-void dispatch_release(struct dispatch *dispatch, enum health_outcome outcome)
+static void retract(struct dispatch *dispatch, const struct router_claim *claim)
 {
-    struct desk *desk = dispatch->desk;
-    uint32_t row = dispatch->claim.row;
-    if (!dispatch->claim.is_held)
+    const struct route_prompt *prompt = claim->is_held ? hash_prompt(dispatch) : NULL;
+    if (prompt)
+        router_retract(dispatch->desk->hub->router, claim, prompt);
+}
+
+void dispatch_retract(struct dispatch *dispatch)
+{
+    retract(dispatch, &dispatch->claim);
+    retract(dispatch, &dispatch->prefill_claim);
+}
+
+void dispatch_forget_prompt(struct dispatch *dispatch)
+{
+    tokens_destroy(dispatch->tokens);
+    dispatch->tokens = NULL;
+    dispatch->body = (struct route_body){0};
+}
+
+static void release(struct desk *desk, struct router_claim *claim, enum health_outcome outcome)
+{
+    if (!claim->is_held)
         return;
-    _Atomic uint64_t *counts = desk->hub->books->by_row[row];
+    _Atomic uint64_t *counts = desk->hub->books->by_row[claim->row];
     if (outcome == HEALTH_REFUSED || outcome == HEALTH_FAILED)
         books_add(&counts[outcome == HEALTH_REFUSED ? BOOKS_BUSY_REPLIES : BOOKS_FAILURES], 1);
-    if (router_release(desk->hub->router, &dispatch->claim, outcome, desk->now_us)) {
+    if (router_release(desk->hub->router, claim, outcome, desk->now_us)) {
         books_add(&counts[BOOKS_BREAKER_OPENINGS], 1);
         log_warning(
             "instance %s keeps failing requests, so others are preferred until one succeeds there",
-            desk_instance_name(desk, row));
+            desk_instance_name(desk, claim->row));
     }
     hub_wake_waiters(desk->hub);
+}
+
+void dispatch_release_prefill(struct dispatch *dispatch, enum health_outcome outcome)
+{
+    struct desk *desk = dispatch->desk;
+    struct router_claim *claim = &dispatch->prefill_claim;
+    if (outcome == HEALTH_SERVED) {
+        router_note_first_token(desk->hub->router, claim, desk->now_us);
+        health_note_progress(&desk->hub->router->rows[claim->row].health);
+    } else {
+        retract(dispatch, claim);
+        route_tried_add(&dispatch->tried, claim->row);
+    }
+    release(desk, claim, outcome);
+}
+
+void dispatch_release(struct dispatch *dispatch, enum health_outcome outcome)
+{
+    release(dispatch->desk, &dispatch->prefill_claim, HEALTH_NO_VERDICT);
+    release(dispatch->desk, &dispatch->claim, outcome);
 }
 
 void dispatch_stop(struct dispatch *dispatch)
@@ -225,6 +353,9 @@ void dispatch_stop(struct dispatch *dispatch)
     dispatch_release(dispatch, HEALTH_NO_VERDICT);
     leave_queue(dispatch);
     route_tried_clear(&dispatch->tried);
+    dispatch_forget_prompt(dispatch);
+    dispatch->broken_legs = 0;
+    dispatch->stays_whole = false;
 }
 
 static void wake_if_ours(void *context, struct waiter *waiter)

@@ -5,6 +5,7 @@
 #include "gateway/intake.h"
 #include "gateway/meter.h"
 #include "gateway/outlet.h"
+#include "gateway/tokens.h"
 
 /* The owner sets the first five members once, and zeroes the rest. */
 struct dispatch {
@@ -14,9 +15,13 @@ struct dispatch {
     struct meter *meter;
     struct list *turn;
 
-    struct route_body body; /* in the intake */
+    struct route_body body; /* in the intake; zeroed once that has moved on */
+    struct tokens *tokens;  /* or NULL */
     struct route_tried tried;
     struct router_claim claim;
+    struct router_claim prefill_claim; /* held only while `claim` is, if the request is split */
+    uint8_t broken_legs;               /* prefill instances that took the request, and failed */
+    bool stays_whole;                  /* no more of them are tried */
     struct waiter waiter;
     int64_t waiting_since_us;
     bool is_woken; /* it is first in line, and there may be room */
@@ -26,7 +31,13 @@ struct dispatch {
 bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
                     const struct route_call *call);
 
-/* Claims an instance. NULL if the request now waits, or has been answered. */
+static inline bool dispatch_awaits_tokens(const struct dispatch *dispatch)
+{
+    return dispatch->tokens && dispatch->tokens->is_awaited;
+}
+
+/* Claims an instance, and perhaps another to prefill for it. NULL if the request now waits, or has
+ * been answered. */
 const struct route_member *dispatch_first(struct dispatch *dispatch, const struct route_call *call);
 
 static inline bool dispatch_is_waiting(const struct dispatch *dispatch)
@@ -39,6 +50,21 @@ static inline bool dispatch_is_waiting(const struct dispatch *dispatch)
 const struct route_member *dispatch_other(struct dispatch *dispatch, const struct route_call *call,
                                           enum health_outcome outcome);
 
+/* Whether that would find one. */
+bool dispatch_has_other(struct dispatch *dispatch, const struct route_call *call);
+
+/* Claims anew after the prefill leg has failed. Precondition: no claim is held. */
+const struct route_member *dispatch_again(struct dispatch *dispatch, const struct route_call *call);
+
+/* Whether a "busy" reply may be retried. */
+bool dispatch_spend_retry(struct dispatch *dispatch);
+
+void dispatch_count_attempt(struct dispatch *dispatch);
+
+/* The name that a member is asked for, as it is written in the body. It may be the desk's `name`.
+ */
+struct slice dispatch_model_for(struct dispatch *dispatch, const struct route_member *member);
+
 /* The member of the current claim, if it is still there. */
 const struct route_member *dispatch_same(struct dispatch *dispatch, const struct route_call *call);
 
@@ -48,7 +74,16 @@ bool dispatch_wait_instead(struct dispatch *dispatch, const struct route_call *c
 /* Answers a request that has waited too long. */
 void dispatch_time_out(struct dispatch *dispatch);
 
-/* Both are safe to repeat. */
+/* Says that the instances that are claimed will not cache the prompt after all. */
+void dispatch_retract(struct dispatch *dispatch);
+
+/* Call it before the intake lets the request go. */
+void dispatch_forget_prompt(struct dispatch *dispatch);
+
+/* Unless the outcome is HEALTH_SERVED, the instance is retracted and is not tried again. */
+void dispatch_release_prefill(struct dispatch *dispatch, enum health_outcome outcome);
+
+/* Both are safe to repeat, and release the prefill claim too, with no verdict. */
 void dispatch_release(struct dispatch *dispatch, enum health_outcome outcome);
 void dispatch_stop(struct dispatch *dispatch);
 

@@ -181,7 +181,7 @@ static bool take_body(struct downstream *client)
 
 static void check_exchange(struct downstream *client)
 {
-    client->progressed = client->exchange.stage != EXCHANGE_QUEUED;
+    client->progressed = client->exchange.stage > EXCHANGE_QUEUED;
     if (client->exchange.stage == EXCHANGE_OVER)
         finish_request(client);
 }
@@ -297,10 +297,7 @@ static enum gateway_wait wait_of(const struct downstream *client)
     case BODY:
         return GATEWAY_WAIT_BODY;
     case EXCHANGE:
-        if (client->exchange.stage == EXCHANGE_QUEUED)
-            return GATEWAY_WAIT_QUEUE;
-        return client->exchange.stage == EXCHANGE_CONNECTING ? GATEWAY_WAIT_CONNECT
-                                                             : GATEWAY_WAIT_REPLY;
+        return exchange_wait(&client->exchange);
     default:
         return GATEWAY_WAIT_LINGER;
     }
@@ -361,7 +358,7 @@ void downstream_time_out(struct desk_deadline *deadline)
 {
     struct downstream *client = CONTAINER_OF(deadline, struct downstream, deadline);
     enum gateway_wait wait = deadline->wait;
-    if (wait == GATEWAY_WAIT_QUEUE || wait == GATEWAY_WAIT_CONNECT || wait == GATEWAY_WAIT_REPLY) {
+    if (client->state == EXCHANGE && wait != GATEWAY_WAIT_SEND) {
         exchange_time_out(&client->exchange);
         check_exchange(client);
     } else if (wait != GATEWAY_WAIT_SEND && client->intake.bytes.size) {

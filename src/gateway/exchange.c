@@ -1,12 +1,16 @@
 /* An exchange is a series of attempts, each on one instance. A failure, silence or a "busy" reply
  * leads to another, while there is an instance left to try:
  *
- *     QUEUED -> CONNECTING -> SENDING -> AWAITING -> RELAYING -> OVER
- *        ^___________^___________|___________|
+ *     TOKENIZING -> QUEUED -> PREFILLING -> CONNECTING -> SENDING -> AWAITING -> RELAYING -> OVER
+ *                      ^__________^_____________^____________|___________|
+ *
+ * Most requests skip the first three. An attempt that is split has a prefill leg too, which comes
+ * first (vLLM) or runs alongside (SGLang). If either leg fails, both end, and both are chosen anew.
  *
  * Invariants:
- * - From CONNECTING until the reply's end, the dispatch holds a claim on the attempt's instance.
- * - No instance is tried twice, except for a fresh connection in place of a stale one.
+ * - From PREFILLING until the reply's end, the dispatch holds a claim on the attempt's instance.
+ * - An instance that failed is not tried again, except for a fresh connection in place of a stale
+ * one.
  * - The request stays in the intake, and does not move, until RELAYING. Its head is not kept
  *   between turns: a retry is rare, so it parses the head again. */
 #include "gateway/exchange.h"
@@ -14,18 +18,12 @@
 #include <errno.h>
 
 #include "gateway/answer.h"
+#include "gateway/delivery.h"
+#include "gateway/failure.h"
 
 /* A request that crashes an engine must not go on to crash them all. */
 enum {
     MOST_DROPS = 3
-};
-
-enum failure {
-    FAILURE_NONE,
-    FAILURE_SHORTAGE, /* of the gateway's own descriptors, ports or memory */
-    FAILURE_UNREACHED,
-    FAILURE_DROPPED,
-    FAILURE_GARBLED,
 };
 
 /* The request's head, and what it asks. */
@@ -50,11 +48,6 @@ static void read_again(struct exchange *exchange, struct asked *asked)
     route_call_read(&asked->head, &asked->call);
 }
 
-static void suspect(const struct exchange *exchange)
-{
-    atomic_store(&desk_of(exchange)->hub->suspects[row_of(exchange)], true);
-}
-
 static void end_attempt(struct exchange *exchange)
 {
     upstream_close(desk_of(exchange), exchange->upstream);
@@ -63,6 +56,12 @@ static void end_attempt(struct exchange *exchange)
     exchange->sent = exchange->scanned = 0;
     buffer_free(&exchange->opening);
     buffer_free(&exchange->reply);
+}
+
+static void end_split(struct exchange *exchange)
+{
+    split_destroy(exchange->split);
+    exchange->split = NULL;
 }
 
 static void forget_busy_reply(struct exchange *exchange)
@@ -76,6 +75,7 @@ void exchange_stop(struct exchange *exchange)
 {
     dispatch_stop(&exchange->dispatch);
     end_attempt(exchange);
+    end_split(exchange);
     forget_busy_reply(exchange);
     relay_free(&exchange->relay);
     exchange->drops = 0;
@@ -83,102 +83,15 @@ void exchange_stop(struct exchange *exchange)
     exchange->stage = EXCHANGE_OVER;
 }
 
-/* The reply. */
-
-static enum health_outcome outcome_of(int status)
-{
-    if (status == 429 || status == 503)
-        return HEALTH_REFUSED;
-    if (status >= 500 && status != 501)
-        return HEALTH_FAILED;
-    return status < 400 ? HEALTH_SERVED : HEALTH_NO_VERDICT;
-}
-
-static void end_reply(struct exchange *exchange, bool whole)
-{
-    struct outlet *outlet = exchange->dispatch.outlet;
-    dispatch_release(&exchange->dispatch, whole ? outcome_of(outlet->status) : HEALTH_FAILED);
-    exchange->dispatch.meter->is_whole = whole;
-    if (whole) {
-        outlet->ends_by_closing = false;
-    } else {
-        outlet->keep_alive = false;
-        suspect(exchange);
-    }
-}
-
-static void note_progress(struct exchange *exchange)
-{
-    struct dispatch *dispatch = &exchange->dispatch;
-    struct meter *meter = dispatch->meter;
-    struct desk *desk = dispatch->desk;
-    bool is_first = meter->usage.events && !meter->first_token_us;
-    if (is_first)
-        meter->first_token_us = desk->now_us > meter->began_us ? desk->now_us - meter->began_us : 1;
-    if (is_first && dispatch->claim.ticket.is_awaited && dispatch->claim.ticket.is_open)
-        router_note_first_token(desk->hub->router, &dispatch->claim, desk->now_us);
-    /* An engine sends a stream's head, and comments, whether or not it is getting anywhere. */
-    if (meter->usage.events || meter->usage.is_stated)
-        health_note_progress(&desk->hub->router->rows[meter->row].health);
-}
-
-/* Sends the desk's text, and the part of `input` that belongs to the reply's body. */
-static void pass_on(struct exchange *exchange, struct slice input)
-{
-    struct slice pieces[RELAY_PIECES];
-    enum http_progress progress = relay_body(&exchange->relay, &input, &desk_of(exchange)->text,
-                                             &exchange->dispatch.meter->usage, pieces);
-    note_progress(exchange);
-    /* Before the client hears, so that its next request finds this one no longer counted. */
-    if (progress != HTTP_INCOMPLETE)
-        end_reply(exchange, progress == HTTP_DONE);
-    outlet_send(exchange->dispatch.outlet, pieces, RELAY_PIECES);
-    if (progress == HTTP_DONE && exchange->reusable && !input.size) {
-        upstream_pool(desk_of(exchange), exchange->upstream);
-        exchange->upstream = NULL;
-    }
-    if (progress != HTTP_INCOMPLETE)
-        exchange_stop(exchange);
-}
-
 static void start_relaying(struct exchange *exchange, const struct http_head *head,
                            struct slice input)
 {
-    struct dispatch *dispatch = &exchange->dispatch;
-    struct desk *desk = dispatch->desk;
-    exchange->stage = EXCHANGE_RELAYING;
-    exchange->reusable &= head->keep_alive;
-    dispatch->meter->was_relayed = true;
-    dispatch->meter->row = exchange->upstream->row;
-    dispatch->outlet->keep_alive &= !desk->hub->draining;
-    intake_finish(dispatch->intake, desk);
-    relay_start(&exchange->relay, desk_text(desk), head,
-                desk_instance_name(desk, dispatch->meter->row), exchange->outgoing.adds_usage,
-                dispatch->outlet);
-    pass_on(exchange, slice_skip(input, head->size));
+    if (delivery_start(exchange, head, input))
+        exchange_stop(exchange);
     forget_busy_reply(exchange);
     buffer_free(&exchange->reply);
     buffer_free(&exchange->opening);
 }
-
-static void continue_relaying(struct exchange *exchange)
-{
-    struct desk *desk = desk_of(exchange);
-    ssize_t got = conduit_read(&exchange->upstream->conduit, desk->scratch, sizeof(desk->scratch));
-    if (got > 0) {
-        desk_text(desk);
-        pass_on(exchange, (struct slice){desk->scratch, (size_t)got});
-    } else if (got < 0) {
-        bool whole = got == CONDUIT_ENDED && http_body_may_end(&exchange->relay.body);
-        struct slice ending = relay_ending(&exchange->relay, desk_text(desk));
-        end_reply(exchange, whole);
-        if (whole)
-            outlet_send(exchange->dispatch.outlet, &ending, 1);
-        exchange_stop(exchange);
-    }
-}
-
-/* The request. */
 
 /* Writes what the socket will take. An instance may answer early and stop reading, so a failure
  * here only ends the sending; reading tells what happened. */
@@ -203,51 +116,47 @@ static void send_request(struct exchange *exchange, struct slice opening)
     }
 }
 
-/* Precondition: the dispatch has claimed the member, and no attempt is under way. */
-static enum failure attempt(struct exchange *exchange, const struct http_head *head,
-                            const struct route_call *call, const struct route_member *member,
-                            bool may_reuse)
+/* Precondition: the dispatch has claimed the member, and nothing is being sent to it. */
+static enum failure call_member(struct exchange *exchange, const struct http_head *head,
+                                const struct route_call *call, const struct route_member *member,
+                                bool may_reuse)
 {
     struct dispatch *dispatch = &exchange->dispatch;
     struct desk *desk = dispatch->desk;
-    if (dispatch->meter->attempts++)
-        books_add(&desk->hub->books->retries, 1);
     exchange->upstream = may_reuse ? upstream_reuse(desk, member->row, dispatch->turn) : NULL;
     exchange->stage = exchange->upstream ? EXCHANGE_SENDING : EXCHANGE_CONNECTING;
     if (!exchange->upstream)
         exchange->upstream = upstream_connect(desk, member->row, dispatch->turn);
-    if (!exchange->upstream) {
-        bool ours = errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM ||
-                    errno == ENOSPC || errno == EADDRNOTAVAIL;
-        return ours ? FAILURE_SHORTAGE : FAILURE_UNREACHED;
-    }
-    struct slice opening = outgoing_write(&exchange->outgoing, dispatch, head, call, member);
+    if (!exchange->upstream)
+        return failure_to_connect(errno);
+    struct slice opening = outgoing_write(&exchange->outgoing, dispatch, head, call, member,
+                                          exchange->split ? &exchange->split->terms : NULL);
     send_request(exchange, opening);
     if (exchange->stage != EXCHANGE_AWAITING)
         buffer_append_slice(&exchange->opening, opening);
     return FAILURE_NONE;
 }
 
-/* Retries. */
+/* Starts on the claims that the dispatch has just made. */
+static enum failure attempt(struct exchange *exchange, const struct http_head *head,
+                            const struct route_call *call, const struct route_member *member)
+{
+    dispatch_count_attempt(&exchange->dispatch);
+    if (exchange->dispatch.prefill_claim.is_held)
+        exchange->split = split_start(&exchange->dispatch, head, member);
+    if (!exchange->split || exchange->split->terms.count)
+        return call_member(exchange, head, call, member, true);
+    exchange->stage = EXCHANGE_PREFILLING;
+    return FAILURE_NONE;
+}
 
 static void give_up(struct exchange *exchange, enum failure failure)
 {
-    static const struct {
-        enum answer_problem problem;
-        const char *what;
-    } endings[] = {
-        [FAILURE_SHORTAGE] = {ANSWER_OVERLOADED,
-                              "is out of reach while the gateway is short of descriptors or ports"},
-        [FAILURE_UNREACHED] = {ANSWER_NO_INSTANCE, "cannot be reached"},
-        [FAILURE_DROPPED] = {ANSWER_BROKEN_INSTANCE, "closed the connection without a reply"},
-        [FAILURE_GARBLED] = {ANSWER_BROKEN_INSTANCE, "sent a reply that is not valid HTTP"},
-    };
     if (!exchange->busy) {
-        answer_problem(
-            exchange->dispatch.outlet, endings[failure].problem, "the instance '%s' %s, and %s",
-            desk_instance_name(desk_of(exchange), row_of(exchange)), endings[failure].what,
-            exchange->drops < MOST_DROPS ? "no other is left to try"
-                                         : "others failed on this request too");
+        uint32_t row = failure_is_of_prefill(failure) ? exchange->dispatch.prefill_claim.row
+                                                      : row_of(exchange);
+        failure_answer(exchange->dispatch.outlet, failure,
+                       desk_instance_name(desk_of(exchange), row), exchange->drops >= MOST_DROPS);
         exchange_stop(exchange);
         return;
     }
@@ -259,6 +168,24 @@ static void give_up(struct exchange *exchange, enum failure failure)
     start_relaying(exchange, &head, input);
 }
 
+/* Ends both legs, and claims whatever is to be tried next. */
+static const struct route_member *move_on(struct exchange *exchange, const struct route_call *call,
+                                          enum failure failure, bool stale)
+{
+    struct dispatch *dispatch = &exchange->dispatch;
+    bool blamed = !stale && failure >= FAILURE_UNREACHED && failure <= FAILURE_GARBLED;
+    if (blamed)
+        hub_suspect(dispatch->desk->hub, row_of(exchange));
+    end_split(exchange);
+    dispatch_retract(dispatch);
+    dispatch_release(dispatch, blamed ? HEALTH_FAILED : HEALTH_NO_VERDICT);
+    exchange->drops += blamed ? failure != FAILURE_UNREACHED : failure == FAILURE_PREFILL_BROKEN;
+    if (exchange->drops >= MOST_DROPS)
+        return NULL;
+    return failure_is_of_prefill(failure) ? dispatch_again(dispatch, call)
+                                          : dispatch_other(dispatch, call, HEALTH_NO_VERDICT);
+}
+
 /* Goes on until an attempt is under way, the request waits, or the client has its reply. */
 static void recover(struct exchange *exchange, enum failure failure)
 {
@@ -266,20 +193,16 @@ static void recover(struct exchange *exchange, enum failure failure)
     while (failure != FAILURE_NONE) {
         struct asked asked;
         read_again(exchange, &asked);
-        bool stale = exchange->upstream && exchange->upstream->reused && !exchange->heard;
-        bool blamed = !stale && failure != FAILURE_SHORTAGE;
+        bool stale = exchange->upstream && exchange->upstream->reused && !exchange->heard &&
+                     !failure_is_of_prefill(failure);
         end_attempt(exchange);
         const struct route_member *member = stale ? dispatch_same(dispatch, &asked.call) : NULL;
-        if (blamed)
-            suspect(exchange);
-        if (!member)
-            dispatch_release(dispatch, blamed ? HEALTH_FAILED : HEALTH_NO_VERDICT);
-        exchange->drops += blamed && failure != FAILURE_UNREACHED;
-        bool may_go_on = exchange->drops < MOST_DROPS;
-        if (member ||
-            (may_go_on && (member = dispatch_other(dispatch, &asked.call, HEALTH_NO_VERDICT)))) {
-            failure = attempt(exchange, &asked.head, &asked.call, member, !stale);
-        } else if (may_go_on && dispatch_wait_instead(dispatch, &asked.call)) {
+        if (member) {
+            dispatch_count_attempt(dispatch);
+            failure = call_member(exchange, &asked.head, &asked.call, member, false);
+        } else if ((member = move_on(exchange, &asked.call, failure, stale))) {
+            failure = attempt(exchange, &asked.head, &asked.call, member);
+        } else if (exchange->drops < MOST_DROPS && dispatch_wait_instead(dispatch, &asked.call)) {
             forget_busy_reply(exchange);
             exchange->stage = EXCHANGE_QUEUED;
             return;
@@ -291,12 +214,17 @@ static void recover(struct exchange *exchange, enum failure failure)
 }
 
 /* Leaves the current attempt for another instance, keeping its reply if it has one. False, with the
- * attempt as it was, if there is nowhere else to go. */
+ * attempt as it was, if there is nowhere else to go or no retry to spare. */
 static bool go_elsewhere(struct exchange *exchange, enum health_outcome outcome, struct slice reply)
 {
+    struct dispatch *dispatch = &exchange->dispatch;
     struct asked asked;
     read_again(exchange, &asked);
-    const struct route_member *member = dispatch_other(&exchange->dispatch, &asked.call, outcome);
+    if (!dispatch_has_other(dispatch, &asked.call) ||
+        (reply.size && !dispatch_spend_retry(dispatch)))
+        return false;
+    dispatch_retract(dispatch);
+    const struct route_member *member = dispatch_other(dispatch, &asked.call, outcome);
     if (!member)
         return false;
     if (reply.size) {
@@ -306,32 +234,17 @@ static bool go_elsewhere(struct exchange *exchange, enum health_outcome outcome,
         exchange->upstream = NULL;
     }
     end_attempt(exchange);
-    recover(exchange, attempt(exchange, &asked.head, &asked.call, member, true));
+    end_split(exchange);
+    recover(exchange, attempt(exchange, &asked.head, &asked.call, member));
     return true;
 }
 
-static bool retries_reply(struct exchange *exchange, int status, struct slice reply)
+/* A stream's head may come before its prefill has succeeded, and so waits for the first event. */
+static bool is_premature(const struct exchange *exchange, const struct http_head *head,
+                         struct slice input)
 {
-    struct hub *hub = desk_of(exchange)->hub;
-    if (status != 429 && status != 502 && status != 503)
-        return false;
-    if (router_spend_retry(hub->router))
-        return go_elsewhere(exchange, outcome_of(status), reply);
-    books_add(&hub->books->retries_denied, 1);
-    return false;
-}
-
-/* Parses past any interim replies, and leaves *input at the final one. */
-static enum http_progress find_final_head(struct exchange *exchange, struct slice *input,
-                                          struct http_head *head)
-{
-    for (;; *input = slice_skip(*input, head->size)) {
-        enum http_progress progress = http_parse_response(*input, &exchange->scanned, false, head);
-        if (progress != HTTP_DONE || head->status >= 200)
-            return progress;
-        if (head->status == 101)
-            return HTTP_FAULT;
-    }
+    return split_is_under_way(exchange->split) && head->status == 200 &&
+           head->framing == HTTP_CHUNKED && input.size == head->size;
 }
 
 static void await_reply(struct exchange *exchange)
@@ -350,11 +263,12 @@ static void await_reply(struct exchange *exchange)
         input = buffer_slice(kept);
     }
     struct http_head head;
-    enum http_progress progress = find_final_head(exchange, &input, &head);
+    enum http_progress progress = http_parse_final_response(&input, &exchange->scanned, &head);
     if (progress == HTTP_FAULT) {
         recover(exchange, FAILURE_GARBLED);
-    } else if (progress == HTTP_DONE) {
-        if (!retries_reply(exchange, head.status, input))
+    } else if (progress == HTTP_DONE && !is_premature(exchange, &head, input)) {
+        bool is_busy = head.status == 429 || head.status == 502 || head.status == 503;
+        if (!is_busy || !go_elsewhere(exchange, delivery_outcome_of(head.status), input))
             start_relaying(exchange, &head, input);
     } else if (kept->size) {
         buffer_consume(kept, kept->size - input.size);
@@ -363,41 +277,84 @@ static void await_reply(struct exchange *exchange)
     }
 }
 
+static void advance_prefill(struct exchange *exchange)
+{
+    enum split_news news = split_advance(exchange->split, &exchange->dispatch);
+    if (news == SPLIT_PENDING || exchange->stage == EXCHANGE_RELAYING)
+        return;
+    if (news == SPLIT_ANSWERED) {
+        exchange_stop(exchange);
+    } else if (news != SPLIT_PREFILLED) {
+        recover(exchange,
+                news == SPLIT_BROKEN ? FAILURE_PREFILL_BROKEN : FAILURE_PREFILL_UNAVAILABLE);
+    } else if (exchange->stage == EXCHANGE_PREFILLING) {
+        struct asked asked;
+        read_again(exchange, &asked);
+        const struct route_member *member = dispatch_same(&exchange->dispatch, &asked.call);
+        recover(exchange, member ? call_member(exchange, &asked.head, &asked.call, member, true)
+                                 : FAILURE_WITHDRAWN);
+    }
+}
+
 static void find_instance(struct exchange *exchange, const struct http_head *head,
                           const struct route_call *call)
 {
     const struct route_member *member = dispatch_first(&exchange->dispatch, call);
     if (member)
-        recover(exchange, attempt(exchange, head, call, member, true));
+        recover(exchange, attempt(exchange, head, call, member));
     else if (dispatch_is_waiting(&exchange->dispatch))
         exchange->stage = EXCHANGE_QUEUED;
     else
         exchange_stop(exchange);
 }
 
+static void find_instance_again(struct exchange *exchange)
+{
+    struct asked asked;
+    read_again(exchange, &asked);
+    find_instance(exchange, &asked.head, &asked.call);
+}
+
 void exchange_start(struct exchange *exchange, const struct http_head *head,
                     const struct route_call *call)
 {
-    if (dispatch_start(&exchange->dispatch, head, call))
+    if (!dispatch_start(&exchange->dispatch, head, call))
+        return;
+    if (dispatch_awaits_tokens(&exchange->dispatch))
+        exchange->stage = EXCHANGE_TOKENIZING;
+    else
         find_instance(exchange, head, call);
+}
+
+static bool prefill_can_advance(const struct exchange *exchange)
+{
+    return split_is_under_way(exchange->split) && errand_can_advance(&exchange->split->errand);
 }
 
 bool exchange_can_advance(const struct exchange *exchange)
 {
-    if (exchange->stage == EXCHANGE_QUEUED)
-        return exchange->dispatch.is_woken;
+    if (exchange->stage == EXCHANGE_TOKENIZING)
+        return errand_can_advance(&exchange->dispatch.tokens->errand);
+    if (!exchange->upstream)
+        return exchange->dispatch.is_woken || prefill_can_advance(exchange);
     const struct conduit *conduit = &exchange->upstream->conduit;
-    return conduit->readable || (conduit->writable && exchange->stage < EXCHANGE_AWAITING);
+    return conduit->readable || (conduit->writable && exchange->stage < EXCHANGE_AWAITING) ||
+           prefill_can_advance(exchange);
 }
 
 void exchange_advance(struct exchange *exchange)
 {
-    if (exchange->stage == EXCHANGE_RELAYING) {
-        continue_relaying(exchange);
+    if (prefill_can_advance(exchange)) {
+        advance_prefill(exchange);
+    } else if (exchange->stage == EXCHANGE_RELAYING) {
+        if (delivery_continue(exchange))
+            exchange_stop(exchange);
+    } else if (exchange->stage == EXCHANGE_TOKENIZING) {
+        tokens_advance(exchange->dispatch.tokens, &exchange->dispatch.body);
+        if (!dispatch_awaits_tokens(&exchange->dispatch))
+            find_instance_again(exchange);
     } else if (exchange->stage == EXCHANGE_QUEUED) {
-        struct asked asked;
-        read_again(exchange, &asked);
-        find_instance(exchange, &asked.head, &asked.call);
+        find_instance_again(exchange);
     } else {
         if (exchange->stage != EXCHANGE_AWAITING)
             send_request(exchange, buffer_slice(&exchange->opening));
@@ -405,34 +362,64 @@ void exchange_advance(struct exchange *exchange)
     }
 }
 
+static bool awaits_prefill(const struct exchange *exchange)
+{
+    return split_is_under_way(exchange->split) && exchange->stage != EXCHANGE_RELAYING;
+}
+
 /* Only once: a server that does one thing at a time is silent while it works, and a long request
  * must not go on to silence each of them in turn. */
 bool exchange_rescue(struct exchange *exchange)
 {
+    const struct hub_instance *instances = desk_of(exchange)->snapshot->instances;
+    if (awaits_prefill(exchange) && instances[exchange->split->errand.row].silent) {
+        errand_abandon(&exchange->split->errand);
+        return true;
+    }
     if (exchange->stage == EXCHANGE_RELAYING || exchange->rescued ||
-        !desk_of(exchange)->snapshot->instances[row_of(exchange)].silent)
+        !instances[row_of(exchange)].silent)
         return false;
     bool moved = go_elsewhere(exchange, HEALTH_FAILED, (struct slice){0});
     exchange->rescued = moved && exchange->stage != EXCHANGE_OVER;
     return moved;
 }
 
-void exchange_time_out(struct exchange *exchange)
+enum gateway_wait exchange_wait(const struct exchange *exchange)
 {
-    if (exchange->stage == EXCHANGE_CONNECTING) {
-        recover(exchange, FAILURE_UNREACHED);
-        return;
-    }
+    if (exchange->stage <= EXCHANGE_QUEUED)
+        return exchange->stage == EXCHANGE_QUEUED ? GATEWAY_WAIT_QUEUE : GATEWAY_WAIT_TOKENS;
+    bool connects = exchange->stage == EXCHANGE_CONNECTING ||
+                    (awaits_prefill(exchange) && errand_is_connecting(&exchange->split->errand));
+    return connects ? GATEWAY_WAIT_CONNECT : GATEWAY_WAIT_REPLY;
+}
+
+static void run_out_of_time(struct exchange *exchange)
+{
+    struct desk *desk = desk_of(exchange);
     if (exchange->stage == EXCHANGE_QUEUED) {
         dispatch_time_out(&exchange->dispatch);
     } else if (exchange->stage == EXCHANGE_RELAYING) {
-        end_reply(exchange, false);
+        delivery_cut(exchange);
     } else {
-        suspect(exchange);
+        hub_suspect(desk->hub, row_of(exchange));
         dispatch_release(&exchange->dispatch, HEALTH_FAILED);
         answer_problem(exchange->dispatch.outlet, ANSWER_SLOW_INSTANCE,
                        "the instance '%s' did not answer in time",
-                       desk_instance_name(desk_of(exchange), row_of(exchange)));
+                       desk_instance_name(desk, row_of(exchange)));
     }
     exchange_stop(exchange);
+}
+
+void exchange_time_out(struct exchange *exchange)
+{
+    if (exchange->stage == EXCHANGE_TOKENIZING) {
+        tokens_time_out(exchange->dispatch.tokens);
+        find_instance_again(exchange);
+    } else if (exchange->stage == EXCHANGE_CONNECTING) {
+        recover(exchange, FAILURE_UNREACHED);
+    } else if (awaits_prefill(exchange)) {
+        errand_abandon(&exchange->split->errand);
+    } else {
+        run_out_of_time(exchange);
+    }
 }

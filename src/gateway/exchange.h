@@ -3,11 +3,13 @@
 
 #include "gateway/outgoing.h"
 #include "gateway/relay.h"
-#include "gateway/upstream.h"
+#include "gateway/split.h"
 
 enum exchange_stage {
     EXCHANGE_OVER, /* or not begun */
+    EXCHANGE_TOKENIZING,
     EXCHANGE_QUEUED,
+    EXCHANGE_PREFILLING, /* the decode leg waits for the prefill leg */
     EXCHANGE_CONNECTING,
     EXCHANGE_SENDING,
     EXCHANGE_AWAITING, /* the reply's head */
@@ -22,6 +24,7 @@ struct exchange {
     bool rescued;
 
     /* Of the current attempt. */
+    struct split *split; /* or NULL */
     struct upstream *upstream;
     bool heard;    /* some byte has come back */
     bool reusable; /* the connection may be pooled after the reply */
@@ -46,7 +49,8 @@ void exchange_start(struct exchange *exchange, const struct http_head *head,
 void exchange_advance(struct exchange *exchange);
 bool exchange_can_advance(const struct exchange *exchange);
 
-/* Says that the wait for room, for a connection or for the reply has ended. */
+/* What it is waiting for, and to say that this wait has ended. */
+enum gateway_wait exchange_wait(const struct exchange *exchange);
 void exchange_time_out(struct exchange *exchange);
 
 /* Moves the request off an instance that has gone silent, if its reply has not begun and another

@@ -8,6 +8,7 @@
 
 #include <unistd.h>
 
+#include "gateway/tracker.h"
 #include "gateway/watches.h"
 #include "gateway/workers.h"
 #include "net/ticker.h"
@@ -56,11 +57,14 @@ static void publish(struct gateway *gateway)
                                      .model_count = status->model_count,
                                      .active_at_scrape = watched->active_at_scrape,
                                      .max_requests = (uint32_t)cap,
+                                     .role = watched->config->role,
+                                     .is_tracked = watched->config->kv_events_address != NULL,
                                  });
         snapshot->instances[row] = (struct hub_instance){watched->config, watched->generation,
                                                          status->silent, status->address};
     }
     hub_publish(gateway->hub, snapshot);
+    tracker_follow(gateway->hub->tracker);
     gateway->outdated = false;
 }
 

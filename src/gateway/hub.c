@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "gateway/tracker.h"
+
 struct hub *hub_create(const struct gateway_limits *limits, size_t expected_instances)
 {
     struct hub *hub = MEMORY_NEW(struct hub);
@@ -9,8 +11,11 @@ struct hub *hub_create(const struct gateway_limits *limits, size_t expected_inst
     hub->router = router_create(expected_instances);
     hub->books = books_create();
     hub->suspects = memory_zeroed(ROUTER_MAX_ROWS, sizeof(*hub->suspects));
+    hub->recent = recent_create();
+    hub->tokenize_from_us = memory_zeroed(ROUTER_MAX_ROWS, sizeof(*hub->tokenize_from_us));
     waitlist_init(&hub->waitlist);
     pthread_mutex_init(&hub->lock, NULL);
+    hub->tracker = tracker_create(hub);
     return hub;
 }
 
@@ -18,10 +23,13 @@ void hub_destroy(struct hub *hub)
 {
     if (!hub)
         return;
+    tracker_destroy(hub->tracker);
     hub_snapshot_drop(hub->latest);
     pthread_mutex_destroy(&hub->lock);
     waitlist_free(&hub->waitlist);
     free((void *)hub->suspects);
+    free((void *)hub->tokenize_from_us);
+    recent_destroy(hub->recent);
     books_destroy(hub->books);
     router_destroy(hub->router);
     free(hub);

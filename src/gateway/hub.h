@@ -32,6 +32,9 @@ struct hub {
     struct waitlist waitlist; /* each waiter's owner is the descriptor of its worker's bell */
     struct books *books;
     atomic_bool *suspects; /* by row: a request could not reach the instance */
+    struct tracker *tracker;
+    struct recent *recent;             /* what tracked instances were sent */
+    _Atomic int64_t *tokenize_from_us; /* by row: it is not asked for tokens before then */
     atomic_size_t buffered_bytes;
     atomic_bool draining; /* no new client is accepted, and each reply is its connection's last */
     pthread_mutex_t lock; /* for replacing `latest`, or becoming its holder */
@@ -50,6 +53,12 @@ void hub_publish(struct hub *hub, struct hub_snapshot *snapshot);
 /* Exchanges *held, which may be NULL, for the latest snapshot. */
 void hub_refresh(struct hub *hub, struct hub_snapshot **held);
 void hub_snapshot_drop(struct hub_snapshot *snapshot);
+
+/* Has the instance's health checked at once. */
+static inline void hub_suspect(struct hub *hub, uint32_t row)
+{
+    atomic_store(&hub->suspects[row], true);
+}
 
 /* Says that there may be room for a request that waits. It costs nothing if none does. */
 void hub_wake_waiters(struct hub *hub);

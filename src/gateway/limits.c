@@ -26,6 +26,7 @@ struct gateway_limits gateway_default_limits(size_t instance_count, unsigned thr
                 [GATEWAY_WAIT_IDLE] = 75000,
                 [GATEWAY_WAIT_HEAD] = 30000,
                 [GATEWAY_WAIT_BODY] = 30000,
+                [GATEWAY_WAIT_TOKENS] = 250,
                 /* Time for one lost SYN to be sent again. */
                 [GATEWAY_WAIT_CONNECT] = 2500,
                 /* A reply that is not streamed is silent until its last token is made. */

@@ -21,24 +21,32 @@ static bool lacks_usage(struct slice options)
 }
 
 /* Turns `middle`, which holds the model's new name or nothing, into the whole body. */
-static void ask_for_usage(struct buffer *middle, struct slice bytes, const struct route_body *body)
+static void add_members(struct buffer *middle, struct slice bytes, const struct route_body *body,
+                        bool adds_usage, const struct handshake_terms *terms)
 {
     struct buffer name = {0};
     struct buffer options = {0};
+    struct json_change changes[2 + HANDSHAKE_MOST_TERMS];
+    size_t count = 0;
+    if (adds_usage) {
+        json_edit(&options, body->stream_options,
+                  &(struct json_change){"include_usage", SLICE("true")}, 1);
+        changes[count++] = (struct json_change){"stream_options", buffer_slice(&options)};
+    }
     buffer_append_slice(&name, buffer_slice(middle));
-    json_edit(&options, body->stream_options, &(struct json_change){"include_usage", SLICE("true")},
-              1);
-    struct json_change changes[] = {{"stream_options", buffer_slice(&options)},
-                                    {"model", buffer_slice(&name)}};
+    if (name.size)
+        changes[count++] = (struct json_change){"model", buffer_slice(&name)};
+    for (size_t i = 0; terms && i < terms->count; i++)
+        changes[count++] = terms->changes[i];
     middle->size = 0;
-    json_edit(middle, bytes, changes, name.size ? 2 : 1);
+    json_edit(middle, bytes, changes, count);
     buffer_free(&options);
     buffer_free(&name);
 }
 
 struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *dispatch,
                             const struct http_head *head, const struct route_call *call,
-                            const struct route_member *member)
+                            const struct route_member *member, const struct handshake_terms *terms)
 {
     struct desk *desk = dispatch->desk;
     const struct route_body *body = &dispatch->body;
@@ -52,9 +60,11 @@ struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *di
         outgoing->cut_at = (size_t)(body->model.data - bytes.data);
         outgoing->cut_size = body->model.size;
     }
-    if (has_keys && body->streams && call->is_completion && lacks_usage(body->stream_options)) {
-        ask_for_usage(middle, bytes, body);
-        *outgoing = (struct outgoing){.cut_size = bytes.size, .adds_usage = true};
+    bool adds_usage =
+        has_keys && body->streams && call->is_completion && lacks_usage(body->stream_options);
+    if (adds_usage || terms) {
+        add_members(middle, bytes, body, adds_usage, terms);
+        *outgoing = (struct outgoing){.cut_size = bytes.size, .adds_usage = adds_usage};
     }
     struct buffer *text = desk_text(desk);
     relay_request_head(text, head, desk->snapshot->instances[member->row].config,

@@ -4,6 +4,7 @@
 
 #include "gateway/conduit.h"
 #include "gateway/dispatch.h"
+#include "route/handshake.h"
 
 /*     text:  | head | middle |
  *     sent:    head, the client's body up to `cut_at`, middle, the body after `cut_size` more */
@@ -14,10 +15,10 @@ struct outgoing {
     bool adds_usage; /* it asks for a stream's usage, which the client did not */
 };
 
-/* Returns the text, which is the desk's. */
+/* Returns the text, which is the desk's. `terms` is NULL unless the request is split. */
 struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *dispatch,
                             const struct http_head *head, const struct route_call *call,
-                            const struct route_member *member);
+                            const struct route_member *member, const struct handshake_terms *terms);
 
 void outgoing_pieces(const struct outgoing *outgoing, struct slice text, struct slice body,
                      struct slice pieces[CONDUIT_MAX_PIECES]);

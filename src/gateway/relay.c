@@ -95,7 +95,8 @@ static void start_framing(struct relay *relay, struct buffer *out, const struct 
 }
 
 void relay_start(struct relay *relay, struct buffer *out, const struct http_head *head,
-                 const char *instance, bool hides_usage, struct outlet *outlet)
+                 const char *instance, const char *prefiller, bool hides_usage,
+                 struct outlet *outlet)
 {
     outlet->status = head->status;
     buffer_append_text(out, "HTTP/1.1 ");
@@ -105,12 +106,15 @@ void relay_start(struct relay *relay, struct buffer *out, const struct http_head
     buffer_append_text(out, "\r\n");
     struct http_header header;
     for (struct slice fields = head->fields; http_next_header(&fields, &header);) {
-        if (!HTTP_NAME_IS(header.name, "x-tutti-instance") && crosses(head, header.name))
+        if (!HTTP_NAME_IS(header.name, "x-tutti-instance") &&
+            !HTTP_NAME_IS(header.name, "x-tutti-prefill-instance") && crosses(head, header.name))
             buffer_append_slice(out, header.line);
     }
     buffer_append_text(out, "x-tutti-instance: ");
     buffer_append_text(out, instance);
     buffer_append_text(out, "\r\n");
+    if (prefiller)
+        buffer_printf(out, "x-tutti-prefill-instance: %s\r\n", prefiller);
     start_framing(relay, out, head, hides_usage, outlet);
     outlet_end_head(outlet, out);
 }

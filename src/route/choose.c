@@ -29,6 +29,9 @@ static enum route_verdict judge(const struct route_request *request,
 {
     if (was_tried(request->tried, candidate->member->row))
         return ROUTE_TRIED;
+    if (candidate->member->prefillers && !candidate->splits &&
+        request->fleet->settings->handshake == ROUTE_HANDSHAKE_SGLANG)
+        return ROUTE_NO_PREFILL;
     if (request->model->resreq || request->resreq) {
         struct route_view view;
         route_view_make(&view, request->fleet, candidate);
@@ -38,6 +41,41 @@ static enum route_verdict judge(const struct route_request *request,
             return ROUTE_UNSELECTED;
     }
     return candidate->active < candidate->member->max_requests ? ROUTE_CANDIDATE : ROUTE_AT_CAP;
+}
+
+/* Tokens are taken to be spread evenly over the prompt's bytes. */
+static void match_exactly(const struct route_request *request, struct route_candidate *candidate)
+{
+    const struct route_exact *exact = &request->exact;
+    const struct route_prompt *prompt = request->prompt;
+    size_t held;
+    if (!exact->count_held(exact->context, request, candidate->member, &held))
+        return;
+    uint16_t blocks = recent_match(exact->recent, candidate->member->row, prompt,
+                                   candidate->blocks_matched, request->now_us);
+    size_t sent = route_prompt_bytes(prompt, blocks);
+    size_t bytes = prompt->size * held / exact->token_count;
+    while (blocks < prompt->count && prompt->ends[blocks] <= bytes)
+        blocks++;
+    candidate->blocks_matched = blocks;
+    candidate->cached_bytes = (uint32_t)(bytes > sent ? bytes : sent);
+}
+
+/* For a member whose role is decode. */
+static bool would_split(const struct route_request *request,
+                        const struct route_candidate *candidate)
+{
+    const struct route_settings *settings = request->fleet->settings;
+    if (!request->may_split || !candidate->member->prefillers->members.count)
+        return false;
+    if (settings->handshake == ROUTE_HANDSHAKE_SGLANG)
+        return true;
+    size_t size = request->prompt->size;
+    size_t uncached = size - candidate->cached_bytes;
+    size_t tokens = request->exact.token_count && size
+                        ? request->exact.token_count * uncached / size
+                        : uncached / ROUTE_BYTES_PER_TOKEN;
+    return tokens >= (size_t)settings->split_at;
 }
 
 /* Members are in order of row, so each group of the prefix index is matched once. */
@@ -63,10 +101,15 @@ static void gather(const struct router *router, const struct route_request *requ
             .blocks_matched = blocks[row % PREFIX_GROUP_ROWS],
             .is_home = row == home,
         };
+        candidate.cached_bytes =
+            (uint32_t)route_prompt_bytes(request->prompt, candidate.blocks_matched);
+        if (member->is_tracked && request->exact.token_count)
+            match_exactly(request, &candidate);
+        candidate.splits = member->prefillers && would_split(request, &candidate);
         candidate.verdict = judge(request, &candidate);
         if (candidate.verdict == ROUTE_CANDIDATE) {
             ballot->running++;
-            ballot->is_cold &= !candidate.blocks_matched && !candidate.is_home;
+            ballot->is_cold &= !candidate.cached_bytes && !candidate.is_home;
         }
         ARRAY_PUSH(&ballot->candidates, candidate);
     }
@@ -161,19 +204,32 @@ void route_vote(const struct router *router, const struct route_request *request
     }
 }
 
+bool route_take(struct router *router, const struct route_request *request,
+                const struct route_ballot *ballot, struct router_claim *claim)
+{
+    const struct route_candidate *winner = ballot->winner;
+    struct router_order order = {request->prompt, request->session, winner->blocks_matched,
+                                 ballot->is_cold, request->shows_first_token};
+    /* The work is another's. vLLM goes on to cache the blocks that it fetches; SGLang does not. */
+    if (winner->splits) {
+        order.shows_first_token = false;
+        if (request->fleet->settings->handshake == ROUTE_HANDSHAKE_VLLM)
+            order.blocks_matched = (uint16_t)request->prompt->count;
+        else
+            order.prompt = NULL;
+    }
+    if (!router_take(router, winner->member->row, winner->active, &order, request->now_us, claim))
+        return false;
+    claim->blocks_matched = winner->blocks_matched;
+    return true;
+}
+
 /* Threads that choose at the same moment find the same member. One gets it; the rest look again. */
 const struct route_member *route_choose(struct router *router, const struct route_request *request,
                                         struct route_ballot *ballot, struct router_claim *claim)
 {
-    for (;;) {
+    do
         route_vote(router, request, ballot);
-        const struct route_candidate *winner = ballot->winner;
-        if (!winner)
-            return NULL;
-        struct router_order order = {request->prompt, request->session, winner->blocks_matched,
-                                     ballot->is_cold, request->shows_first_token};
-        if (router_take(router, winner->member->row, winner->active, &order, request->now_us,
-                        claim))
-            return winner->member;
-    }
+    while (ballot->winner && !route_take(router, request, ballot, claim));
+    return ballot->winner ? ballot->winner->member : NULL;
 }

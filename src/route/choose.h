@@ -2,6 +2,7 @@
 #pragma once
 
 #include "route/fleet.h"
+#include "route/recent.h"
 #include "route/router.h"
 
 /* The instances that a request has already been to, by row. Zeroed, it is empty. */
@@ -12,6 +13,18 @@ struct route_tried {
 void route_tried_add(struct route_tried *tried, uint32_t row);
 void route_tried_clear(struct route_tried *tried);
 
+struct route_request;
+
+/* What the engines' own events say of a prompt. */
+struct route_exact {
+    size_t token_count; /* 0 if its tokens are not known */
+    /* How many of them a tracked member holds. False if it cannot be told. */
+    bool (*count_held)(const void *context, const struct route_request *request,
+                       const struct route_member *member, size_t *held);
+    const void *context;
+    const struct recent *recent;
+};
+
 struct route_request {
     const struct route_fleet *fleet;
     const struct route_model *model;
@@ -21,7 +34,9 @@ struct route_request {
     uint64_t session;                  /* a hash, or 0 for none */
     bool shows_first_token;            /* the reply's first event will be a token */
     bool is_urgent;                    /* it goes even to a saturated instance, if under its cap */
+    bool may_split;                    /* between a prefill instance and a decode instance */
     int64_t now_us;
+    struct route_exact exact; /* only with a prompt */
 };
 
 bool route_policy_reads_prompts(const struct route_settings *settings);
@@ -33,6 +48,7 @@ enum route_verdict {
     ROUTE_OFF_ROUTE,
     ROUTE_UNSELECTED,
     ROUTE_AT_CAP,
+    ROUTE_NO_PREFILL, /* it cannot serve without a prefill instance */
     ROUTE_VERDICT_COUNT,
 };
 
@@ -43,7 +59,9 @@ struct route_candidate {
     uint32_t active;
     uint16_t blocks_matched;
     bool is_home; /* of the request's session */
-    double cost;  /* by the policy, lowest first */
+    bool splits;  /* it would leave the prefill to another */
+    uint32_t cached_bytes;
+    double cost; /* by the policy, lowest first */
 };
 
 /* The working of one choice: a candidate for each of the model's members. It belongs to one thread,
@@ -62,6 +80,10 @@ void route_ballot_free(struct route_ballot *ballot);
  * order, the route's order, the policy's cost, and last the longest time since it was chosen. */
 void route_vote(const struct router *router, const struct route_request *request,
                 struct route_ballot *ballot);
+
+/* Counts the request on the winner, unless another thread has just counted one there. */
+bool route_take(struct router *router, const struct route_request *request,
+                const struct route_ballot *ballot, struct router_claim *claim);
 
 /* Votes, and counts the request on the winner. NULL if there is none. */
 const struct route_member *route_choose(struct router *router, const struct route_request *request,

@@ -39,13 +39,17 @@ static double positive(double number)
     return number > 0 ? number : 0; /* NaN too gives 0 */
 }
 
+/* To an instance that leaves the prefill to another, no prompt costs more than the longest that it
+ * would have kept. */
 static double uncached_bytes(const struct route_request *request,
                              const struct route_candidate *candidate)
 {
-    const struct route_prompt *prompt = request->prompt;
-    double size = (double)prompt->size;
-    double cached = (double)route_prompt_bytes(prompt, candidate->blocks_matched);
-    return size - (cached < LEAST_MATCH * size ? 0 : cached) + PREFILL_OVERHEAD_BYTES;
+    double size = (double)request->prompt->size;
+    double bytes =
+        size - (candidate->cached_bytes < LEAST_MATCH * size ? 0 : candidate->cached_bytes);
+    if (candidate->splits)
+        bytes = fmin(bytes, (double)request->fleet->settings->split_at * ROUTE_BYTES_PER_TOKEN);
+    return bytes + PREFILL_OVERHEAD_BYTES;
 }
 
 double route_first_token_us(const struct router *router, const struct route_request *request,

@@ -12,6 +12,7 @@ static const struct {
     [ROUTE_OFF_ROUTE] = {"off_route", "not selected by the route's resreq"},
     [ROUTE_UNSELECTED] = {"unselected", "not selected by x-tutti-resreq"},
     [ROUTE_AT_CAP] = {"at_cap", "at max_requests"},
+    [ROUTE_NO_PREFILL] = {"no_prefill", "with no prefill instance to work with"},
 };
 
 static const char *const standings[] = {
@@ -58,11 +59,15 @@ static void put_candidate(const struct router *router, const struct route_reques
     if (request->prompt) {
         const struct prefill_outlook *outlook =
             &router->rows[candidate->member->row].prefill.outlook;
-        msgpack_put_int(msgpack_field(map, "cached_bytes"),
-                        (int64_t)route_prompt_bytes(request->prompt, candidate->blocks_matched));
+        msgpack_put_int(msgpack_field(map, "cached_bytes"), candidate->cached_bytes);
         msgpack_put_double(msgpack_field(map, "prefill_bytes_per_second"),
                            round(1e6 / prefill_slowness(outlook)));
     }
+    const struct route_exact *exact = &request->exact;
+    size_t held;
+    if (exact->token_count && candidate->member->is_tracked &&
+        exact->count_held(exact->context, request, candidate->member, &held))
+        msgpack_put_int(msgpack_field(map, "cached_tokens"), (int64_t)held);
     bool scored = request->fleet->settings->policy == ROUTE_WEIGHTED;
     msgpack_put_double(msgpack_field(map, scored ? "score" : "cost"),
                        scored ? -candidate->cost : candidate->cost);
@@ -93,6 +98,8 @@ void route_explain(const struct router *router, const struct route_request *requ
     msgpack_put_bool(msgpack_field(map, "would_wait"), ballot->is_saturated);
     if (request->prompt)
         msgpack_put_int(msgpack_field(map, "prompt_bytes"), (int64_t)request->prompt->size);
+    if (request->exact.token_count)
+        msgpack_put_int(msgpack_field(map, "prompt_tokens"), (int64_t)request->exact.token_count);
     struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "candidates"));
     for (size_t i = 0; i < count; i++) {
         put_candidate(router, request, &again.candidates.items[i], buffer_slice(&buffers[i]),

@@ -71,8 +71,11 @@ void route_fleet_destroy(struct route_fleet *fleet)
 {
     if (!fleet)
         return;
-    ARRAY_EACH (model, &fleet->models)
+    ARRAY_EACH (model, &fleet->models) {
         ARRAY_FREE(&(*model)->members);
+        if ((*model)->prefillers)
+            ARRAY_FREE(&(*model)->prefillers->members);
+    }
     ARRAY_FREE(&fleet->models);
     map_free(&fleet->by_name);
     arena_free(&fleet->arena);
@@ -99,6 +102,15 @@ void route_fleet_add_route(struct route_fleet *fleet, const char *name, const st
     fleet->route_count = fleet->models.count;
 }
 
+static struct route_model *prefillers_of(struct route_fleet *fleet, struct route_model *model)
+{
+    if (!model->prefillers) {
+        model->prefillers = ARENA_NEW(&fleet->arena, struct route_model);
+        model->prefillers->name = model->name;
+    }
+    return model->prefillers;
+}
+
 /* An instance joins a name once, on the first terms offered. */
 static void join(struct route_model *model, const struct route_instance *instance,
                  struct route_member member)
@@ -120,6 +132,7 @@ static struct route_member member_of(const struct route_fleet *fleet,
         .waiting = (float)waiting,
         .running = (float)number_of(fleet->ontology, instance->row, fleet->ids.running_requests),
         .kv_usage_pct = (float)kv_usage_pct,
+        .is_tracked = instance->is_tracked,
         .is_saturated = waiting >= (double)fleet->settings->saturated_at ||
                         (waiting > 0 && kv_usage_pct >= KV_FULL_PCT),
     };
@@ -128,19 +141,32 @@ static struct route_member member_of(const struct route_fleet *fleet,
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance)
 {
     fleet->instance_count++;
+    fleet->is_tracked |= instance->is_tracked;
     fleet->untried += !instance->tried;
     fleet->answered += instance->healthy || instance->model_count;
     /* Engines list the base model first, and its adapters after it. */
     struct route_member member = member_of(fleet, instance);
+    bool prefills = instance->role == ROUTE_ROLE_PREFILL;
+    bool decodes = instance->role == ROUTE_ROLE_DECODE;
     for (size_t i = 0; i < instance->model_count; i++) {
+        struct route_model *model = find_or_add(fleet, instance->models[i]);
         member.is_adapter = i > 0;
-        join(find_or_add(fleet, instance->models[i]), instance, member);
+        member.prefillers = decodes ? prefillers_of(fleet, model) : NULL;
+        model->is_tracked |= instance->is_tracked;
+        join(prefills ? prefillers_of(fleet, model) : model, instance, member);
     }
     /* One that lists nothing is sent a route's own name. */
+    struct route_model *base =
+        instance->model_count ? find_or_add(fleet, instance->models[0]) : NULL;
     member.is_adapter = false;
-    member.rename = instance->model_count ? find_or_add(fleet, instance->models[0])->name : NULL;
-    for (size_t i = 0; i < fleet->route_count; i++)
-        join(fleet->models.items[i], instance, member);
+    member.rename = base ? base->name : NULL;
+    for (size_t i = 0; i < fleet->route_count; i++) {
+        struct route_model *route = fleet->models.items[i];
+        member.prefillers = decodes ? prefillers_of(fleet, base ? base : route) : NULL;
+        route->is_tracked |= instance->is_tracked;
+        if (!prefills)
+            join(route, instance, member);
+    }
 }
 
 const struct route_model *route_fleet_find(const struct route_fleet *fleet, struct slice name,

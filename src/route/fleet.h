@@ -32,14 +32,18 @@ struct route_member {
     float kv_usage_pct;
     bool is_saturated;  /* by those values alone */
     bool is_adapter;    /* the name is not its base model's */
+    bool is_tracked;    /* it publishes KV events */
     const char *rename; /* the model to ask it for, if that is not the client's name; else NULL */
+    const struct route_model *prefillers; /* of that model, if its role is decode; else NULL */
 };
 
 /* A name that clients may ask for. It stays known while all who serve it are down. */
 struct route_model {
     const char *name;
-    const struct resreq *resreq; /* of a route, else NULL */
-    ARRAY(struct route_member) members;
+    const struct resreq *resreq;        /* of a route, else NULL */
+    ARRAY(struct route_member) members; /* none has the role prefill */
+    struct route_model *prefillers;     /* those that have, for the engines' model of this name */
+    bool is_tracked;                    /* some instance of either kind is */
 };
 
 struct route_fleet {
@@ -51,6 +55,7 @@ struct route_fleet {
     size_t instance_count;
     size_t answered; /* instances that are up, or whose models are remembered */
     size_t untried;
+    bool is_tracked; /* some instance is */
     const struct route_settings *settings;
     struct route_ids ids;
 };
@@ -63,6 +68,8 @@ struct route_instance {
     size_t model_count;
     uint32_t active_at_scrape; /* the gateway's own count when its values were read */
     uint32_t max_requests;     /* 0 for no cap */
+    enum route_role role;
+    bool is_tracked;
 };
 
 /* Clones the ontology, and borrows the settings. */

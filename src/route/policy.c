@@ -35,7 +35,8 @@ double route_view_number(const struct route_view *view, resource_id resource)
 
 bool route_policy_reads_prompts(const struct route_settings *settings)
 {
-    return settings->policy == ROUTE_COST || settings->policy == ROUTE_WEIGHTED;
+    return settings->policy == ROUTE_COST || settings->policy == ROUTE_WEIGHTED ||
+           settings->handshake == ROUTE_HANDSHAKE_VLLM;
 }
 
 void route_policy_apply(const struct router *router, const struct route_request *request,

@@ -34,5 +34,6 @@ struct route_settings route_settings_default(void)
         .saturated_at = 16,
         .queue_limit = 1024,
         .queue_timeout_ms = 60000,
+        .split_at = 512,
     };
 }

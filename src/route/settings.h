@@ -28,6 +28,19 @@ enum route_scorer {
 extern const char *const route_policy_names[ROUTE_POLICY_COUNT];
 extern const char *const route_scorer_names[ROUTE_SCORER_COUNT];
 
+enum route_role {
+    ROUTE_ROLE_BOTH,
+    ROUTE_ROLE_PREFILL,
+    ROUTE_ROLE_DECODE,
+};
+
+/* How instances with roles share a request. */
+enum route_handshake {
+    ROUTE_HANDSHAKE_NONE,
+    ROUTE_HANDSHAKE_VLLM, /* one leg after the other; a decode instance can do without the first */
+    ROUTE_HANDSHAKE_SGLANG, /* both at once, for every request */
+};
+
 /* A numeric resource that has a direction. */
 struct route_resource_weight {
     resource_id resource;
@@ -43,6 +56,8 @@ struct route_settings {
     int64_t saturated_at;   /* an engine with this many requests waiting is saturated */
     int64_t queue_limit;
     int64_t queue_timeout_ms;
+    enum route_handshake handshake;
+    int64_t split_at; /* the least uncached tokens that are worth a split */
 };
 
 struct route_settings route_settings_default(void);

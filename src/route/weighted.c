@@ -63,9 +63,7 @@ static double measure_active(const struct scoring *scoring, const struct route_c
 static double score_prefix(const struct scoring *scoring, const struct route_candidate *candidate)
 {
     const struct route_prompt *prompt = scoring->request->prompt;
-    return prompt->size ? (double)route_prompt_bytes(prompt, candidate->blocks_matched) /
-                              (double)prompt->size
-                        : 0;
+    return prompt->size ? (double)candidate->cached_bytes / (double)prompt->size : 0;
 }
 
 static double score_kv_cache(const struct scoring *scoring, const struct route_candidate *candidate)

@@ -72,6 +72,10 @@ enum http_progress http_parse_request(struct slice input, size_t *scanned, struc
 enum http_progress http_parse_response(struct slice input, size_t *scanned, bool to_head,
                                        struct http_head *head);
 
+/* Parses past any interim responses to a POST, and leaves *input at the final one. */
+enum http_progress http_parse_final_response(struct slice *input, size_t *scanned,
+                                             struct http_head *head);
+
 /* Takes the first header off *fields, which starts as a parsed head's `fields`. */
 bool http_next_header(struct slice *fields, struct http_header *header);
 

@@ -342,3 +342,15 @@ enum http_progress http_parse_response(struct slice input, size_t *scanned, bool
     bool whole = begin(&parser, input, *scanned, head) && take_response(&parser, to_head);
     return finish(&parser, whole, input, scanned);
 }
+
+enum http_progress http_parse_final_response(struct slice *input, size_t *scanned,
+                                             struct http_head *head)
+{
+    for (;; *input = slice_skip(*input, head->size)) {
+        enum http_progress progress = http_parse_response(*input, scanned, false, head);
+        if (progress != HTTP_DONE || head->status >= 200)
+            return progress;
+        if (head->status == 101)
+            return HTTP_FAULT;
+    }
+}

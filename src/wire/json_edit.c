@@ -37,3 +37,16 @@ void json_edit(struct buffer *out, struct slice object, const struct json_change
     }
     buffer_append_text(out, "}");
 }
+
+struct slice json_edit_find(struct slice object, const char *key)
+{
+    struct json_scan scan;
+    struct slice value = {0};
+    if (!object.size || json_scan_open(&scan, object, json_kernel_best()) != '{')
+        return value;
+    for (struct json_member member; json_scan_next(&scan, &member);) {
+        if (json_text_is(member.key, key))
+            value = member.value;
+    }
+    return scan.fault ? (struct slice){0} : value;
+}

@@ -12,3 +12,6 @@ struct json_change {
  * changed members come last. */
 void json_edit(struct buffer *out, struct slice object, const struct json_change *changes,
                size_t count);
+
+/* The value of an object's member, as written. Empty if it has none, or is not a valid object. */
+struct slice json_edit_find(struct slice object, const char *key);
