@@ -132,12 +132,19 @@ static void read_prompt(struct trial *trial, struct conversation conversation)
     lap(trial, PHASE_HASH, &since_ns);
 }
 
+static bool goes_on(struct trial *trial, struct conversation conversation)
+{
+    return conversation.turn + 1 < MOST_TURNS && random_below(trial, MEAN_TURNS) > 0;
+}
+
 /* Ends the oldest open request, and routes a new one. */
 static void route_one(struct trial *trial)
 {
     struct conversation *conversation =
         &trial->conversations[random_below(trial, trial->size * CONVERSATIONS)];
-    if (++conversation->turn == MOST_TURNS || random_below(trial, MEAN_TURNS) == 0)
+    if (goes_on(trial, *conversation))
+        conversation->turn++;
+    else
         *conversation = (struct conversation){.serial = ++trial->serials};
     read_prompt(trial, *conversation);
     struct router_claim *claim = &trial->claims[trial->requests++ % (trial->size * OPEN_REQUESTS)];
@@ -150,15 +157,17 @@ static void route_one(struct trial *trial)
     assert(chosen);
 }
 
-/* Puts conversations that are over in the row's cache until it overflows, then some that go on. */
-static void fill_cache(struct trial *trial, uint32_t row)
+/* Deals conversations to the rows in turn until their caches overflow. The last ones go on. */
+static void fill_caches(struct trial *trial)
 {
-    struct conversation *own = &trial->conversations[row * CONVERSATIONS];
-    double room = prefill_capacity(&trial->router->rows[row].prefill);
-    for (size_t live = 0; live < CONVERSATIONS; live += room < 0) {
-        own[live] = (struct conversation){++trial->serials, random_below(trial, 2 * MEAN_TURNS)};
-        read_prompt(trial, own[live]);
-        prefix_insert(trial->router->prefixes, row, &trial->prompt);
+    double room = trial->size * prefill_capacity(&trial->router->rows[0].prefill);
+    for (uint32_t i = 0; room > 0; i++) {
+        struct conversation conversation = {.serial = ++trial->serials};
+        while (goes_on(trial, conversation))
+            conversation.turn++;
+        trial->conversations[i % (trial->size * CONVERSATIONS)] = conversation;
+        read_prompt(trial, conversation);
+        prefix_insert(trial->router->prefixes, i % trial->size, &trial->prompt);
         room -= (double)trial->prompt.size - SYSTEM_BYTES;
     }
 }
@@ -209,8 +218,7 @@ static struct trial *trial_create(uint32_t size, const struct schema *schema, st
     };
     trial->router = router_create(size);
     router_grow(trial->router, size);
-    for (uint32_t row = 0; row < size; row++)
-        fill_cache(trial, row);
+    fill_caches(trial);
     for (size_t i = 0; i < REQUESTS_PER_ROUND; i++)
         route_one(trial);
     return trial;
