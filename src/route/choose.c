@@ -1,5 +1,7 @@
 #include "route/choose.h"
 
+#include <assert.h>
+
 #include "route/policy.h"
 
 void route_tried_add(struct route_tried *tried, uint32_t row)
@@ -70,6 +72,7 @@ static bool would_split(const struct route_request *request,
         return false;
     if (settings->handshake == ROUTE_HANDSHAKE_SGLANG)
         return true;
+    assert(request->prompt);
     size_t size = request->prompt->size;
     size_t uncached = size - candidate->cached_bytes;
     size_t tokens = request->exact.token_count && size
@@ -101,10 +104,12 @@ static void gather(const struct router *router, const struct route_request *requ
             .blocks_matched = blocks[row % PREFIX_GROUP_ROWS],
             .is_home = row == home,
         };
-        candidate.cached_bytes =
-            (uint32_t)route_prompt_bytes(request->prompt, candidate.blocks_matched);
-        if (member->is_tracked && request->exact.token_count)
-            match_exactly(request, &candidate);
+        if (request->prompt) {
+            candidate.cached_bytes =
+                (uint32_t)route_prompt_bytes(request->prompt, candidate.blocks_matched);
+            if (member->is_tracked && request->exact.token_count)
+                match_exactly(request, &candidate);
+        }
         candidate.splits = member->prefillers && would_split(request, &candidate);
         candidate.verdict = judge(request, &candidate);
         if (candidate.verdict == ROUTE_CANDIDATE) {

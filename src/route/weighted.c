@@ -77,12 +77,12 @@ static double count_adapters(const struct scoring *scoring, struct entity instan
                              resource_id list, bool *named)
 {
     struct value value = ontology_get(scoring->request->fleet->ontology, instance, list);
-    double count = 0;
+    size_t count = 0;
     *named = false;
     for (struct slice rest = slice_of(value.type == VALUE_STRING ? value.string : NULL); rest.size;
          count++)
         *named |= slice_is(slice_trim(slice_cut(&rest, ',')), scoring->request->model->name);
-    return count;
+    return (double)count;
 }
 
 /* 1 if the adapter is in use there, 0.8 if there is room for it, and 0.6 if it is waiting for room.
