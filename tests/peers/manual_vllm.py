@@ -17,21 +17,21 @@ ENVIRONMENT = {
 }
 
 
-def test_killing_a_server_loses_no_request_that_had_not_begun(cluster, tmp_path):
+def command(port):
     python, model = os.environ.get("PEER_PYTHON"), os.environ.get("PEER_MODEL")
     assert python and model, "set PEER_PYTHON to a Python with vLLM, and PEER_MODEL to a folder"
     assert [name for _, name in socket.if_nameindex()] == ["lo"], (
         "vLLM reaches out to the internet by default; run this under unshare --net"
     )
+    return [
+        *(python, "-m", "vllm.entrypoints.openai.api_server", "--model", model),
+        *("--served-model-name", failover.MODEL, "--host", "127.0.0.1", "--port", port),
+        *("--max-model-len", 4096, "--max-num-seqs", 8, "--enforce-eager"),
+        *("--kv-cache-memory-bytes", 200_000_000, "--gpu-memory-utilization", 0.15),
+    ]
 
-    def command(port):
-        return [
-            *(python, "-m", "vllm.entrypoints.openai.api_server", "--model", model),
-            *("--served-model-name", failover.MODEL, "--host", "127.0.0.1", "--port", port),
-            *("--max-model-len", 4096, "--max-num-seqs", 8, "--enforce-eager"),
-            *("--kv-cache-memory-bytes", 200_000_000, "--gpu-memory-utilization", 0.15),
-        ]
 
+def test_killing_a_server_loses_no_request_that_had_not_begun(cluster, tmp_path):
     with contextlib.ExitStack() as stack:
         a, b = servers = [
             stack.enter_context(
