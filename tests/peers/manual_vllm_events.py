@@ -68,34 +68,37 @@ def vllm(tmp_path):
 
 def test_tutti_knows_what_vllm_will_find_in_its_cache(vllm, cluster, engines):
     def ask_directly(body):
-        """The share of the prompt that vLLM found cached."""
+        """How many tokens vLLM found cached."""
         usage = post(vllm, "/v1/chat/completions", body)["usage"]
-        found = (usage["prompt_tokens_details"] or {}).get("cached_tokens", 0)
-        return found / usage["prompt_tokens"]
+        return (usage["prompt_tokens_details"] or {}).get("cached_tokens", 0)
 
     def believed(body):
         why = json.loads(cluster.post(body, headers={"x-tutti-explain": "true"}).body)
         [real] = (c for c in why["candidates"] if c["instance"] == "real")
-        return real["cached_bytes"] / why["prompt_bytes"]
+        return real.get("cached_tokens")
 
-    def check(body, least, most):
-        eventually(lambda: least <= believed(body) <= most, 15)
-        share = believed(body)
-        assert ask_directly(body) == pytest.approx(share, abs=0.01)
+    def check(body, *blocks):
+        """tutti comes to believe in one of these numbers of blocks, and vLLM bears it out."""
+        seen = []
+        eventually(lambda: seen.append(believed(body)) or seen[-1] in [128 * n for n in blocks], 20)
+        assert ask_directly(body) == seen[-1]
 
     assert ask_directly(talk(0)) == 0
     [other] = engines("other", model=failover.MODEL)
     cluster.up(
-        instances={"other": {"url": other.url}, "real": {"url": vllm.url, "kv_events": SETTING}}
+        instances={"other": {"url": other.url}, "real": {"url": vllm.url, "kv_events": SETTING}},
+        # By cost, a CPU can lose to an instance of unknown speed whatever it has cached.
+        gateway={"policy": "weighted", "weights": {"prefix": 5}},
     )
-    check(talk(0), 0.8, 1)  # from the replay
-    check(talk(0, cache_salt="mine"), 0, 0)
-    check(talk(0, cache_salt="mine"), 0.8, 1)  # from a live event
+    check(talk(0), 4)  # from the replay
+    check(talk(0, cache_salt="mine"), 0)
+    check(talk(0, cache_salt="mine"), 4)  # from a live event
     assert cluster.post(talk(0, cache_salt="mine")).instance == "real"
 
     ask_directly(talk(1))
-    check(talk(0), 0.1, 0.7)  # its end has been evicted
+    check(talk(0), 0, 1, 2, 3)  # its end at least has been evicted
+    check(talk(1), 4)
 
     assert post(vllm, "/reset_prefix_cache", {})["success"]
     ask_directly(talk(2))  # an idle vLLM publishes nothing
-    check(talk(0), 0, 0)
+    check(talk(1), 0)

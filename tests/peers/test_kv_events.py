@@ -63,10 +63,10 @@ class Site:
         return self.cluster.post(body, "/v1/completions", headers)
 
     def share(self, prompt, **more):
-        """How much of the prompt tutti takes b to hold."""
+        """How much of the prompt tutti knows b to hold; None if it only estimates."""
         why = json.loads(self.post(prompt, {"x-tutti-explain": "true"}, **more).body)
         [b] = (c for c in why["candidates"] if c["instance"] == "b")
-        return round(b["cached_bytes"] / why["prompt_bytes"], 1)
+        return b["cached_tokens"] / len(prompt) if "cached_tokens" in b else None
 
     def expect(self, *shares):
         """Waits until b holds these shares of ONE, TWO and THREE."""
@@ -219,6 +219,7 @@ def test_an_instance_that_builds_on_unknown_blocks_is_estimated(site):
     site.up()
     b.store(ONE, first=1)
     site.logs("b: not in use, since it builds on blocks whose events were missed")
+    site.expect(None)
     b.remove(ONE)
     b.store(TWO)
     site.expect(0, 1)
@@ -260,7 +261,7 @@ def test_apply_adds_keeps_and_removes_subscriptions(site):
 
     site.apply(site.instances(tracked=False))
     b.wait_for(joined=False)
-    site.expect(0, 0, 0)
+    site.expect(None)
 
 
 def test_without_the_library_the_log_says_so_and_requests_are_served(site, tutti):
