@@ -87,6 +87,8 @@ void config_destroy(struct config *config);
 bool config_add_backend(struct config *config, const char *name, struct slice url,
                         struct error *error);
 
+bool config_has_same_url(const struct config_instance *a, const struct config_instance *b);
+
 /* Whether a server that is watched and connected to as `a` can go on as `b`. */
 bool config_reaches_alike(const struct config_instance *a, const struct config_instance *b);
 

@@ -257,9 +257,14 @@ static bool same_text(const char *a, const char *b)
     return slice_equal(slice_of(a), slice_of(b));
 }
 
-bool config_reaches_alike(const struct config_instance *a, const struct config_instance *b)
+bool config_has_same_url(const struct config_instance *a, const struct config_instance *b)
 {
     return a->url.is_tls == b->url.is_tls && same_text(a->url.authority, b->url.authority) &&
-           same_text(a->url.path, b->url.path) && same_text(a->api_key, b->api_key) &&
+           same_text(a->url.path, b->url.path);
+}
+
+bool config_reaches_alike(const struct config_instance *a, const struct config_instance *b)
+{
+    return config_has_same_url(a, b) && same_text(a->api_key, b->api_key) &&
            same_text(a->ca_pem, b->ca_pem);
 }

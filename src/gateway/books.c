@@ -2,15 +2,19 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
-#include "os/file.h"
+#include "os/clock.h"
 #include "os/log.h"
 #include "route/router.h"
 
 enum {
-    MOST_UNWRITTEN_BYTES = 16 << 20
+    MOST_UNWRITTEN_BYTES = 8 << 20,
+    PATIENCE_MS = 5, /* with a slow reader of the log, at each beat */
 };
 
 struct books *books_create(void)
@@ -32,6 +36,7 @@ void books_destroy(struct books *books)
     ARRAY_FREE(&books->accounts);
     map_free(&books->accounts_by_consumer);
     buffer_free(&books->unwritten);
+    buffer_free(&books->writing);
     pthread_mutex_destroy(&books->lock);
     free((void *)books->by_row);
     free(books);
@@ -70,38 +75,65 @@ void books_log(struct books *books, struct slice line)
     pthread_mutex_unlock(&books->lock);
 }
 
-static bool append_to(const char *path, struct slice lines)
+static int open_log(const char *path)
 {
-    if (strcmp(path, "-") == 0)
-        return file_write_all(STDOUT_FILENO, lines);
-    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0600);
-    bool ok = fd >= 0 && file_write_all(fd, lines);
-    int cause = errno;
-    if (fd >= 0)
-        close(fd);
-    errno = cause;
-    return ok;
+    return strcmp(path, "-") == 0
+               ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+               : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0600);
 }
 
 bool books_check_log(const char *path, struct error *error)
 {
-    return !path || append_to(path, (struct slice){0}) ||
-           error_system(error, "cannot write the access log %s", path);
+    int fd = path ? open_log(path) : -1;
+    if (fd >= 0)
+        close(fd);
+    return !path || fd >= 0 || error_system(error, "cannot write the access log %s", path);
+}
+
+/* Takes from `lines` what is written. Standard output is shared, so it cannot be made non-blocking;
+ * instead a pipe is offered no more than it must take at once, and in whole lines. */
+static bool write_some(int fd, struct slice *lines)
+{
+    struct stat status;
+    bool is_file = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+    int64_t until_ms = clock_steady_ms() + PATIENCE_MS;
+    while (lines->size && (is_file || clock_steady_ms() < until_ms) &&
+           poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, PATIENCE_MS) > 0) {
+        size_t size = is_file || lines->size < PIPE_BUF ? lines->size : PIPE_BUF;
+        const char *end = memrchr(lines->data, '\n', size);
+        ssize_t written = write(fd, lines->data, end ? (size_t)(end + 1 - lines->data) : size);
+        if (written < 0)
+            return errno == EAGAIN || errno == EINTR;
+        *lines = slice_skip(*lines, (size_t)written);
+    }
+    return true;
 }
 
 void books_write_log(struct books *books, const char *path)
 {
-    pthread_mutex_lock(&books->lock);
-    struct buffer lines = books->unwritten;
-    books->unwritten = (struct buffer){0};
-    pthread_mutex_unlock(&books->lock);
-    if (path && lines.size) {
-        bool failed = !append_to(path, buffer_slice(&lines));
+    struct buffer *writing = &books->writing;
+    if (writing->size < MOST_UNWRITTEN_BYTES) {
+        pthread_mutex_lock(&books->lock);
+        struct buffer fresh = books->unwritten;
+        books->unwritten = (struct buffer){0};
+        pthread_mutex_unlock(&books->lock);
+        buffer_append_slice(writing, buffer_slice(&fresh));
+        buffer_free(&fresh);
+    }
+    struct slice rest = buffer_slice(writing);
+    if (path && rest.size) {
+        int fd = open_log(path);
+        bool failed = fd < 0 || !write_some(fd, &rest);
         if (failed && !books->log_has_failed)
             log_error("gateway: cannot write the access log %s: %s", path, strerror(errno));
         books->log_has_failed = failed;
-        for (size_t i = 0; failed && i < lines.size; i++)
-            books_add(&books->log_lines_lost, lines.data[i] == '\n');
+        for (; failed && rest.size; slice_cut(&rest, '\n'))
+            books_add(&books->log_lines_lost, 1);
+        if (fd >= 0)
+            close(fd);
     }
-    buffer_free(&lines);
+    if (path && rest.size)
+        buffer_consume(writing, writing->size - rest.size);
+    else
+        buffer_free(writing);
 }

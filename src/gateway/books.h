@@ -55,7 +55,8 @@ struct books {
     ARRAY(struct books_account *) accounts;
     struct map accounts_by_consumer;
     struct buffer unwritten;
-    bool log_has_failed; /* the writer's own */
+    struct buffer writing; /* these two are the writer's own */
+    bool log_has_failed;
 };
 
 struct books *books_create(void);
@@ -78,5 +79,6 @@ void books_log(struct books *books, struct slice line);
 bool books_check_log(const char *path, struct error *error);
 
 /* Appends the lines kept so far to a file, or to standard output for "-". One thread calls it. The
- * file is opened each time, so it can be rotated by renaming it. */
+ * file is opened each time, so it can be rotated by renaming it. What a slow reader does not
+ * take within a few milliseconds is kept for the next call. */
 void books_write_log(struct books *books, const char *path);

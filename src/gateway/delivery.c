@@ -43,6 +43,8 @@ static bool pass_on(struct exchange *exchange, struct slice input)
 {
     struct dispatch *dispatch = &exchange->dispatch;
     struct slice pieces[RELAY_PIECES];
+    if (dispatch->awaits_id)
+        dispatch_note_response(dispatch, input);
     enum http_progress progress = relay_body(&exchange->relay, &input, &dispatch->desk->text,
                                              &dispatch->meter->usage, pieces);
     note_progress(dispatch);

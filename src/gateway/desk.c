@@ -6,6 +6,10 @@
 
 #include "os/clock.h"
 
+enum {
+    MOST_KEPT_BYTES = 1 << 20 /* of a working buffer, between rounds */
+};
+
 struct desk *desk_create(struct hub *hub, struct error *error)
 {
     int epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -48,6 +52,10 @@ void desk_destroy(struct desk *desk)
 
 void desk_refresh(struct desk *desk)
 {
+    if (desk->text.capacity > MOST_KEPT_BYTES)
+        buffer_free(&desk->text);
+    if (desk->name.capacity > MOST_KEPT_BYTES)
+        buffer_free(&desk->name);
     desk->now_us = clock_steady_us();
     desk->now_ms = desk->now_us / 1000;
     hub_refresh(desk->hub, &desk->snapshot);

@@ -20,6 +20,11 @@ static bool may_split(const struct dispatch *dispatch, const struct route_call *
            (call->is_completion || handshake == ROUTE_HANDSHAKE_SGLANG);
 }
 
+static uint64_t hash_response(struct slice id)
+{
+    return id.size ? route_hash(0, id) : 0;
+}
+
 /* Fails with ERROR_INVALID for a bad resReq, or as route_fleet_find does. */
 static bool describe(struct dispatch *dispatch, const struct route_call *call,
                      struct route_request *request, struct error *error)
@@ -31,6 +36,7 @@ static bool describe(struct dispatch *dispatch, const struct route_call *call,
         .fleet = fleet,
         .tried = &dispatch->tried,
         .session = call->session.size ? route_hash(route_hash(0, name), call->session) : 0,
+        .continues = hash_response(dispatch->body.previous_response),
         .shows_first_token = dispatch->body.streams && call->is_completion,
         .may_split = may_split(dispatch, call),
         .now_us = desk->now_us,
@@ -68,6 +74,10 @@ bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
     struct route_body *body = &dispatch->body;
     if (route_body_read(intake_body(dispatch->intake), call->content_type, body, &error)) {
         meter_note_model(dispatch->meter, route_body_model(body, &dispatch->desk->name));
+        dispatch->had_keys = setup_has_keys(dispatch->desk->snapshot->setup);
+        dispatch->awaits_id = call->is_response;
+        if (call->only_counts)
+            memset(body->parts, 0, sizeof(body->parts));
         for (size_t part = 0; part < ROUTE_PART_COUNT; part++)
             dispatch->meter->prompt_bytes += body->parts[part].size;
         if (dispatch->desk->snapshot->fleet->is_tracked)
@@ -121,7 +131,8 @@ static uint64_t kind_of(struct dispatch *dispatch, const struct route_call *call
     struct slice name = route_body_model(&dispatch->body, &dispatch->desk->name);
     struct slice tried = {(const char *)dispatch->tried.words.items,
                           dispatch->tried.words.count * sizeof(*dispatch->tried.words.items)};
-    return route_hash(route_hash(route_hash(0, name), call->resreq), tried);
+    return route_hash(route_hash(route_hash(0, name), call->resreq), tried) ^
+           hash_response(dispatch->body.previous_response);
 }
 
 static bool join_queue(struct dispatch *dispatch, const struct route_call *call)
@@ -303,6 +314,14 @@ void dispatch_retract(struct dispatch *dispatch)
 {
     retract(dispatch, &dispatch->claim);
     retract(dispatch, &dispatch->prefill_claim);
+}
+
+void dispatch_note_response(struct dispatch *dispatch, struct slice piece)
+{
+    uint64_t id = hash_response(route_body_find_response_id(piece));
+    dispatch->awaits_id = !id;
+    if (id)
+        router_set_home(dispatch->desk->hub->router, id, dispatch->meter->row);
 }
 
 void dispatch_forget_prompt(struct dispatch *dispatch)

@@ -22,6 +22,8 @@ struct dispatch {
     struct router_claim prefill_claim; /* held only while `claim` is, if the request is split */
     uint8_t broken_legs;               /* prefill instances that took the request, and failed */
     bool stays_whole;                  /* no more of them are tried */
+    bool had_keys;                     /* the gateway, as the request came */
+    bool awaits_id;                    /* of the response that the instance stores */
     struct waiter waiter;
     int64_t waiting_since_us;
     bool is_woken; /* it is first in line, and there may be room */
@@ -76,6 +78,9 @@ void dispatch_time_out(struct dispatch *dispatch);
 
 /* Says that the instances that are claimed will not cache the prompt after all. */
 void dispatch_retract(struct dispatch *dispatch);
+
+/* Remembers where a response is stored, if this piece of the reply has its id. */
+void dispatch_note_response(struct dispatch *dispatch, struct slice piece);
 
 /* Call it before the intake lets the request go. */
 void dispatch_forget_prompt(struct dispatch *dispatch);

@@ -63,6 +63,8 @@ static void publish(struct gateway *gateway)
         snapshot->instances[row] = (struct hub_instance){watched->config, watched->generation,
                                                          status->silent, status->address};
     }
+    ARRAY_EACH (left, &gateway->watches.leaving)
+        snapshot->instances[(*left)->row].silent = engine_status((*left)->engine)->silent;
     hub_publish(gateway->hub, snapshot);
     tracker_follow(gateway->hub->tracker);
     gateway->outdated = false;

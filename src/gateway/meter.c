@@ -40,14 +40,17 @@ void meter_note_model(struct meter *meter, struct slice name)
         log_text(&meter->line, "model", name);
 }
 
-/* A stream that is cut short, or that nobody asked for its usage, states none. Its events are then
- * taken as its tokens. */
+/* A stream that is cut short, or that nobody asked for its usage, states none, or only what
+ * it had at its start. Its events are then taken as its tokens. */
 static void charge(struct meter *meter, int status)
 {
     struct usage *usage = &meter->usage;
     if (!usage->is_stated) {
         usage->input_tokens = status < 300 ? meter->prompt_bytes / ROUTE_BYTES_PER_TOKEN : 0;
         usage->output_tokens = usage->events;
+    } else if (!meter->is_whole && usage->events > usage->output_tokens) {
+        usage->output_tokens = usage->events;
+        usage->is_stated = false;
     }
     books_add(&meter->account->requests, 1);
     books_add(&meter->account->input_tokens[!usage->is_stated], usage->input_tokens);

@@ -4,6 +4,12 @@
 #include "wire/json_edit.h"
 #include "wire/json_scan.h"
 
+/* The client's options, or nothing for none. */
+static struct slice options_of(const struct route_body *body)
+{
+    return slice_is(body->stream_options, "null") ? (struct slice){0} : body->stream_options;
+}
+
 /* Whether options are absent, or are an object that does not ask for usage. */
 static bool lacks_usage(struct slice options)
 {
@@ -20,6 +26,25 @@ static bool lacks_usage(struct slice options)
     return true;
 }
 
+static void write_options(struct buffer *out, const struct route_body *body)
+{
+    json_edit(out, options_of(body), &(struct json_change){"include_usage", SLICE("true")}, 1);
+}
+
+/* In place of the client's options, or else as the body's last member. */
+static struct outgoing splice_options(struct buffer *middle, struct slice bytes,
+                                      const struct route_body *body)
+{
+    struct slice cut = body->stream_options;
+    if (!cut.size) {
+        cut.data = memrchr(bytes.data, '}', bytes.size);
+        buffer_append_text(middle, ",\"stream_options\":");
+    }
+    write_options(middle, body);
+    return (struct outgoing){
+        .cut_at = (size_t)(cut.data - bytes.data), .cut_size = cut.size, .adds_usage = true};
+}
+
 /* Turns `middle`, which holds the model's new name or nothing, into the whole body. */
 static void add_members(struct buffer *middle, struct slice bytes, const struct route_body *body,
                         bool adds_usage, const struct handshake_terms *terms)
@@ -29,8 +54,7 @@ static void add_members(struct buffer *middle, struct slice bytes, const struct 
     struct json_change changes[2 + HANDSHAKE_MOST_TERMS];
     size_t count = 0;
     if (adds_usage) {
-        json_edit(&options, body->stream_options,
-                  &(struct json_change){"include_usage", SLICE("true")}, 1);
+        write_options(&options, body);
         changes[count++] = (struct json_change){"stream_options", buffer_slice(&options)};
     }
     buffer_append_slice(&name, buffer_slice(middle));
@@ -51,7 +75,7 @@ struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *di
     struct desk *desk = dispatch->desk;
     const struct route_body *body = &dispatch->body;
     struct slice bytes = intake_body(dispatch->intake);
-    bool has_keys = setup_has_keys(desk->snapshot->setup);
+    bool has_keys = dispatch->had_keys || setup_has_keys(desk->snapshot->setup);
     struct buffer *middle = &desk->name;
     middle->size = 0;
     *outgoing = (struct outgoing){.cut_at = bytes.size};
@@ -61,8 +85,10 @@ struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *di
         outgoing->cut_size = body->model.size;
     }
     bool adds_usage =
-        has_keys && body->streams && call->is_completion && lacks_usage(body->stream_options);
-    if (adds_usage || terms) {
+        has_keys && body->streams && call->is_completion && lacks_usage(options_of(body));
+    if (adds_usage && !terms && !member->rename) {
+        *outgoing = splice_options(middle, bytes, body);
+    } else if (adds_usage || terms) {
         add_members(middle, bytes, body, adds_usage, terms);
         *outgoing = (struct outgoing){.cut_size = bytes.size, .adds_usage = adds_usage};
     }

@@ -1,5 +1,5 @@
 /* A request as one instance is sent it: a new head, and the client's body with as few changes as
- * will do. The body is sent from where it was read, unless members must be added to it. */
+ * will do. The body is sent from where it was read, unless it is to change in several places. */
 #pragma once
 
 #include "gateway/conduit.h"

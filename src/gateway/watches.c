@@ -17,7 +17,7 @@ static void take(void *context, const struct reading *readings, size_t count)
 {
     struct watched *watched = context;
     struct watch_list *list = watched->list;
-    if (watched->row == ROUTER_NO_ROW)
+    if (watched->row == ROUTER_NO_ROW || !watched->config)
         return;
     const struct schema *schema = ontology_schema(tally_ontology(list->tally));
     resource_id waiting = schema_builtin(schema, "queue_depth");
@@ -45,6 +45,9 @@ void watches_free(struct watch_list *list)
         destroy(*watched);
     ARRAY_EACH (watched, &list->incoming)
         destroy(*watched);
+    ARRAY_EACH (watched, &list->leaving)
+        destroy(*watched);
+    ARRAY_FREE(&list->leaving);
     ARRAY_FREE(&list->rows);
     ARRAY_FREE(&list->incoming);
 }
@@ -92,25 +95,50 @@ bool watches_all_tried(const struct watch_list *list)
     return all;
 }
 
+/* A server that is only to be reached with another key or authority still has its cache. */
+static void retire(struct watch_list *list, struct watched *watched,
+                   const struct config_instance *successor)
+{
+    if (!successor || !config_has_same_url(successor, watched->config))
+        router_forget(list->router, watched->row);
+    tally_disown(list->tally, watched->row);
+    list->rows.items[watched->row] = NULL;
+    watched->config = NULL;
+    ARRAY_PUSH(&list->leaving, watched);
+}
+
 static void retire_the_rest(struct watch_list *list, const struct config *config)
 {
-    bool *stays = memory_zeroed(list->rows.count, sizeof(*stays));
+    const struct config_instance **successors =
+        memory_zeroed(list->rows.count, sizeof(*successors));
     ARRAY_EACH (instance, &config->instances) {
-        struct watched *watched = find_same(list, instance);
-        if (watched) {
-            watched->config = instance;
-            stays[watched->row] = true;
-        }
+        uint32_t row = row_named(list, instance->name);
+        if (row < list->rows.count)
+            successors[row] = instance;
     }
     for (uint32_t row = 0; row < list->rows.count; row++) {
-        if (stays[row] || !list->rows.items[row])
-            continue;
-        destroy(list->rows.items[row]);
-        list->rows.items[row] = NULL;
-        tally_disown(list->tally, row);
-        router_forget(list->router, row);
+        struct watched *watched = list->rows.items[row];
+        if (watched && successors[row] && config_reaches_alike(watched->config, successors[row]))
+            watched->config = successors[row];
+        else if (watched)
+            retire(list, watched, successors[row]);
     }
-    free(stays);
+    free((void *)successors);
+}
+
+static void let_go(struct watch_list *list)
+{
+    size_t kept = 0;
+    ARRAY_EACH (watched, &list->leaving) {
+        uint32_t row = (*watched)->row;
+        if (!list->rows.items[row] && router_active(list->router, row)) {
+            list->leaving.items[kept++] = *watched;
+        } else {
+            destroy(*watched);
+            list->changed(list->context, false);
+        }
+    }
+    list->leaving.count = kept;
 }
 
 void watches_switch(struct watch_list *list, const struct config *config)
@@ -129,6 +157,7 @@ void watches_switch(struct watch_list *list, const struct config *config)
             engine_repeat(watched->engine);
     }
     list->incoming.count = 0;
+    let_go(list);
 }
 
 void watches_review(struct watch_list *list, const struct route_settings *settings, int64_t now_us)
@@ -143,4 +172,5 @@ void watches_review(struct watch_list *list, const struct route_settings *settin
     }
     router_review(list->router, news, 1000 * settings->stall_after_ms, now_us);
     free(news);
+    let_go(list);
 }

@@ -28,6 +28,8 @@ struct watch_list {
     void *context;
     ARRAY(struct watched *) rows; /* NULL where an instance has been removed */
     ARRAY(struct watched *) incoming;
+    /* Removed, but watched for silence until their requests have ended. They have no config. */
+    ARRAY(struct watched *) leaving;
     uint32_t generations;
 };
 
@@ -44,5 +46,5 @@ bool watches_all_tried(const struct watch_list *list);
 /* Makes the rows those of the configuration that was prepared, which must last until the next. */
 void watches_switch(struct watch_list *list, const struct config *config);
 
-/* Gives the router what the engines say of themselves. */
+/* Gives the router what the engines say of themselves, and lets go of those that have left. */
 void watches_review(struct watch_list *list, const struct route_settings *settings, int64_t now_us);

@@ -7,7 +7,7 @@
 
 #define AT(member) offsetof(struct route_body, member)
 
-/* OpenAI's chat, completions, responses and embeddings, and Anthropic's messages. */
+/* OpenAI's chat, completions, responses and embeddings, Anthropic's messages, and rerank. */
 static const struct {
     struct slice key;
     size_t offset;
@@ -19,11 +19,13 @@ static const struct {
     MEMBER("messages", parts[ROUTE_PART_TALK]),
     MEMBER("prompt", parts[ROUTE_PART_TALK]),
     MEMBER("input", parts[ROUTE_PART_TALK]),
+    MEMBER("documents", parts[ROUTE_PART_TALK]),
+    MEMBER("query", parts[ROUTE_PART_SYSTEM]),
     MEMBER("system", parts[ROUTE_PART_SYSTEM]),
     MEMBER("instructions", parts[ROUTE_PART_SYSTEM]),
     MEMBER("tools", parts[ROUTE_PART_TOOLS]),
     MEMBER("cache_salt", salt),
-    MEMBER("stream_options", stream_options),
+    MEMBER("previous_response_id", previous_response),
 #undef MEMBER
 };
 
@@ -32,6 +34,8 @@ static void note_member(struct route_body *body, const struct json_member *membe
 {
     if (slice_is(member->key, "\"stream\""))
         body->streams = slice_is(member->value, "true");
+    else if (slice_is(member->key, "\"stream_options\""))
+        body->stream_options = member->value;
     for (size_t i = 0; i < COUNT_OF(members); i++) {
         if (slice_equal(member->key, members[i].key) && !slice_is(member->value, "null"))
             *(struct slice *)((char *)body + members[i].offset) = member->value;
@@ -91,6 +95,19 @@ bool route_body_read(struct slice bytes, struct slice content_type, struct route
 struct slice route_body_model(const struct route_body *body, struct buffer *space)
 {
     return body->is_form ? body->model : json_text_decode(body->model, space);
+}
+
+struct slice route_body_find_response_id(struct slice reply)
+{
+    static const char key[] = "\"id\":";
+    for (const char *at; reply.size && (at = memmem(reply.data, reply.size, key, strlen(key)));) {
+        reply = slice_trim(slice_skip(reply, (size_t)(at - reply.data) + strlen(key)));
+        const char *end =
+            slice_starts_with(reply, "\"resp") ? memchr(reply.data + 1, '"', reply.size - 1) : NULL;
+        if (end)
+            return (struct slice){reply.data, (size_t)(end + 1 - reply.data)};
+    }
+    return (struct slice){0};
 }
 
 void route_body_write_model(const struct route_body *body, const char *name, struct buffer *out)

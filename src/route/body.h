@@ -17,7 +17,8 @@ struct route_body {
     struct slice model;
     struct slice salt;
     struct slice parts[ROUTE_PART_COUNT];
-    struct slice stream_options;
+    struct slice previous_response;
+    struct slice stream_options; /* which may be null */
     bool streams;
     bool is_form; /* multipart, rather than JSON */
 };
@@ -28,6 +29,9 @@ bool route_body_read(struct slice bytes, struct slice content_type, struct route
 
 /* The model's name, which may be put in `space`. */
 struct slice route_body_model(const struct route_body *body, struct buffer *space);
+
+/* The id in a piece of a reply to /v1/responses, as `previous_response` would have it. Or empty. */
+struct slice route_body_find_response_id(struct slice reply);
 
 /* Appends a name as it would be written in place of `model`. */
 void route_body_write_model(const struct route_body *body, const char *name, struct buffer *out);

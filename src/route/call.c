@@ -27,6 +27,9 @@ void route_call_read(const struct http_head *head, struct route_call *call)
         call->path.kind == ROUTE_PATH_INFERENCE ? slice_is(head->method, "POST") : reads;
     call->is_cross_site = call->repeats_resreq = call->asks_why = false;
     call->is_completion = slice_ends_with(head->path, "/completions");
+    call->is_response = slice_ends_with(head->path, "/responses");
+    call->only_counts =
+        slice_ends_with(head->path, "_tokens") || slice_ends_with(head->path, "/tokenize");
     call->resreq = call->key = call->session = call->content_type = (struct slice){0};
 
     struct slice origin = {0};

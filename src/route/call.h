@@ -11,6 +11,8 @@ struct route_call {
     bool repeats_resreq; /* x-tutti-resreq is there twice */
     bool asks_why;       /* for the choice to be explained, rather than made */
     bool is_completion;  /* OpenAI's chat or text completion, whose streams begin with a token */
+    bool is_response;    /* of OpenAI's kind that the instance may store, and later continue */
+    bool only_counts;    /* the prompt's tokens, so nothing is prefilled */
     struct slice resreq; /* each of these may be empty */
     struct slice key;
     struct slice session;

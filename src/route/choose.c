@@ -120,6 +120,26 @@ static void gather(const struct router *router, const struct route_request *requ
     }
 }
 
+/* Any other instance would not know the response, so its keeper is worth waiting for. */
+static void bind_to_keeper(const struct router *router, const struct route_request *request,
+                           struct route_ballot *ballot)
+{
+    uint32_t row = router_session_home(router, request->continues);
+    const struct route_candidate *keeper = NULL;
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        if (candidate->member->row == row &&
+            (candidate->verdict == ROUTE_CANDIDATE || candidate->verdict == ROUTE_AT_CAP))
+            keeper = candidate;
+    }
+    if (!keeper)
+        return;
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        if (candidate != keeper)
+            candidate->verdict = ROUTE_NOT_KEEPER;
+    }
+    ballot->running = keeper->verdict == ROUTE_CANDIDATE;
+}
+
 /* An instance that has just come back is empty, so every policy would flood it while it is at its
  * slowest. It may have one request, plus a share of the others' mean that grows to all of it. */
 static void hold_back_the_warming(const struct router *router, const struct route_request *request,
@@ -185,6 +205,8 @@ static bool is_better(const struct router *router, const struct route_request *r
     int order = ordered ? compare_by_order(request, a, b) : 0;
     if (order)
         return order < 0;
+    if (a->member->is_saturated != b->member->is_saturated)
+        return b->member->is_saturated;
     if (a->cost != b->cost)
         return a->cost < b->cost;
     return atomic_load_explicit(&router->rows[a->member->row].last_turn, memory_order_relaxed) <
@@ -195,6 +217,8 @@ void route_vote(const struct router *router, const struct route_request *request
                 struct route_ballot *ballot)
 {
     gather(router, request, ballot);
+    if (request->continues)
+        bind_to_keeper(router, request, ballot);
     hold_back_the_warming(router, request, ballot);
     route_policy_apply(router, request, ballot, NULL);
     ballot->winner = NULL;

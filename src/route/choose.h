@@ -32,6 +32,7 @@ struct route_request {
     const struct route_tried *tried;
     const struct route_prompt *prompt; /* NULL unless route_policy_reads_prompts() */
     uint64_t session;                  /* a hash, or 0 for none */
+    uint64_t continues;                /* the hash of a stored response's id, or 0 for none */
     bool shows_first_token;            /* the reply's first event will be a token */
     bool is_urgent;                    /* it goes even to a saturated instance, if under its cap */
     bool may_split;                    /* between a prefill instance and a decode instance */
@@ -49,6 +50,7 @@ enum route_verdict {
     ROUTE_UNSELECTED,
     ROUTE_AT_CAP,
     ROUTE_NO_PREFILL, /* it cannot serve without a prefill instance */
+    ROUTE_NOT_KEEPER, /* another stores the response that the request continues */
     ROUTE_VERDICT_COUNT,
 };
 
@@ -77,7 +79,8 @@ struct route_ballot {
 void route_ballot_free(struct route_ballot *ballot);
 
 /* Among the members that both resReqs select, the winner is the first by standing, the client's
- * order, the route's order, the policy's cost, and last the longest time since it was chosen. */
+ * order, the route's order, not being saturated, the policy's cost, and last the longest time since
+ * it was chosen. */
 void route_vote(const struct router *router, const struct route_request *request,
                 struct route_ballot *ballot);
 

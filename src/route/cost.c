@@ -25,12 +25,18 @@
  * conversation on a quiet fleet would crowd into one cache, and leave the others empty. */
 #define LEAST_MATCH 0.125
 
+/* A prefix that many requests share would keep them all on one instance, since each alone is better
+ * off there. So once its holder has twice another's requests and this many more, the other begins
+ * to be treated as if it held the prefix too, and wholly so after as many again. */
+#define CROWD_REQUESTS 8.0
+
 enum term {
     TERM_QUEUE,
     TERM_PREFILL,
     TERM_DECODE,
     TERM_KV_PRESSURE,
     TERM_SESSION,
+    TERM_SPREAD,
     TERM_COUNT,
 };
 
@@ -60,8 +66,33 @@ double route_first_token_us(const struct router *router, const struct route_requ
            uncached_bytes(request, candidate) * prefill_slowness(outlook);
 }
 
+/* Of those in the running that have the most of the prompt, the least busy. NULL if none runs. */
+static const struct route_candidate *best_holder(const struct route_ballot *ballot)
+{
+    const struct route_candidate *best = NULL;
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        if (candidate->verdict == ROUTE_CANDIDATE &&
+            (!best || candidate->cached_bytes > best->cached_bytes ||
+             (candidate->cached_bytes == best->cached_bytes && candidate->active < best->active)))
+            best = candidate;
+    }
+    return best;
+}
+
+static double spread_bytes(const struct route_request *request,
+                           const struct route_candidate *candidate,
+                           const struct route_candidate *holder)
+{
+    double crowd = holder ? holder->active - 2.0 * candidate->active - CROWD_REQUESTS : 0;
+    if (crowd <= 0)
+        return 0;
+    return fmin(crowd / CROWD_REQUESTS, 1) *
+           positive(uncached_bytes(request, candidate) - uncached_bytes(request, holder));
+}
+
 static inline void weigh(const struct router *router, const struct route_request *request,
-                         const struct route_candidate *candidate, double us[TERM_COUNT])
+                         const struct route_candidate *candidate,
+                         const struct route_candidate *holder, double us[TERM_COUNT])
 {
     const struct route_member *member = candidate->member;
     const struct prefill_outlook *outlook = &router->rows[member->row].prefill.outlook;
@@ -79,6 +110,7 @@ static inline void weigh(const struct router *router, const struct route_request
         pressure * pressure * ((double)request->prompt->size + DISPLACED_BYTES) * slowness;
     /* Its home holds the replies too, and whatever else of it the prompt's bytes do not show. */
     us[TERM_SESSION] = candidate->is_home ? -SESSION_REQUESTS * DECODING_BYTES * slowness : 0;
+    us[TERM_SPREAD] = 0 - OWN_WORK_WEIGHT * spread_bytes(request, candidate, holder) * slowness;
 }
 
 void route_policy_cost(const struct router *router, const struct route_request *request,
@@ -87,14 +119,15 @@ void route_policy_cost(const struct router *router, const struct route_request *
     static const char *const names[] = {
         [TERM_QUEUE] = "queue",     [TERM_PREFILL] = "prefill",
         [TERM_DECODE] = "decode",   [TERM_KV_PRESSURE] = "kv_pressure",
-        [TERM_SESSION] = "session",
+        [TERM_SESSION] = "session", [TERM_SPREAD] = "spread",
     };
+    const struct route_candidate *holder = best_holder(ballot);
     for (size_t i = 0; i < ballot->candidates.count; i++) {
         struct route_candidate *candidate = &ballot->candidates.items[i];
         double us[TERM_COUNT];
-        weigh(router, request, candidate, us);
+        weigh(router, request, candidate, holder, us);
         candidate->cost = 1e-3 * (us[TERM_QUEUE] + us[TERM_PREFILL] + us[TERM_DECODE] +
-                                  us[TERM_KV_PRESSURE] + us[TERM_SESSION]);
+                                  us[TERM_KV_PRESSURE] + us[TERM_SESSION] + us[TERM_SPREAD]);
         for (size_t term = 0; terms && term < TERM_COUNT; term++)
             msgpack_put_double(msgpack_field(terms[i], names[term]), us[term] / 1000);
     }

@@ -13,6 +13,7 @@ static const struct {
     [ROUTE_UNSELECTED] = {"unselected", "not selected by x-tutti-resreq"},
     [ROUTE_AT_CAP] = {"at_cap", "at max_requests"},
     [ROUTE_NO_PREFILL] = {"no_prefill", "with no prefill instance to work with"},
+    [ROUTE_NOT_KEEPER] = {"not_keeper", "without the previous response"},
 };
 
 static const char *const standings[] = {

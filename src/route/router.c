@@ -85,6 +85,11 @@ uint32_t router_session_home(const struct router *router, uint64_t session)
                                                : (uint32_t)(slot & SESSION_ROW_MASK) - 1;
 }
 
+void router_set_home(struct router *router, uint64_t session, uint32_t row)
+{
+    *session_slot(router, session) = (session & ~(uint64_t)SESSION_ROW_MASK) | (row + 1);
+}
+
 bool router_take(struct router *router, uint32_t row, uint32_t seen,
                  const struct router_order *order, int64_t now_us, struct router_claim *claim)
 {
@@ -98,8 +103,7 @@ bool router_take(struct router *router, uint32_t row, uint32_t seen,
     if (order->is_cold)
         stamp(&state->last_cold_turn, &router->cold_turns);
     if (order->session)
-        *session_slot(router, order->session) =
-            (order->session & ~(uint64_t)SESSION_ROW_MASK) | (row + 1);
+        router_set_home(router, order->session, row);
     health_note_request(&state->health, now_us);
 
     size_t size = order->prompt ? order->prompt->size : 0;

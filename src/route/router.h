@@ -92,6 +92,7 @@ void router_retract(struct router *router, const struct router_claim *claim,
 
 /* Where a session last went, or ROUTER_NO_ROW. Old sessions give way to new ones. */
 uint32_t router_session_home(const struct router *router, uint64_t session);
+void router_set_home(struct router *router, uint64_t session, uint32_t row);
 
 /* Whether a "busy" reply may be retried. Such retries are held to a fifth of all requests, plus a
  * few each second, so that they cannot multiply the load on a fleet that is already overloaded. */

@@ -3,7 +3,25 @@
 struct waitlist_line {
     uint64_t kind;
     struct list waiters;
+    struct list link; /* in `by_age` */
 };
+
+static struct waiter *first_of(const struct waitlist_line *line)
+{
+    return CONTAINER_OF(line->waiters.next, struct waiter, link);
+}
+
+/* For a line that has a new first waiter, who came later than the last. */
+static void move_back(struct waitlist *waitlist, struct waitlist_line *line)
+{
+    struct list *next = line->link.next;
+    while (next != &waitlist->by_age &&
+           first_of(CONTAINER_OF(next, struct waitlist_line, link))->number <
+               first_of(line)->number)
+        next = next->next;
+    list_remove(&line->link);
+    list_append(next, &line->link);
+}
 
 static struct slice key_of(const uint64_t *kind)
 {
@@ -13,6 +31,7 @@ static struct slice key_of(const uint64_t *kind)
 void waitlist_init(struct waitlist *waitlist)
 {
     *waitlist = (struct waitlist){0};
+    list_init(&waitlist->by_age);
     pthread_mutex_init(&waitlist->lock, NULL);
 }
 
@@ -42,10 +61,12 @@ bool waitlist_join(struct waitlist *waitlist, struct waiter *waiter, uint64_t ki
             line = MEMORY_NEW(struct waitlist_line);
             line->kind = kind;
             list_init(&line->waiters);
+            list_append(&waitlist->by_age, &line->link);
             map_put(&waitlist->lines, key_of(&line->kind), line);
         }
         list_append(&line->waiters, &waiter->link);
         waiter->line = line;
+        waiter->number = waitlist->arrivals++;
         waitlist->count++;
     }
     pthread_mutex_unlock(&waitlist->lock);
@@ -63,8 +84,12 @@ bool waitlist_leave(struct waitlist *waitlist, struct waiter *waiter)
     waiter->line = NULL;
     waitlist->count--;
     bool goes_on = !list_is_empty(&line->waiters);
-    if (!goes_on)
+    if (!goes_on) {
+        list_remove(&line->link);
         free(map_remove(&waitlist->lines, key_of(&line->kind)));
+    } else if (was_first) {
+        move_back(waitlist, line);
+    }
     pthread_mutex_unlock(&waitlist->lock);
     return was_first && goes_on;
 }
@@ -75,9 +100,7 @@ void waitlist_visit_first(struct waitlist *waitlist,
     if (waitlist_is_empty(waitlist))
         return;
     pthread_mutex_lock(&waitlist->lock);
-    MAP_EACH (entry, &waitlist->lines) {
-        struct waitlist_line *line = entry->value;
-        visit(context, CONTAINER_OF(line->waiters.next, struct waiter, link));
-    }
+    LIST_EACH (struct waitlist_line, line, &waitlist->by_age, link)
+        visit(context, first_of(line));
     pthread_mutex_unlock(&waitlist->lock);
 }

@@ -16,13 +16,16 @@
 struct waiter {
     struct list link;
     struct waitlist_line *line;
-    void *owner; /* the caller's to set */
+    uint64_t number; /* in order of arrival */
+    void *owner;     /* the caller's to set */
 };
 
 struct waitlist {
     _Atomic size_t count;
     pthread_mutex_t lock;
     struct map lines;
+    struct list by_age; /* the lines, by when their first waiters came */
+    uint64_t arrivals;
 };
 
 void waitlist_init(struct waitlist *waitlist);
@@ -44,6 +47,6 @@ bool waitlist_join(struct waitlist *waitlist, struct waiter *waiter, uint64_t ki
 /* Safe to repeat. Returns whether it was first in a line that goes on without it. */
 bool waitlist_leave(struct waitlist *waitlist, struct waiter *waiter);
 
-/* Visits the first of each line, with the lock held. */
+/* Visits the first of each line, the oldest first, with the lock held. */
 void waitlist_visit_first(struct waitlist *waitlist,
                           void (*visit)(void *context, struct waiter *waiter), void *context);

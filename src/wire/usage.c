@@ -28,6 +28,7 @@ static void read_object(struct usage *usage, struct slice object)
     struct json_scan scan;
     struct json_member member;
     double input = 0;
+    double total = 0;
     json_scan_open(&scan, object, json_kernel_best());
     while (json_scan_next(&scan, &member)) {
         double number;
@@ -40,11 +41,13 @@ static void read_object(struct usage *usage, struct slice object)
         else if (slice_is(member.key, "\"completion_tokens\"") ||
                  slice_is(member.key, "\"output_tokens\""))
             raise_to(&usage->output_tokens, number);
+        else if (slice_is(member.key, "\"total_tokens\"")) /* all that a rerank states */
+            total = number;
         else
             continue;
         usage->is_stated = true;
     }
-    raise_to(&usage->input_tokens, input);
+    raise_to(&usage->input_tokens, input > 0 ? input : total - (double)usage->output_tokens);
 }
 
 /* `text` follows the key. False if it ends too soon to tell. */

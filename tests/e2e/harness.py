@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -244,3 +245,16 @@ def engines():
     yield start
     for engine in started:
         engine.close()
+
+
+def prose(seed, words=1500):
+    rng = random.Random(seed)
+    return " ".join(f"w{rng.randrange(9999)}" for _ in range(words))
+
+
+def explain(cluster, body, **headers):
+    return json.loads(cluster.post(body, headers={"x-tutti-explain": "true", **headers}).body)
+
+
+def apply(tutti, **config):
+    return tutti.json("apply", tutti.write("next.yaml", config))

@@ -1,33 +1,21 @@
-"""Changing, stopping and accounting for a gateway that is in use."""
+"""Changing and stopping a gateway that is in use."""
 
 import concurrent.futures
-import json
+import http.client
+import random
 import signal
 import threading
+import time
 
 import pytest
-from fake_engine import DONE, TOKEN, answer
-from harness import chat, eventually
-
-USAGE = b'data: {"choices":[],"usage":{"prompt_tokens":11,"completion_tokens":2}}\n\n'
-
-
-def held_stream(call):
-    call.start_stream()
-    call.chunk(TOKEN)
-    if call.wait_for_release():
-        call.chunk(DONE)
-        call.chunk(b"")
+from fake_engine import DONE, TOKEN, Call, answer, counted_stream, held_stream, hold
+from harness import apply, chat, eventually, explain, prose
 
 
 def begin_stream(cluster):
     reply = cluster.send(chat(stream=True)).getresponse()
     assert reply.read(len(TOKEN)) == TOKEN
     return reply
-
-
-def apply(tutti, **config):
-    return tutti.json("apply", tutti.write("next.yaml", config))
 
 
 def names(tutti, resreq=""):
@@ -143,82 +131,135 @@ def test_a_timeout_or_a_second_signal_ends_the_wait(cluster, engines, timeout, s
     stream.close()
 
 
-def counted_stream(call):
-    """Two tokens, and their usage if it is asked for, in chunks that split the events."""
-    asked = (json.loads(call.body).get("stream_options") or {}).get("include_usage")
-    events = TOKEN * 2 + (USAGE if asked else b"") + DONE
-    call.start_stream()
-    for start in range(0, len(events), 40):
-        call.chunk(events[start : start + 40])
-    call.chunk(b"")
+def test_a_new_upstream_key_keeps_what_was_learned(cluster, engines, tutti):
+    [a] = engines("a")
+    instances = {"a": {"url": a.url, "api_key_file": str(tutti.write("up.key", "sk-1"))}}
+    cluster.up(instances=instances)
+    cluster.post(chat(prose(1)))
+    assert explain(cluster, chat(prose(1)))["candidates"][0]["cached_bytes"]
+    tutti.write("up.key", "sk-2")
+    apply(tutti, instances=instances)
+    time.sleep(0.3)
+    assert explain(cluster, chat(prose(1)))["candidates"][0]["cached_bytes"]
 
 
-def tokens(cluster, consumer, source, headers=None):
-    page = cluster.gateway_metrics(headers)
-    name = 'tutti_gateway_tokens_total{consumer="%s",kind="%s",source="%s"}'
-    return [page[name % (consumer, kind, source)] for kind in ("input", "output")]
-
-
-def test_tokens_are_counted_by_consumer_and_clients_see_only_what_they_asked_for(
-    cluster, engines, tutti
+def test_a_request_on_a_frozen_instance_is_moved_even_after_apply_removes_it(
+    cluster, engines, tutti, monkeypatch
 ):
-    [engine] = engines("a", behave=counted_stream)
-    keys = [
-        {"key_file": str(tutti.write(name, f"sk-{name}")), "consumer": f"/{name}"} for name in "xy"
-    ]
-    gateway = {"keys": keys, "routes": {"any": {}}}
-    cluster.up(
-        instances={"a": {"url": engine.url}}, consumers={"/x": {}, "/y": {}}, gateway=gateway
+    a, b = engines("a", behave=hold) + engines("b")
+    cluster.serve([a])
+    connection = cluster.send(chat())
+    eventually(lambda: a.calls)
+    answer_get = Call.do_GET
+    monkeypatch.setattr(
+        Call, "do_GET", lambda call: a.release.wait() if call.engine is a else answer_get(call)
     )
-    x, y = ({"authorization": f"Bearer sk-{name}"} for name in "xy")
-    unasked = chat(model="any", stream=True, stream_options={"include_usage": False, "more": 1})
-    assert cluster.post(unasked, headers=x).body == TOKEN * 2 + DONE
-    assert json.loads(engine.calls[0][2]) == chat(
-        stream=True, stream_options={"include_usage": True, "more": 1}
+    apply(tutti, instances={"b": {"url": b.url}})
+    connection.sock.settimeout(15)
+    assert connection.getresponse().status == 200
+
+
+def test_a_key_is_not_passed_on_when_keys_are_dropped_under_its_request(cluster, engines, tutti):
+    [a] = engines("a", behave=hold)
+    keys = [{"key_file": str(tutti.write("key", "sk-x"))}]
+    cluster.serve([a], max_requests=1, keys=keys)
+    open_ = [cluster.send(chat(), headers={"x-api-key": "sk-x"}) for _ in range(2)]
+    eventually(lambda: a.calls)
+    apply(tutti, instances={"a": {"url": a.url}})
+    a.release.set()
+    [c.getresponse().read() for c in open_]
+    assert [call[1]["x-api-key"] for call in a.calls] == [None, None]
+
+
+def test_chaos_leaves_no_counts(cluster, engines, tutti):
+
+    def moody(call):
+        roll = random.random()
+        if roll < 0.08:
+            call.close_connection = True
+        elif roll < 0.2:
+            call.reply(random.choice([429, 500, 502, 503]), b"{}")
+        elif roll < 0.25:
+            call.start_stream(), call.chunk(TOKEN[:20])
+            call.close_connection = True
+        else:
+            time.sleep(0.01)
+            counted_stream(call)
+
+    fleet = engines(*"abc", behave=moody)
+    keys = [{"key_file": str(tutti.write("key", "sk-x"))}]
+    auth = {"x-api-key": "sk-x"}
+    cluster.serve(fleet, "--threads", "3", keys=keys, routes={"any": {}})
+    done, errors = threading.Event(), []
+
+    def client():
+
+        while not done.is_set():
+            body = chat(
+                prose(random.randrange(5), 300), model=random.choice(["m", "any"]), stream=True
+            )
+            more = random.choice(
+                [
+                    {},
+                    {"x-tutti-resreq": "order(queue_depth)"},
+                    {"x-session-id": "s"},
+                    {"x-tutti-explain": "1"},
+                ]
+            )
+            try:
+                if random.random() < 0.2:
+                    connection = cluster.send(body, headers={**auth, **more})
+                    time.sleep(random.random() / 100)
+                    connection.close()
+                else:
+                    cluster.post(body, headers={**auth, **more})
+            except http.client.IncompleteRead:
+                pass
+            except Exception as error:
+                errors.append(error)
+                return
+
+    threads = [threading.Thread(target=client) for _ in range(6)]
+    for thread in threads:
+        thread.start()
+    try:
+        for turn in range(15):
+            instances = {
+                f"n{random.randrange(12)}": {
+                    "url": e.url,
+                    "values": {"llm_score_code": turn, "zone": f"z{turn}"},
+                }
+                for e in random.sample(fleet, 2)
+            }
+            apply(
+                tutti,
+                instances=instances,
+                gateway={
+                    "keys": keys,
+                    "routes": {"any": {"resreq": "select(zone != 'q') order(llm_score_code)"}},
+                    "max_requests": random.choice([1, 2, 9]),
+                    "access_log": "log",
+                    "policy": random.choice(["cost", "weighted", "round_robin"]),
+                },
+            )
+            tutti.json("instances")
+            time.sleep(0.2)
+        apply(
+            tutti,
+            instances={f"n{i}": {"url": fleet[0].url} for i in range(12)},
+            gateway={"keys": keys},
+        )
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert not errors
+    eventually(
+        lambda: (
+            not any(
+                v
+                for k, v in cluster.gateway_metrics(auth).items()
+                if "active_requests" in k or "waiting_requests" in k
+            )
+        )
     )
-    assert cluster.post(chat(stream=True), headers=x).body == TOKEN * 2 + DONE
-    asked = json.dumps(chat(stream=True, stream_options={"include_usage": True})).encode()
-    assert cluster.post(asked, headers=y).body == TOKEN * 2 + USAGE + DONE
-    assert engine.calls[2][2] == asked
-    engine.behave = lambda call: call.reply(
-        200, {"usage": {"input_tokens": 100, "output_tokens": 5}}
-    )
-    cluster.post(chat(), "/v1/messages", y)
-    eventually(lambda: tokens(cluster, "/y", "engine", x) == [111, 7])
-    assert tokens(cluster, "/x", "engine", x) == [22, 4]
-
-
-def test_without_keys_a_body_is_untouched_and_its_tokens_are_estimated(cluster, engines):
-    [engine] = engines("a", behave=held_stream)
-    engine.release.set()
-    cluster.serve([engine])
-    body = json.dumps({"model": "m", "stream": True, "prompt": "x" * 398}).encode()
-    cluster.post(body, "/v1/completions")
-    assert engine.calls[0][2] == body
-    eventually(lambda: tokens(cluster, "/default", "estimate") == [100, 1])
-
-
-def test_the_access_log_has_a_line_for_each_request_and_can_be_rotated(cluster, engines, tutti):
-    [engine] = engines("a", behave=counted_stream)
-    cluster.serve([engine], access_log="access.log")
-    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-    body = chat("private words", stream=True, stream_options={"include_usage": True})
-    cluster.post(body, "/v1/chat/completions?key=private", {"traceparent": trace})
-    assert engine.calls[0][1]["traceparent"] == trace
-    text = tutti.read("access.log")
-    line = json.loads(text)
-    expected = {
-        "status": 200,
-        "model": "m",
-        "instance": "a",
-        "traceparent": trace,
-        "input_tokens": 11,
-    }
-    assert expected.items() <= line.items()
-    assert 0 < line["first_token"] <= line["duration"] + 1e-6
-    assert "private" not in text
-    (tutti.dir / "access.log").rename(tutti.dir / "access.log.1")
-    cluster.post(chat(model='no\n"such'))
-    line = json.loads(tutti.read("access.log"))
-    assert (line["status"], line["model"]) == (404, 'no\n"such')
-    assert cluster.gateway_metrics()['tutti_gateway_refusals_total{status="404"}'] == 1

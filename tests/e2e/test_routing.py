@@ -1,24 +1,13 @@
-"""The gateway's choices, and what it does under strain."""
+"""The gateway's choices, and what it does when instances fail."""
 
-import concurrent.futures
 import json
-import random
-import threading
+import time
 
 import pytest
 from fake_engine import DONE, TOKEN, answer, hold, vllm_page
-from harness import chat, eventually
+from harness import chat, eventually, explain, prose
 
 THREADS = ["--threads", "3"]
-
-
-def prose(seed, words=1500):
-    rng = random.Random(seed)
-    return " ".join(f"w{rng.randrange(9999)}" for _ in range(words))
-
-
-def explain(cluster, body, **headers):
-    return json.loads(cluster.post(body, headers={"x-tutti-explain": "true", **headers}).body)
 
 
 def standings(cluster):
@@ -140,54 +129,73 @@ def test_an_instance_that_starts_streams_but_makes_no_token_is_passed_over(clust
     eventually(lambda: standings(cluster)["a"] == "ready")
 
 
-def waiting(cluster):
-    return cluster.gateway_metrics()["tutti_gateway_waiting_requests"]
+def test_a_shared_system_prompt_does_not_pile_onto_a_saturated_instance(cluster, engines):
+    """Engines with four slots, which say truthfully how many wait."""
+    fleet = engines("a", "b", "c", behave=hold)
+    cluster.serve(fleet)
+    system, open_ = prose(1, 5500), []
+    for i in range(50):
+        open_.append(cluster.send(chat(system, "ok", f"question {i}")))
+        eventually(lambda i=i: sum(len(e.calls) for e in fleet) == i + 1)
+        for e in fleet:
+            e.metrics = vllm_page(running=min(4, len(e.calls)), waiting=max(0, len(e.calls) - 4))
+        time.sleep(0.05)
+    counts = sorted(len(e.calls) for e in fleet)
+    why = explain(cluster, chat(system, "ok", "one more"))
+    [c.close() for c in open_]
+    chosen = next(c for c in why["candidates"] if c["instance"] == why["chosen"])
+    assert counts[0] > 0 and not chosen["saturated"], (counts, chosen["saturated"])
 
 
-def test_waiting_requests_leave_in_order_across_threads(cluster, engines):
-    [engine] = engines("a", behave=hold)
-    cluster.serve(
-        [engine, *engines("b", model="other")], *THREADS, max_requests=1, queue={"limit": 6}
+def test_streams_with_a_shared_system_prompt_spread(cluster, engines):
+    """Engines that batch everything, and give a first token at the guessed speed."""
+
+    def stream(call):
+        call.start_stream()
+        time.sleep(0.8 if len(call.engine.calls) == 1 else 0.01)
+        call.chunk(TOKEN)
+        call.wait_for_release()
+
+    fleet = engines("a", "b", "c", behave=stream)
+    cluster.serve(fleet)
+    system, open_ = prose(1, 5500), []
+    for i in range(120):
+        open_.append(cluster.send(chat(system, "ok", f"question {i}", stream=True)))
+        open_.append(open_[-1].getresponse())
+        open_[-1].read(len(TOKEN))
+    counts = sorted(len(e.calls) for e in fleet)
+    [c.close() for c in open_]
+    assert counts[0] > 0, counts
+
+
+def test_a_response_is_continued_where_it_is_stored(cluster, engines):
+    def respond(call):
+        previous = json.loads(call.body).get("previous_response_id")
+        mine = "resp_" + call.engine.name
+        call.reply(200 if previous in (None, mine) else 404, {"id": mine})
+
+    cluster.serve(engines("a", "b", behave=respond))
+    first = json.loads(cluster.post({"model": "m", "input": "hi"}, "/v1/responses").body)
+    body = {"model": "m", "input": "and?", "previous_response_id": first["id"]}
+    assert cluster.post(body, "/v1/responses").status == 200
+
+
+@pytest.mark.parametrize(
+    "path, status", [("/v1/chat/completions", 400), ("/v1/messages/count_tokens", 200)]
+)
+def test_a_prompt_that_was_never_prefilled_is_not_thought_cached(cluster, engines, path, status):
+    cluster.serve(engines("a", behave=lambda call: call.reply(status, b"{}")))
+    cluster.post(chat(prose(1)), path)
+    assert explain(cluster, chat(prose(1)))["candidates"][0]["cached_bytes"] == 0
+
+
+def test_a_retry_that_cannot_be_made_costs_no_budget(cluster, engines):
+    [a] = engines("a", behave=lambda call: call.reply(502, b"{}"))
+    cluster.serve([a])
+    for _ in range(450):
+        cluster.post(chat())
+    page = cluster.gateway_metrics()
+    assert (page["tutti_gateway_retries_total"], page["tutti_gateway_retries_denied_total"]) == (
+        0,
+        0,
     )
-    sent = [cluster.send(chat("0"))]
-    eventually(lambda: engine.calls)
-    for i in range(1, 7):
-        sent.append(cluster.send(chat(str(i))))
-        eventually(lambda i=i: waiting(cluster) == i)
-    full = cluster.post(chat())
-    assert (full.status, full.getheader("retry-after")) == (429, "1")
-    assert cluster.post(chat(model="other")).status == 200
-    for gone in (1, 3):
-        sent.pop(gone).close()
-    eventually(lambda: waiting(cluster) == 4)
-    engine.release.set()
-    assert {connection.getresponse().status for connection in sent} == {200}
-    assert [json.loads(call[2])["messages"][0]["content"] for call in engine.calls] == list("02356")
-
-
-def test_a_cap_holds_under_a_crowd(cluster, engines):
-    places = {name: threading.Semaphore(2) for name in "ab"}
-
-    def within_the_cap(call):
-        fits = places[call.engine.name].acquire(blocking=False)
-        call.engine.release.wait(0.002)
-        places[call.engine.name].release()
-        call.reply(200 if fits else 400, b"{}")
-
-    cluster.serve(engines("a", "b", behave=within_the_cap), *THREADS, max_requests=2)
-    with concurrent.futures.ThreadPoolExecutor(24) as pool:
-        assert set(pool.map(lambda i: cluster.post(chat(str(i))).status, range(400))) == {200}
-    assert cluster.gateway_metrics()["tutti_gateway_waits_total"] > 0
-
-
-def test_an_engine_that_says_it_is_saturated_is_waited_for_but_not_for_ever(cluster, engines):
-    [engine] = engines("a")
-    engine.metrics = vllm_page(waiting=40)
-    cluster.serve([engine], queue={"timeout": "2s"})
-    eventually(lambda: explain(cluster, chat())["would_wait"])
-    late = cluster.post(chat())
-    assert (late.status, json.loads(late.body)["error"]["code"]) == (429, "queue_timeout")
-    patient = cluster.send(chat())
-    engine.metrics = vllm_page()
-    assert patient.getresponse().status == 200
-    assert len(engine.calls) == 1

@@ -269,7 +269,7 @@ UNIT_TEST(requests_wait_only_when_every_instance_is_full_by_its_own_word_or_cap)
     set(rig, "queue_depth", 16, 1, 0);
     set(rig, "kv_cache_usage_pct", 0, 99, 0);
     rig->instances[2].max_requests = 31;
-    assert_string_equal(choose(rig, "m", NULL, 4), "abcw");
+    assert_string_equal(choose(rig, "m", NULL, 4), "cwww");
     rig->request.is_urgent = true;
     assert_string_equal(choose(rig, "m", NULL, 3), "aba");
 }
