@@ -28,6 +28,15 @@
         (array)->count++;                                                                          \
     } while (0)
 
+#define ARRAY_RESERVE(array, wanted)                                                               \
+    do {                                                                                           \
+        if ((array)->capacity < (wanted)) {                                                        \
+            (array)->capacity = (wanted);                                                          \
+            (array)->items =                                                                       \
+                memory_resize((array)->items, (array)->capacity, sizeof(*(array)->items));         \
+        }                                                                                          \
+    } while (0)
+
 #define ARRAY_FREE(array)                                                                          \
     do {                                                                                           \
         free((array)->items);                                                                      \

@@ -13,3 +13,8 @@
 __attribute__((returns_nonnull)) void *memory_alloc(size_t size);
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_resize(void *block, size_t count, size_t size);
+
+/* Zeroed and page-aligned, for a large table that is read at random. It is in huge pages where the
+ * kernel allows, since each look would otherwise miss the TLB too. Untouched, it takes no room. */
+__attribute__((returns_nonnull)) void *memory_table(size_t size);
+void memory_table_free(void *table, size_t size);

@@ -89,15 +89,19 @@ static void gather(const struct router *router, const struct route_request *requ
         request->session ? router_session_home(router, request->session) : ROUTER_NO_ROW;
     uint32_t group = UINT32_MAX;
     uint16_t blocks[PREFIX_GROUP_ROWS] = {0};
-    ballot->candidates.count = ballot->running = 0;
+    ARRAY_RESERVE(&ballot->candidates, request->model->members.count);
+    ballot->candidates.count = request->model->members.count;
+    ballot->running = 0;
     ballot->is_cold = true;
+    struct route_candidate *candidate = ballot->candidates.items;
     ARRAY_EACH (member, &request->model->members) {
         uint32_t row = member->row;
         if (request->prompt && row / PREFIX_GROUP_ROWS != group) {
             group = row / PREFIX_GROUP_ROWS;
-            prefix_match(router->prefixes, request->prompt, group, blocks);
+            ballot->usual_blocks = prefix_match(router->prefixes, request->prompt, group,
+                                                ballot->usual_blocks, blocks);
         }
-        struct route_candidate candidate = {
+        *candidate = (struct route_candidate){
             .member = member,
             .standing = health_standing(&router->rows[row].health, request->now_us),
             .active = router_active(router, row),
@@ -105,18 +109,18 @@ static void gather(const struct router *router, const struct route_request *requ
             .is_home = row == home,
         };
         if (request->prompt) {
-            candidate.cached_bytes =
-                (uint32_t)route_prompt_bytes(request->prompt, candidate.blocks_matched);
+            candidate->cached_bytes =
+                (uint32_t)route_prompt_bytes(request->prompt, candidate->blocks_matched);
             if (member->is_tracked && request->exact.token_count)
-                match_exactly(request, &candidate);
+                match_exactly(request, candidate);
         }
-        candidate.splits = member->prefillers && would_split(request, &candidate);
-        candidate.verdict = judge(request, &candidate);
-        if (candidate.verdict == ROUTE_CANDIDATE) {
+        candidate->splits = member->prefillers && would_split(request, candidate);
+        candidate->verdict = judge(request, candidate);
+        if (candidate->verdict == ROUTE_CANDIDATE) {
             ballot->running++;
-            ballot->is_cold &= !candidate.cached_bytes && !candidate.is_home;
+            ballot->is_cold &= !candidate->cached_bytes && !candidate->is_home;
         }
-        ARRAY_PUSH(&ballot->candidates, candidate);
+        candidate++;
     }
 }
 

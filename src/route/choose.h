@@ -74,6 +74,7 @@ struct route_ballot {
     bool is_saturated;                    /* there is none because all are: the request may wait */
     bool is_cold;                         /* no candidate has any of the prompt, or the session */
     size_t running;                       /* how many are in the running */
+    uint16_t usual_blocks;                /* for prefix_match() */
 };
 
 void route_ballot_free(struct route_ballot *ballot);

@@ -1,5 +1,7 @@
 #include "route/fleet.h"
 
+#include "route/policy.h"
+
 #include <assert.h>
 
 #include "base/suggest.h"
@@ -125,7 +127,7 @@ static struct route_member member_of(const struct route_fleet *fleet,
 {
     double waiting = number_of(fleet->ontology, instance->row, fleet->ids.queue_depth);
     double kv_usage_pct = number_of(fleet->ontology, instance->row, fleet->ids.kv_cache_usage_pct);
-    return (struct route_member){
+    struct route_member member = {
         .row = instance->row,
         .active_at_scrape = instance->active_at_scrape,
         .max_requests = instance->max_requests ? instance->max_requests : UINT32_MAX,
@@ -136,6 +138,8 @@ static struct route_member member_of(const struct route_fleet *fleet,
         .is_saturated = waiting >= (double)fleet->settings->saturated_at ||
                         (waiting > 0 && kv_usage_pct >= KV_FULL_PCT),
     };
+    member.burden = route_burden_of(&member);
+    return member;
 }
 
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance)

@@ -22,6 +22,13 @@ struct route_ids route_ids_of(const struct schema *schema);
 struct router_news route_news_of(const struct ontology *ontology, const struct route_ids *ids,
                                  uint32_t row, bool healthy);
 
+/* What an instance's own values add to the cost of any request. */
+struct route_burden {
+    float queue_bytes; /* of prefill */
+    float foreign;     /* requests that came by another way */
+    float displacing;  /* the chance that one more pushes another out of its KV cache */
+};
+
 /* A healthy instance that could take a request for some name. */
 struct route_member {
     uint32_t row;
@@ -30,6 +37,7 @@ struct route_member {
     float waiting; /* these three as it last said them, or NaN */
     float running;
     float kv_usage_pct;
+    struct route_burden burden;
     bool is_saturated;  /* by those values alone */
     bool is_adapter;    /* the name is not its base model's */
     bool is_tracked;    /* it publishes KV events */

@@ -28,6 +28,9 @@ route_policy_fn route_policy_weighted;
 /* Runs the policy in force. */
 route_policy_fn route_policy_apply;
 
+/* Worked out once for each fleet, rather than for each request. */
+struct route_burden route_burden_of(const struct route_member *member);
+
 /* The expected time to the candidate's first token. */
 double route_first_token_us(const struct router *router, const struct route_request *request,
                             const struct route_candidate *candidate);

@@ -23,20 +23,18 @@
 
 enum {
     WAYS = 4,
-    GROUPS_AHEAD = 2,
+    NO_WAY = WAYS,
+    GROUPS_AHEAD = 12,
     EPOCHS_PER_CAPACITY = 64,
     EPOCHS_KEPT = 1024, /* divides 65536, so that the ring wraps with the stamps */
     TAG_CHANGING = 2,   /* real tags are odd */
 };
 
-struct entry {
-    _Atomic uint32_t tag;
-    _Atomic uint32_t used_at;                   /* on the index's clock */
-    _Atomic uint16_t stamps[PREFIX_GROUP_ROWS]; /* 0 for never */
-};
-
+/* What a search needs to find nothing is in the first cache line. */
 struct set {
-    alignas(WAYS * sizeof(struct entry)) struct entry ways[WAYS];
+    alignas(128) _Atomic uint32_t tags[WAYS];
+    _Atomic uint32_t used_at[WAYS];                   /* on the index's clock */
+    _Atomic uint16_t stamps[WAYS][PREFIX_GROUP_ROWS]; /* 0 for never */
 };
 
 struct window {
@@ -51,7 +49,6 @@ struct ledger {
 };
 
 struct prefix_index {
-    void *allocation;
     struct set *sets;
     uint64_t set_count;
     _Atomic uint32_t clock;    /* epochs ended, of all rows */
@@ -63,9 +60,7 @@ struct prefix_index *prefix_create(uint32_t row_count, size_t memory_bytes)
 {
     struct prefix_index *index = MEMORY_NEW(struct prefix_index);
     index->set_count = memory_bytes / sizeof(struct set) + 1;
-    /* Aligned by hand, since calloc leaves pages untouched until they are used. */
-    char *block = index->allocation = memory_zeroed(index->set_count + 1, sizeof(struct set));
-    index->sets = (struct set *)(block + -(uintptr_t)block % sizeof(struct set));
+    index->sets = memory_table(index->set_count * sizeof(struct set));
     index->windows = memory_zeroed(row_count + PREFIX_GROUP_ROWS, sizeof(*index->windows));
     index->ledgers = memory_zeroed(row_count, sizeof(*index->ledgers));
     return index;
@@ -75,7 +70,7 @@ void prefix_destroy(struct prefix_index *index)
 {
     if (!index)
         return;
-    free(index->allocation);
+    memory_table_free(index->sets, index->set_count * sizeof(struct set));
     free((void *)index->windows);
     free(index->ledgers);
     free(index);
@@ -104,26 +99,17 @@ static struct set *set_of(const struct prefix_index *index, uint64_t hash, uint3
     return &index->sets[at < index->set_count ? at : at % index->set_count];
 }
 
-static void prefetch(const struct prefix_index *index, uint64_t hash, uint32_t group)
-{
-    const struct set *set = set_of(index, hash, group);
-    __builtin_prefetch(&set->ways[0]);
-    __builtin_prefetch(&set->ways[WAYS / 2]);
-}
-
 static uint32_t tag_of(uint64_t hash, uint32_t group)
 {
     return ((uint32_t)hash + 2 * group) | 1;
 }
 
-static struct entry *find(const struct prefix_index *index, uint64_t hash, uint32_t group)
+static unsigned find(const struct set *set, uint32_t tag)
 {
-    struct set *set = set_of(index, hash, group);
-    for (struct entry *entry = set->ways; entry < set->ways + WAYS; entry++) {
-        if (LOAD(&entry->tag) == tag_of(hash, group))
-            return entry;
-    }
-    return NULL;
+    unsigned way = 0;
+    while (way < WAYS && LOAD(&set->tags[way]) != tag)
+        way++;
+    return way;
 }
 
 struct search {
@@ -136,14 +122,16 @@ struct search {
 /* Which of `rows`, a bit for each, hold the last of the prompt's first `count` blocks. */
 static unsigned holders(const struct search *search, size_t count, unsigned rows)
 {
+    if (!rows)
+        return 0;
     uint64_t hash = search->prompt->hashes[count - 1];
-    prefetch(search->index, hash, search->group + GROUPS_AHEAD); /* most groups search alike */
-    const struct entry *entry = find(search->index, hash, search->group);
+    const struct set *set = set_of(search->index, hash, search->group);
+    unsigned way = find(set, tag_of(hash, search->group));
     unsigned holding = 0;
-    for (; entry && rows; rows &= rows - 1) {
+    for (; way != NO_WAY && rows; rows &= rows - 1) {
         unsigned lane = (unsigned)__builtin_ctz(rows);
         struct window window = window_of(search->index, search->group * PREFIX_GROUP_ROWS + lane);
-        holding |= (unsigned)is_held(window, LOAD(&entry->stamps[lane])) << lane;
+        holding |= (unsigned)is_held(window, LOAD(&set->stamps[way][lane])) << lane;
     }
     return holding;
 }
@@ -163,33 +151,51 @@ static void bisect(const struct search *search, unsigned rows, size_t low, size_
         search->blocks[__builtin_ctz(rows)] = (uint16_t)low;
 }
 
-void prefix_match(const struct prefix_index *index, const struct route_prompt *prompt,
-                  uint32_t group, uint16_t blocks[PREFIX_GROUP_ROWS])
+/* The block after the usual ones is the one that is new to every group, so that is the one look
+ * that has to wait for memory. */
+static void look_ahead(const struct prefix_index *index, uint64_t hash, uint32_t group)
 {
-    struct search search = {index, prompt, group, blocks};
-    memset(blocks, 0, PREFIX_GROUP_ROWS * sizeof(*blocks));
-    if (prompt->count)
-        bisect(&search, holders(&search, 1, (1U << PREFIX_GROUP_ROWS) - 1), 1, prompt->count + 1);
+    for (uint32_t ahead = group ? GROUPS_AHEAD : 0; ahead <= GROUPS_AHEAD; ahead++)
+        __builtin_prefetch(set_of(index, hash, group + ahead));
 }
 
-/* Takes over the set's least recently used entry; NULL if another thread is doing the same. */
-static struct entry *claim(struct prefix_index *index, uint64_t hash, uint32_t group)
+uint16_t prefix_match(const struct prefix_index *index, const struct route_prompt *prompt,
+                      uint32_t group, uint16_t usual, uint16_t blocks[PREFIX_GROUP_ROWS])
 {
-    struct set *set = set_of(index, hash, group);
+    const unsigned all = (1U << PREFIX_GROUP_ROWS) - 1;
+    struct search search = {index, prompt, group, blocks};
+    size_t guess = usual < prompt->count ? usual : prompt->count;
+    if (guess < prompt->count)
+        look_ahead(index, prompt->hashes[guess], group);
+    unsigned reaching = guess ? holders(&search, guess, all) : all;
+    unsigned starting = holders(&search, 1, all & ~reaching);
+    unsigned passing = guess < prompt->count ? holders(&search, guess + 1, reaching) : 0;
+    for (unsigned lane = 0; lane < PREFIX_GROUP_ROWS; lane++)
+        blocks[lane] = reaching >> lane & 1 ? (uint16_t)guess : 0;
+    bisect(&search, starting, 1, guess);
+    bisect(&search, passing, guess + 1, prompt->count + 1);
+    if (__builtin_popcount(reaching & ~passing) > __builtin_popcount(starting | passing))
+        return (uint16_t)guess;
+    return blocks[__builtin_ctz(starting ? starting : passing ? passing : 1)];
+}
+
+/* Takes over the set's least recently used way; NO_WAY if another thread is doing the same. */
+static unsigned claim(struct prefix_index *index, struct set *set, uint32_t tag)
+{
     uint32_t now = LOAD(&index->clock);
-    struct entry *oldest = set->ways;
-    for (struct entry *entry = set->ways + 1; entry < set->ways + WAYS && LOAD(&oldest->tag);
-         entry++) {
-        if (!LOAD(&entry->tag) || now - LOAD(&entry->used_at) > now - LOAD(&oldest->used_at))
-            oldest = entry;
+    unsigned oldest = 0;
+    for (unsigned way = 1; way < WAYS && LOAD(&set->tags[oldest]); way++) {
+        if (!LOAD(&set->tags[way]) ||
+            now - LOAD(&set->used_at[way]) > now - LOAD(&set->used_at[oldest]))
+            oldest = way;
     }
-    uint32_t old_tag = LOAD(&oldest->tag);
+    uint32_t old_tag = LOAD(&set->tags[oldest]);
     if (old_tag == TAG_CHANGING ||
-        !atomic_compare_exchange_strong(&oldest->tag, &old_tag, TAG_CHANGING))
-        return NULL;
+        !atomic_compare_exchange_strong(&set->tags[oldest], &old_tag, TAG_CHANGING))
+        return NO_WAY;
     for (size_t lane = 0; lane < PREFIX_GROUP_ROWS; lane++)
-        STORE(&oldest->stamps[lane], 0);
-    atomic_store_explicit(&oldest->tag, tag_of(hash, group), memory_order_release);
+        STORE(&set->stamps[oldest][lane], 0);
+    atomic_store_explicit(&set->tags[oldest], tag, memory_order_release);
     return oldest;
 }
 
@@ -248,16 +254,21 @@ uint64_t prefix_insert(struct prefix_index *index, uint32_t row, const struct ro
     struct window window = window_of(index, row);
     uint32_t group = row / PREFIX_GROUP_ROWS;
     uint64_t depth = 0;
-    for (size_t block = 0; block < prompt->count; block++)
-        prefetch(index, prompt->hashes[block], group);
+    for (size_t block = prompt->count; block-- > 0;) {
+        const struct set *set = set_of(index, prompt->hashes[block], group);
+        __builtin_prefetch(set->tags, 1);
+        __builtin_prefetch(set->stamps[WAYS - 1], 1);
+    }
     for (size_t block = prompt->count; block-- > 0;) {
         if (!window.span ||
             *bytes_at(ledger, window.epoch) > ledger->capacity / EPOCHS_PER_CAPACITY)
             begin_epoch(index, ledger, &window);
-        struct entry *entry = find(index, prompt->hashes[block], group);
-        if (!entry && !(entry = claim(index, prompt->hashes[block], group)))
+        struct set *set = set_of(index, prompt->hashes[block], group);
+        uint32_t tag = tag_of(prompt->hashes[block], group);
+        unsigned way = find(set, tag);
+        if (way == NO_WAY && (way = claim(index, set, tag)) == NO_WAY)
             continue;
-        _Atomic uint16_t *stamp = &entry->stamps[row % PREFIX_GROUP_ROWS];
+        _Atomic uint16_t *stamp = &set->stamps[way][row % PREFIX_GROUP_ROWS];
         uint16_t old = LOAD(stamp);
         if (!depth && is_held(window, old))
             depth = depth_of(ledger, window, old);
@@ -269,7 +280,7 @@ uint64_t prefix_insert(struct prefix_index *index, uint32_t row, const struct ro
         *bytes_at(ledger, window.epoch) += size;
         ledger->held += size;
         STORE(stamp, window.epoch);
-        STORE(&entry->used_at, LOAD(&index->clock));
+        STORE(&set->used_at[way], LOAD(&index->clock));
     }
     evict(ledger, &window);
     set_window(index, row, window);
@@ -279,9 +290,13 @@ uint64_t prefix_insert(struct prefix_index *index, uint32_t row, const struct ro
 void prefix_erase(struct prefix_index *index, uint32_t row, const struct route_prompt *prompt,
                   size_t first)
 {
+    uint32_t group = row / PREFIX_GROUP_ROWS;
     for (size_t block = first; block < prompt->count; block++) {
-        struct entry *entry = find(index, prompt->hashes[block], row / PREFIX_GROUP_ROWS);
-        uint16_t stamp = entry ? atomic_exchange(&entry->stamps[row % PREFIX_GROUP_ROWS], 0) : 0;
+        struct set *set = set_of(index, prompt->hashes[block], group);
+        unsigned way = find(set, tag_of(prompt->hashes[block], group));
+        if (way == NO_WAY)
+            continue;
+        uint16_t stamp = atomic_exchange(&set->stamps[way][row % PREFIX_GROUP_ROWS], 0);
         if (is_held(window_of(index, row), stamp))
             take_out(&index->ledgers[row], stamp, size_of_block(prompt, block));
     }

@@ -18,9 +18,12 @@ enum {
 };
 
 /* For each row of one group, the rows from group * PREFIX_GROUP_ROWS on, finds how many of the
- * prompt's blocks it holds. */
-void prefix_match(const struct prefix_index *index, const struct route_prompt *prompt,
-                  uint32_t group, uint16_t blocks[PREFIX_GROUP_ROWS]);
+ * prompt's blocks it holds.
+ *
+ * Most rows hold the same few: a system prompt, or none. `usual` is a guess at that number, which
+ * only saves time. The result is a better one for the next group, or the next prompt. */
+uint16_t prefix_match(const struct prefix_index *index, const struct route_prompt *prompt,
+                      uint32_t group, uint16_t usual, uint16_t blocks[PREFIX_GROUP_ROWS]);
 
 /* A row holds nothing until it has a capacity. */
 void prefix_set_capacity(struct prefix_index *index, uint32_t row, uint64_t bytes);

@@ -19,11 +19,18 @@ static size_t scalar_utf8_size(const char *text, size_t size)
     return done;
 }
 
+static bool is_common_escape(char letter)
+{
+    return letter == 'n' || letter == '"' || letter == '\\' || letter == 't';
+}
+
 static size_t scalar_plain_size(const char *text, size_t size)
 {
     for (size_t i = 0; i < size; i++) {
         unsigned char byte = (unsigned char)text[i];
-        if (byte < ' ' || byte == '"' || (byte == '\\' && (i + 1 == size || text[i + 1] != 'n')))
+        if (byte == '\\' && i + 1 < size && is_common_escape(text[i + 1]))
+            i++;
+        else if (byte < ' ' || byte == '"' || byte == '\\')
             return i;
     }
     return size;

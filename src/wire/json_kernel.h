@@ -8,8 +8,9 @@ struct json_kernel {
     const char *name;
     /* How many bytes at the start are whole, well-formed UTF-8 characters. */
     size_t (*utf8_size)(const char *text, size_t size);
-    /* How many bytes at the start of a string's contents need no thought: it stops at a quote, a
-     * control character, or an escape other than \n, which is by far the commonest in prompts. */
+    /* How many bytes at the start of a string's contents need no thought: it stops at its closing
+     * quote, a control character, or an escape other than those that fill prose and code, which are
+     * \n, \t, \" and \\. */
     size_t (*plain_size)(const char *text, size_t size);
 };
 

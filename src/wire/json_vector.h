@@ -7,8 +7,8 @@
  *   VECTOR_MASK(vector)  the top bit of each byte, gathered into an integer...
  *   VECTOR_MASK_BITS     ...in which each byte has this many bits
  *
- * A byte's neighbours come from overlapping loads, so no state is carried from block to block. The
- * scalar kernel finishes what is too short for a block. */
+ * A byte's neighbours come from overlapping loads. The scalar kernel finishes what is too short for
+ * a block. */
 
 typedef unsigned char VECTOR_NAME(bytes)
     __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
@@ -48,17 +48,28 @@ VECTOR_TARGET static size_t VECTOR_NAME(utf8_size)(const char *text, size_t size
     return done + scalar_utf8_size(text + done, size - done);
 }
 
+/* A leader is a backslash that is not itself escaped. */
 VECTOR_TARGET static size_t VECTOR_NAME(plain_size)(const char *text, size_t size)
 {
+    const uint64_t first_byte = (1U << VECTOR_MASK_BITS) - 1;
+    uint64_t carried = 0; /* first_byte, if the block before ended in a leader */
     size_t done = 0;
     for (; size - done > VECTOR_BYTES; done += VECTOR_BYTES) {
         VECTOR byte = VECTOR_AT(text + done);
         VECTOR next = VECTOR_AT(text + done + 1);
+        uint64_t leaders = VECTOR_MASK(byte == '\\') & ~carried;
+        for (uint64_t twins; (twins = leaders & leaders << VECTOR_MASK_BITS);)
+            leaders &= ~(first_byte << __builtin_ctzll(twins));
+        uint64_t escaped = leaders << VECTOR_MASK_BITS | carried;
+        uint64_t common =
+            VECTOR_MASK((next == 'n') | (next == '"') | (next == '\\') | (next == 't'));
         uint64_t stops =
-            VECTOR_MASK((byte <= 0x1F) | (byte == '"') | ((byte == '\\') & (next != 'n')));
+            (VECTOR_MASK((byte <= 0x1F) | (byte == '"')) & ~escaped) | (leaders & ~common);
         if (stops)
             return done + (size_t)__builtin_ctzll(stops) / VECTOR_MASK_BITS;
+        carried = leaders >> (VECTOR_BYTES - 1) * VECTOR_MASK_BITS;
     }
+    done += carried != 0;
     return done + scalar_plain_size(text + done, size - done);
 }
 

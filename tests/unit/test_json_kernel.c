@@ -48,7 +48,7 @@ static void try_edges(struct trial *trial)
     static const unsigned char edges[] = {0x1F, ' ',  '"',  '\\', 'n',  0x7F, 0x80, 0x8F,
                                           0x90, 0x9F, 0xA0, 0xBF, 0xC1, 0xC2, 0xDF, 0xE0,
                                           0xE1, 0xED, 0xEF, 0xF0, 0xF1, 0xF4, 0xF5};
-    static const size_t places[] = {4, 12, 30, 35, 36, 37};
+    static const size_t places[] = {4, 12, 14, 29, 30, 35, 36, 37};
     size_t n = COUNT_OF(edges);
     for (size_t number = 0; number < n * n * n * n; number++) {
         for (size_t i = 0; i < COUNT_OF(places); i++) {
@@ -70,7 +70,8 @@ static uint32_t next_random(uint64_t *seed)
 /* Good text of every length, with one byte of it changed half of the time. */
 static void try_prose(struct trial *trial)
 {
-    static const char *const words[] = {"a", "word ", "\\n", "é", "€", "😀", "\xF4\x8F\xBF\xBF"};
+    static const char *const words[] = {"a",    "word ", "\\n", "\\t", "\\\"",
+                                        "\\\\", "é",     "€",   "😀",   "\xF4\x8F\xBF\xBF"};
     uint64_t seed = 1;
     for (size_t round = 0; round < 200000; round++) {
         char text[LONGEST + 8];

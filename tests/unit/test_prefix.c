@@ -21,7 +21,12 @@ static size_t held(const struct prefix_index *index, uint32_t row,
                    const struct route_prompt *prompt)
 {
     uint16_t blocks[PREFIX_GROUP_ROWS];
-    prefix_match(index, prompt, row / PREFIX_GROUP_ROWS, blocks);
+    prefix_match(index, prompt, row / PREFIX_GROUP_ROWS, 0, blocks);
+    for (size_t usual = 1; usual < prompt->count + 3; usual++) {
+        uint16_t guided[PREFIX_GROUP_ROWS];
+        prefix_match(index, prompt, row / PREFIX_GROUP_ROWS, (uint16_t)usual, guided);
+        assert_int_equal(guided[row % PREFIX_GROUP_ROWS], blocks[row % PREFIX_GROUP_ROWS]);
+    }
     return route_prompt_bytes(prompt, blocks[row % PREFIX_GROUP_ROWS]);
 }
 
