@@ -154,10 +154,12 @@ bool errand_is_connecting(const struct errand *errand)
     return errand->upstream && !errand->sent;
 }
 
-void errand_abandon(struct errand *errand)
+bool errand_abandon(struct errand *errand)
 {
-    if (errand->state == ERRAND_UNDER_WAY)
-        end(errand, errand->sent ? ERRAND_BROKEN : ERRAND_UNREACHED);
+    if (errand->state != ERRAND_UNDER_WAY)
+        return false;
+    end(errand, errand->sent ? ERRAND_BROKEN : ERRAND_UNREACHED);
+    return true;
 }
 
 void errand_free(struct errand *errand)

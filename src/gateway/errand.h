@@ -50,8 +50,8 @@ void errand_advance(struct errand *errand);
 
 bool errand_is_connecting(const struct errand *errand);
 
-/* Makes it fail, if it is under way. */
-void errand_abandon(struct errand *errand);
+/* Makes it fail. False if it was no longer under way. */
+bool errand_abandon(struct errand *errand);
 
 /* Aborts the instance's work, if it is under way. Safe to repeat, and on a zeroed errand. */
 void errand_free(struct errand *errand);

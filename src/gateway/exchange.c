@@ -372,10 +372,8 @@ static bool awaits_prefill(const struct exchange *exchange)
 bool exchange_rescue(struct exchange *exchange)
 {
     const struct hub_instance *instances = desk_of(exchange)->snapshot->instances;
-    if (awaits_prefill(exchange) && instances[exchange->split->errand.row].silent) {
-        errand_abandon(&exchange->split->errand);
-        return true;
-    }
+    if (awaits_prefill(exchange) && instances[exchange->split->errand.row].silent)
+        return errand_abandon(&exchange->split->errand);
     if (exchange->stage == EXCHANGE_RELAYING || exchange->rescued ||
         !instances[row_of(exchange)].silent)
         return false;

@@ -390,11 +390,11 @@ def test_a_decode_instance_is_removed_during_the_prefill(cluster, serve, tutti):
     assert (reply.status, reply.getheader("x-tutti-instance")) == (200, "d2") and not d1.calls
 
 
-def test_a_request_leaves_a_prefill_instance_that_has_frozen(cluster, serve, monkeypatch):
+def test_requests_leave_a_prefill_instance_that_has_frozen(cluster, serve, monkeypatch):
     p, _ = serve("p d")
     p.behave = hold
-    connection = cluster.send(chat(LONG))
-    eventually(lambda: p.calls)
+    connections = [cluster.send(chat(f"{i}{LONG}")) for i in range(7)]  # several to a thread
+    eventually(lambda: len(p.calls) == len(connections))
     answer_get = Call.do_GET
 
     def get(call):
