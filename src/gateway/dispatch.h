@@ -33,6 +33,12 @@ struct dispatch {
 bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
                     const struct route_call *call);
 
+/* Whether the client's key may be one of the gateway's own, which no instance is to see. */
+static inline bool dispatch_has_keys(const struct dispatch *dispatch)
+{
+    return dispatch->had_keys || setup_has_keys(dispatch->desk->snapshot->setup);
+}
+
 static inline bool dispatch_awaits_tokens(const struct dispatch *dispatch)
 {
     return dispatch->tokens && dispatch->tokens->is_awaited;

@@ -45,7 +45,8 @@ static void set_out(struct errand *errand, struct upstream *pooled)
 }
 
 /* The reply is for us to read, so it must not be compressed. */
-static void write_request(struct errand *errand, const struct http_head *head, struct slice body)
+static void write_request(struct errand *errand, const struct http_head *head, struct slice body,
+                          bool hides_key)
 {
     const struct hub_snapshot *snapshot = errand->desk->snapshot;
     struct http_head plain = *head;
@@ -56,16 +57,16 @@ static void write_request(struct errand *errand, const struct http_head *head, s
     }
     plain.fields = buffer_slice(&fields);
     relay_request_head(&errand->request, &plain, snapshot->instances[errand->row].config, body.size,
-                       setup_has_keys(snapshot->setup));
+                       hides_key);
     buffer_append_slice(&errand->request, body);
     buffer_free(&fields);
 }
 
 void errand_start(struct errand *errand, struct desk *desk, struct list *turn, uint32_t row,
-                  const struct http_head *head, struct slice body)
+                  const struct http_head *head, struct slice body, bool hides_key)
 {
     *errand = (struct errand){.row = row, .desk = desk, .turn = turn};
-    write_request(errand, head, body);
+    write_request(errand, head, body, hides_key);
     if (charge(errand))
         set_out(errand, upstream_reuse(desk, row, turn));
 }

@@ -40,7 +40,7 @@ struct errand {
 /* Posts `body` to the path and with the headers of `head`. The row is in the desk's snapshot, and
  * `turn` is queued when there is news. The errand may have failed by the time that this returns. */
 void errand_start(struct errand *errand, struct desk *desk, struct list *turn, uint32_t row,
-                  const struct http_head *head, struct slice body);
+                  const struct http_head *head, struct slice body, bool hides_key);
 
 /* True as well once it is no longer under way, so that its owner comes to look. */
 bool errand_can_advance(const struct errand *errand);

@@ -75,7 +75,7 @@ struct slice outgoing_write(struct outgoing *outgoing, const struct dispatch *di
     struct desk *desk = dispatch->desk;
     const struct route_body *body = &dispatch->body;
     struct slice bytes = intake_body(dispatch->intake);
-    bool has_keys = dispatch->had_keys || setup_has_keys(desk->snapshot->setup);
+    bool has_keys = dispatch_has_keys(dispatch);
     struct buffer *middle = &desk->name;
     middle->size = 0;
     *outgoing = (struct outgoing){.cut_at = bytes.size};

@@ -35,7 +35,8 @@ struct split *split_start(struct dispatch *dispatch, const struct http_head *hea
     } else {
         handshake_vllm_ask(&body, bytes, model, slice_ends_with(head->path, "/chat/completions"));
     }
-    errand_start(&split->errand, desk, dispatch->turn, row, head, buffer_slice(&body));
+    errand_start(&split->errand, desk, dispatch->turn, row, head, buffer_slice(&body),
+                 dispatch_has_keys(dispatch));
     buffer_free(&body);
     split->is_under_way = true;
     return split;

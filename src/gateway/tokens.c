@@ -60,7 +60,8 @@ static bool ask(struct tokens *tokens, struct dispatch *dispatch, const struct h
     struct http_head call = *head;
     call.path = SLICE("/tokenize");
     call.query = (struct slice){0};
-    errand_start(&tokens->errand, desk, dispatch->turn, tokenizer->row, &call, buffer_slice(&body));
+    errand_start(&tokens->errand, desk, dispatch->turn, tokenizer->row, &call, buffer_slice(&body),
+                 dispatch_has_keys(dispatch));
     buffer_free(&body);
     tokens->model = route_hash(0, model_of(request, member));
     tokens->is_awaited = true;

@@ -199,6 +199,18 @@ def test_a_route_and_a_key_apply_to_both_legs(cluster, serve, tutti, handshake):
     assert p2.calls[0][1]["authorization"] is None
 
 
+def test_a_client_key_stays_hidden_from_prefill_when_the_keys_are_removed(cluster, serve, tutti):
+    gateway = {"keys": [{"key_file": str(tutti.write("key", "client-key"))}]}
+    p1, p2, d = serve("p1 p2 d", VLLM, gateway)
+    p1.behave = lambda call: call.wait_for_release() and status(500)(call)
+    connection = cluster.send(chat(LONG), headers={"authorization": "Bearer client-key"})
+    eventually(lambda: p1.calls)
+    tutti.json("apply", tutti.write("next.yaml", {"instances": instances_of([p1, p2, d], VLLM)}))
+    p1.release.set()
+    assert connection.getresponse().status == 200
+    assert [headers["authorization"] for _, headers, _ in p2.calls + d.calls] == [None, None]
+
+
 def test_the_work_is_charged_to_the_prefill_instance(cluster, serve):
     p1, p2, _ = serve("p1 p2 d", gateway={"split_at": 0})
     p1.behave = p2.behave = held_prefill
@@ -403,9 +415,10 @@ def test_requests_leave_a_prefill_instance_that_has_frozen(cluster, serve, monke
         answer_get(call)
 
     monkeypatch.setattr(Call, "do_GET", get)
-    connection.sock.settimeout(30)
-    reply = connection.getresponse()
-    assert (reply.status, reply.getheader("x-tutti-prefill-instance")) == (200, None)
+    for connection in connections:
+        connection.sock.settimeout(30)
+        reply = connection.getresponse()
+        assert (reply.status, reply.getheader("x-tutti-prefill-instance")) == (200, None)
 
 
 @either
