@@ -36,6 +36,7 @@ static bool forbids_split(const struct json_member *member)
         const char *key;
         const char *harmless;
     } rules[] = {
+        {"prompt_embeds", "null"}, /* each is a prompt of its own */
         {"n", "1"},
         {"use_beam_search", "false"},
         {"echo", "false"},

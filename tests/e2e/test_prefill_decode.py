@@ -155,6 +155,7 @@ def test_vllm_keeps_whole_what_it_cannot_split(cluster, serve):
     for path, more in [
         ("/v1/completions", {"prompt": ["a", "b"]}),
         ("/v1/completions", {"prompt": [[1], [2]]}),
+        ("/v1/completions", {"prompt": "a", "prompt_embeds": "AAAA"}),
         ("/v1/completions", {"prompt": "a", "n": 2}),
         ("/v1/completions", {"prompt": "a", "echo": True}),
         ("/v1/completions", {"prompt": "a", "prompt_logprobs": 0}),
