@@ -74,7 +74,6 @@ bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
     struct route_body *body = &dispatch->body;
     if (route_body_read(intake_body(dispatch->intake), call->content_type, body, &error)) {
         meter_note_model(dispatch->meter, route_body_model(body, &dispatch->desk->name));
-        dispatch->had_keys = setup_has_keys(dispatch->desk->snapshot->setup);
         dispatch->awaits_id = call->is_response;
         if (call->only_counts)
             memset(body->parts, 0, sizeof(body->parts));

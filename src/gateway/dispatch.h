@@ -22,7 +22,6 @@ struct dispatch {
     struct router_claim prefill_claim; /* held only while `claim` is, if the request is split */
     uint8_t broken_legs;               /* prefill instances that took the request, and failed */
     bool stays_whole;                  /* no more of them are tried */
-    bool had_keys;                     /* the gateway, as the request came */
     bool awaits_id;                    /* of the response that the instance stores */
     struct waiter waiter;
     int64_t waiting_since_us;
@@ -36,7 +35,7 @@ bool dispatch_start(struct dispatch *dispatch, const struct http_head *head,
 /* Whether the client's key may be one of the gateway's own, which no instance is to see. */
 static inline bool dispatch_has_keys(const struct dispatch *dispatch)
 {
-    return dispatch->had_keys || setup_has_keys(dispatch->desk->snapshot->setup);
+    return dispatch->meter->had_keys || setup_has_keys(dispatch->desk->snapshot->setup);
 }
 
 static inline bool dispatch_awaits_tokens(const struct dispatch *dispatch)

@@ -22,7 +22,10 @@ static void log_text(struct buffer *line, const char *key, struct slice text)
 void meter_start(struct meter *meter, const struct desk *desk, const struct http_head *head,
                  struct books_account *account)
 {
-    *meter = (struct meter){.is_running = true, .began_us = desk->now_us, .account = account};
+    *meter = (struct meter){.is_running = true,
+                            .began_us = desk->now_us,
+                            .account = account,
+                            .had_keys = setup_has_keys(desk->snapshot->setup)};
     if (!desk_config(desk)->gateway.access_log)
         return;
     int64_t now_ms = clock_wall_ms();

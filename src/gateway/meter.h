@@ -8,6 +8,7 @@
 /* Zeroed, it is idle. */
 struct meter {
     bool is_running;
+    bool had_keys;    /* the gateway, as the request's head came */
     bool was_relayed; /* the reply is an instance's, not the gateway's own */
     bool is_whole;
     uint32_t row; /* if it was relayed */

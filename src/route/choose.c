@@ -81,47 +81,57 @@ static bool would_split(const struct route_request *request,
     return tokens >= (size_t)settings->split_at;
 }
 
-/* Members are in order of row, so each group of the prefix index is matched once. */
-static void gather(const struct router *router, const struct route_request *request,
+/* Members are in order of row, so each group of the prefix index is matched once. Returns whether
+ * any is in its slow start. */
+static bool gather(const struct router *router, const struct route_request *request,
                    struct route_ballot *ballot)
 {
+    const struct route_prompt *prompt = request->prompt;
+    const struct router_row *rows = router->rows;
+    int64_t now_us = request->now_us;
+    int64_t slow_start_us = 1000 * request->fleet->settings->slow_start_ms;
     uint32_t home =
         request->session ? router_session_home(router, request->session) : ROUTER_NO_ROW;
-    uint32_t group = UINT32_MAX;
-    uint16_t blocks[PREFIX_GROUP_ROWS] = {0};
-    ARRAY_RESERVE(&ballot->candidates, request->model->members.count);
-    ballot->candidates.count = request->model->members.count;
-    ballot->running = 0;
-    ballot->is_cold = true;
-    struct route_candidate *candidate = ballot->candidates.items;
-    ARRAY_EACH (member, &request->model->members) {
+    uint32_t group_end = 0;
+    uint16_t blocks[PREFIX_GROUP_ROWS];
+    size_t count = request->model->members.count, running = 0;
+    bool is_cold = true, any_warming = false;
+    ARRAY_RESERVE(&ballot->candidates, count);
+    for (size_t i = 0; i < count; i++) {
+        const struct route_member *member = &request->model->members.items[i];
+        struct route_candidate *candidate = &ballot->candidates.items[i];
         uint32_t row = member->row;
-        if (request->prompt && row / PREFIX_GROUP_ROWS != group) {
-            group = row / PREFIX_GROUP_ROWS;
-            ballot->usual_blocks = prefix_match(router->prefixes, request->prompt, group,
-                                                ballot->usual_blocks, blocks);
-        }
         *candidate = (struct route_candidate){
             .member = member,
-            .standing = health_standing(&router->rows[row].health, request->now_us),
+            .standing = health_standing(&rows[row].health, now_us),
             .active = router_active(router, row),
-            .blocks_matched = blocks[row % PREFIX_GROUP_ROWS],
             .is_home = row == home,
         };
-        if (request->prompt) {
+        any_warming |= health_is_warming(&rows[row].health, slow_start_us, now_us);
+        if (prompt && row >= group_end) {
+            uint32_t group = row / PREFIX_GROUP_ROWS;
+            group_end = (group + 1) * PREFIX_GROUP_ROWS;
+            ballot->usual_blocks =
+                prefix_match(router->prefixes, prompt, group, ballot->usual_blocks, blocks);
+        }
+        if (prompt) {
+            candidate->blocks_matched = blocks[row + PREFIX_GROUP_ROWS - group_end];
             candidate->cached_bytes =
-                (uint32_t)route_prompt_bytes(request->prompt, candidate->blocks_matched);
+                (uint32_t)route_prompt_bytes(prompt, candidate->blocks_matched);
             if (member->is_tracked && request->exact.token_count)
                 match_exactly(request, candidate);
         }
         candidate->splits = member->prefillers && would_split(request, candidate);
         candidate->verdict = judge(request, candidate);
         if (candidate->verdict == ROUTE_CANDIDATE) {
-            ballot->running++;
-            ballot->is_cold &= !candidate->cached_bytes && !candidate->is_home;
+            running++;
+            is_cold = is_cold && !candidate->cached_bytes && !candidate->is_home;
         }
-        candidate++;
     }
+    ballot->candidates.count = count;
+    ballot->running = running;
+    ballot->is_cold = is_cold;
+    return any_warming;
 }
 
 /* Any other instance would not know the response, so its keeper is worth waiting for. */
@@ -220,10 +230,11 @@ static bool is_better(const struct router *router, const struct route_request *r
 void route_vote(const struct router *router, const struct route_request *request,
                 struct route_ballot *ballot)
 {
-    gather(router, request, ballot);
+    bool any_warming = gather(router, request, ballot);
     if (request->continues)
         bind_to_keeper(router, request, ballot);
-    hold_back_the_warming(router, request, ballot);
+    if (any_warming)
+        hold_back_the_warming(router, request, ballot);
     route_policy_apply(router, request, ballot, NULL);
     ballot->winner = NULL;
     ballot->is_saturated = is_saturated(request, ballot);

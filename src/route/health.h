@@ -47,12 +47,19 @@ static inline enum health_standing health_standing(const struct health *health, 
     return now_us < busy_until_us ? HEALTH_BUSY : HEALTH_READY;
 }
 
+static inline bool health_is_warming(const struct health *health, int64_t slow_start_us,
+                                     int64_t now_us)
+{
+    int64_t from_us = atomic_load_explicit(&health->warm_from_us, memory_order_relaxed);
+    return from_us && now_us - from_us < slow_start_us;
+}
+
 /* How far into a slow start of that length it is, from 0 to 1. */
 static inline double health_warmth(const struct health *health, int64_t slow_start_us,
                                    int64_t now_us)
 {
     int64_t from_us = atomic_load_explicit(&health->warm_from_us, memory_order_relaxed);
-    if (!from_us || now_us - from_us >= slow_start_us)
+    if (!health_is_warming(health, slow_start_us, now_us))
         return 1;
     return now_us > from_us ? (double)(now_us - from_us) / (double)slow_start_us : 0;
 }

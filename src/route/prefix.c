@@ -21,6 +21,9 @@
 #define LOAD(object) atomic_load_explicit(object, memory_order_relaxed)
 #define STORE(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
 
+/* GCC takes a function that only prefetches to do nothing, and drops the calls. */
+#define PREFETCHER __attribute__((always_inline)) static inline
+
 enum {
     WAYS = 4,
     NO_WAY = WAYS,
@@ -153,10 +156,22 @@ static void bisect(const struct search *search, unsigned rows, size_t low, size_
 
 /* The block after the usual ones is the one that is new to every group, so that is the one look
  * that has to wait for memory. */
-static void look_ahead(const struct prefix_index *index, uint64_t hash, uint32_t group)
+PREFETCHER void look_ahead(const struct prefix_index *index, uint64_t hash, uint32_t group)
 {
     for (uint32_t ahead = group ? GROUPS_AHEAD : 0; ahead <= GROUPS_AHEAD; ahead++)
         __builtin_prefetch(set_of(index, hash, group + ahead));
+}
+
+/* Fetched together, the sets cost one wait rather than one for each step of the search. A row that
+ * holds more than usual is likely to be chosen, and then they are all needed anyway. */
+PREFETCHER void fetch_sets(const struct prefix_index *index, const struct route_prompt *prompt,
+                           uint32_t group, size_t first)
+{
+    for (size_t block = prompt->count; block-- > first;) {
+        const struct set *set = set_of(index, prompt->hashes[block], group);
+        __builtin_prefetch(set->tags);
+        __builtin_prefetch(set->stamps[WAYS - 1]);
+    }
 }
 
 uint16_t prefix_match(const struct prefix_index *index, const struct route_prompt *prompt,
@@ -172,6 +187,8 @@ uint16_t prefix_match(const struct prefix_index *index, const struct route_promp
     unsigned passing = guess < prompt->count ? holders(&search, guess + 1, reaching) : 0;
     for (unsigned lane = 0; lane < PREFIX_GROUP_ROWS; lane++)
         blocks[lane] = reaching >> lane & 1 ? (uint16_t)guess : 0;
+    if (passing)
+        fetch_sets(index, prompt, group, guess + 1);
     bisect(&search, starting, 1, guess);
     bisect(&search, passing, guess + 1, prompt->count + 1);
     if (__builtin_popcount(reaching & ~passing) > __builtin_popcount(starting | passing))
@@ -254,11 +271,7 @@ uint64_t prefix_insert(struct prefix_index *index, uint32_t row, const struct ro
     struct window window = window_of(index, row);
     uint32_t group = row / PREFIX_GROUP_ROWS;
     uint64_t depth = 0;
-    for (size_t block = prompt->count; block-- > 0;) {
-        const struct set *set = set_of(index, prompt->hashes[block], group);
-        __builtin_prefetch(set->tags, 1);
-        __builtin_prefetch(set->stamps[WAYS - 1], 1);
-    }
+    fetch_sets(index, prompt, group, 0);
     for (size_t block = prompt->count; block-- > 0;) {
         if (!window.span ||
             *bytes_at(ledger, window.epoch) > ledger->capacity / EPOCHS_PER_CAPACITY)

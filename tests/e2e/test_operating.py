@@ -171,6 +171,19 @@ def test_a_key_is_not_passed_on_when_keys_are_dropped_under_its_request(cluster,
     assert [call[1]["x-api-key"] for call in a.calls] == [None, None]
 
 
+def test_a_key_is_not_passed_on_when_keys_are_dropped_under_its_upload(cluster, engines, tutti):
+    [a] = engines("a")
+    cluster.serve([a], keys=[{"key_file": str(tutti.write("key", "sk-x"))}])
+    connection, body = cluster.connect(), b'{"model": "m"}'
+    headers = {"x-api-key": "sk-x", "expect": "100-continue", "content-length": len(body)}
+    connection.request("POST", "/v1/completions", None, headers)
+    assert b"100 Continue" in connection.sock.recv(100)
+    apply(tutti, instances={"a": {"url": a.url}})
+    connection.send(body)
+    assert connection.getresponse().status == 200
+    assert "x-api-key" not in a.calls[0][1]
+
+
 def test_chaos_leaves_no_counts(cluster, engines, tutti):
 
     def moody(call):
