@@ -4,6 +4,7 @@ project(tutti VERSION 0.1.0 LANGUAGES C)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 option(TUTTI_TESTS "Build the unit tests (needs cmocka)" OFF)
 option(TUTTI_FUZZ "Build the fuzzers (needs Clang)" OFF)
+option(TUTTI_LTO "Optimise the executable as a whole (needs GCC)" ON)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -44,6 +45,13 @@ target_link_libraries(tutti_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE
 
 add_executable(tutti src/cli/main.c)
 target_link_libraries(tutti PRIVATE tutti_core)
+
+# The objects hold plain code too, so that the many test programs link quickly.
+if(TUTTI_LTO AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT TUTTI_SANITIZE)
+  target_compile_options(tutti_core PRIVATE -flto -ffat-lto-objects)
+  target_link_options(tutti_core INTERFACE
+                      $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,tutti>,-flto=auto,-fno-lto>)
+endif()
 
 add_executable(bench_decision EXCLUDE_FROM_ALL bench/decision.c)
 target_link_libraries(bench_decision PRIVATE tutti_core)
