@@ -11,8 +11,9 @@ EDGES = ["os", "net", "auth", "client", "store", "sense", "exec"]
 PROGRAMS = ["broker", "agent", "gateway", "demo"]
 ORDER = [*PURE, *EDGES, *PROGRAMS, "cli"]
 
+# Mapping anonymous memory is as pure as malloc.
 IMPURE_HEADER = re.compile(
-    r"(uv|unistd|fcntl|time|poll|netdb|dirent|dlfcn|spawn|sqlite3|hwloc)\.h|sys/|openssl/"
+    r"(uv|unistd|fcntl|time|poll|netdb|dirent|dlfcn|spawn|sqlite3|hwloc)\.h|sys/(?!mman)|openssl/"
 )
 IMPURE_CALL = re.compile(r"(?<![\w.>])(fopen|getenv|printf|fprintf|puts|rand|random|system)\(")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
