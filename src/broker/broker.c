@@ -16,13 +16,16 @@
 #include "store/sqlite.h"
 
 enum {
-    RELOAD_PERIOD_MS = 1000
+    RELOAD_PERIOD_MS = 1000,
+    HISTORY_PERIOD_MS =
+        60000, /* a restart takes use to have been as it is, for at most this long */
 };
 
 static bool load(struct broker *broker, struct error *error)
 {
     scheduler_free(&broker->scheduler);
-    scheduler_init(&broker->scheduler, broker->ontology, broker->options.config->consumers);
+    scheduler_init(&broker->scheduler, broker->ontology, &broker->options.config->governance);
+    broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
     broker->available = records_load(broker->journal, &broker->scheduler, clock_wall_ms(), error);
     return broker->available;
 }
@@ -55,7 +58,14 @@ static void on_tick(void *context)
         return;
     }
     int64_t now_ms = clock_wall_ms();
+    broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
+    broker->next_tick_ms = now_ms + SCHEDULER_TICK_MS;
     scheduler_tick(&broker->scheduler, now_ms);
+    if (broker->scheduler.governance->half_life_ms &&
+        llabs(now_ms - broker->history_saved_at_ms) >= HISTORY_PERIOD_MS) {
+        records_save_history(broker->journal, &broker->scheduler);
+        broker->history_saved_at_ms = now_ms;
+    }
     step_run(broker, now_ms);
 }
 
@@ -85,7 +95,7 @@ struct broker *broker_start(uv_loop_t *loop, const struct broker_options *option
     *broker = (struct broker){.options = *options, .loop = loop};
     list_init(&broker->peers);
     broker->ontology = ontology_clone(options->config->ontology);
-    scheduler_init(&broker->scheduler, broker->ontology, options->config->consumers);
+    scheduler_init(&broker->scheduler, broker->ontology, &options->config->governance);
     broker->sharing = sharing_create(loop, broker->ontology);
     broker->tick = ticker_create(loop, on_tick, broker);
     broker->http = http_server_start(loop, options->listener, &broker_http_handlers, broker);

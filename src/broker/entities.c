@@ -114,6 +114,8 @@ enum call_outcome entities_report(struct call *call, struct slice params, struct
         entities_withdraw(call->peer);
     feed_read(params, call->broker->options.config->schema,
               (struct reading_sink){record, call->peer});
+    if (call->peer->machine)
+        scheduler_host_changed(&call->broker->scheduler, call->peer->machine);
     return CALL_ANSWERED;
 }
 

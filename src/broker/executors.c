@@ -79,7 +79,7 @@ void executors_leave(struct peer *peer)
 {
     if (is_registered_agent(peer)) {
         map_remove(&peer->broker->agents, slice_of(peer->machine->name));
-        scheduler_host_down(peer->machine, clock_wall_ms());
+        scheduler_host_down(&peer->broker->scheduler, peer->machine, clock_wall_ms());
         entities_withdraw(peer);
     } else if (peer->role == PEER_GATEWAY) {
         sharing_detach(peer->broker->sharing, peer->rpc);

@@ -32,7 +32,13 @@ static void describe(struct broker *broker, struct job *job, bool in_full, struc
     if (!in_full)
         return;
     request_encode(&job->request, msgpack_field(map, "request"));
-    const char *section = job->resreq ? resreq_other_section(job->resreq) : NULL;
+    msgpack_put_bool(msgpack_field(map, "borrowing"),
+                     scheduler_is_borrowing(&broker->scheduler, job));
+    struct resreq *resreq = job->request.resreq && !job_has_ended(job)
+                                ? resreq_compile(slice_of(job->request.resreq), broker->ontology,
+                                                 &(size_t){0}, &(struct error){0})
+                                : NULL;
+    const char *section = resreq ? resreq_other_section(resreq) : NULL;
     if (section) {
         char *warning = text_format("only select and order take effect in this version; the "
                                     "resReq's %s was checked, but does nothing",
@@ -40,6 +46,7 @@ static void describe(struct broker *broker, struct job *job, bool in_full, struc
         msgpack_put_text(msgpack_field(map, "warning"), warning);
         free(warning);
     }
+    resreq_destroy(resreq);
 }
 
 static enum call_outcome answer_with(struct call *call, struct job *job)

@@ -20,12 +20,12 @@ static void write_fleet(const struct fleet *fleet, struct buffer *out)
         const struct machine *machine = *slot;
         if (!machine)
             continue;
+        const struct assets *used = &machine->used[TENSE_PRESENT];
         hosts += machine->up;
         cpus += machine->up ? (double)machine->cpus.count : 0;
-        used_cpus += (double)machine->used.cpu_milli / 1000;
-        used_bytes += (double)machine->used.mem_bytes;
-        ARRAY_EACH (gpu, &machine->used.gpus)
-            used_gpus += (double)gpu->milli / 1000;
+        used_cpus += (double)used->of[ASSET_CPU] / 1000;
+        used_bytes += (double)used->of[ASSET_MEM];
+        used_gpus += (double)used->of[ASSET_GPU] / 1000;
     }
     prometheus_single(out, "tutti_hosts_up", "gauge", "Hosts whose agent is connected.", hosts);
     prometheus_single(out, "tutti_cpus", "gauge", "Hardware threads of those hosts.", cpus);

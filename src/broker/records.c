@@ -51,6 +51,14 @@ void records_save_outcome(struct journal *journal, const struct job *job)
         drop(journal, job->id, "environment");
 }
 
+void records_save_history(struct journal *journal, const struct scheduler *scheduler)
+{
+    struct buffer record = {0};
+    scheduler_encode_history(scheduler, &record);
+    journal_put(journal, "history", buffer_slice(&record));
+    buffer_free(&record);
+}
+
 struct loader {
     struct journal *journal;
     struct scheduler *scheduler;
@@ -87,14 +95,18 @@ static bool load_part(struct loader *loader, struct slice part, struct slice val
         buffer_free(&job->environment);
         drop(loader->journal, job->id, "environment");
     }
-    scheduler_restore(loader->scheduler, job);
     loader->job = NULL;
-    return true;
+    return scheduler_restore(loader->scheduler, job, loader->now_ms) ||
+           error_set(error, ERROR_FAILED, "its members overlap another job's");
 }
 
 static bool load_record(void *context, struct slice key, struct slice value, struct error *error)
 {
     struct loader *loader = context;
+    if (slice_is(key, "history")) {
+        scheduler_restore_history(loader->scheduler, value);
+        return true;
+    }
     struct slice part = key;
     int64_t id;
     bool ok = (slice_is(slice_cut(&part, '/'), "job") ||

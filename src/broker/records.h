@@ -2,7 +2,9 @@
  *
  *     job/ID/environment    sealed; deleted when the job ends
  *     job/ID/request        what was submitted
- *     job/ID/state          the outcome; written last, so a job exists exactly when this does */
+ *     job/ID/state          the outcome; written last, so a job exists exactly when this does
+ *
+ * Beside them, `history` holds consumers' past use. */
 #pragma once
 
 #include "schedule/scheduler.h"
@@ -10,6 +12,8 @@
 
 void records_save_submission(struct journal *journal, const struct job *job);
 void records_save_outcome(struct journal *journal, const struct job *job);
+
+void records_save_history(struct journal *journal, const struct scheduler *scheduler);
 
 /* Loads the journal into an empty scheduler. */
 bool records_load(struct journal *journal, struct scheduler *scheduler, int64_t now_ms,

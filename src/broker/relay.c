@@ -77,15 +77,16 @@ enum call_outcome relay_output(struct call *call, struct slice params, struct er
         return CALL_FAILED;
     struct slice rank = msgpack_get(params, "rank");
     struct member_id id = {job->id, job->attempt, rank.size ? msgpack_int(rank, -1) : 0};
-    if (id.rank < 0 || id.rank >= job->request.members)
-        return error_invalid(error, "rank: write a number from 0 to %" PRId64,
-                             job->request.members - 1);
-    if (job->attempt == 0 || msgpack_get_int(params, "attempt", job->attempt) != job->attempt)
+    int64_t started = (int64_t)job->allocation.members.count;
+    int64_t ranks = started > job->request.members ? started : job->request.members;
+    if (id.rank < 0 || id.rank >= ranks)
+        return error_invalid(error, "rank: write a number from 0 to %" PRId64, ranks - 1);
+    if (id.rank >= started || msgpack_get_int(params, "attempt", job->attempt) != job->attempt)
         return CALL_ANSWERED;
 
     struct relay *relay = MEMORY_NEW(struct relay);
     *relay =
-        (struct relay){call, {on_durable}, job->allocation.members.items[id.rank].grant.machine};
+        (struct relay){call, {on_durable}, job->allocation.members.items[id.rank]->grant.machine};
     struct msgpack_open map = member_id_encode(id, &relay->params);
     msgpack_put_int(msgpack_field(map, "offset"), msgpack_get_int(params, "offset", 0));
     msgpack_put_bool(msgpack_field(map, "follow"), msgpack_get_flag(params, "follow"));

@@ -23,6 +23,8 @@ struct broker {
     struct error fault; /* why not */
 
     struct ticker *tick;
+    int64_t next_tick_ms;
+    int64_t history_saved_at_ms;
     struct listener *local;
     struct http_server *http;
     struct list peers;

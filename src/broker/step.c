@@ -92,7 +92,9 @@ void step_run(struct broker *broker, int64_t now_ms)
     scheduler_cycle(&broker->scheduler, now_ms);
     write_changes(pending);
     journal_seal(broker->journal);
-    int64_t until_tick_ms = broker->scheduler.next_tick_ms - now_ms; /* the clock may step back */
+    if (broker->scheduler.wakes_at_ms < broker->next_tick_ms)
+        broker->next_tick_ms = broker->scheduler.wakes_at_ms;
+    int64_t until_tick_ms = broker->next_tick_ms - now_ms; /* the clock may step back */
     ticker_once(broker->tick, until_tick_ms <= SCHEDULER_TICK_MS ? until_tick_ms : 0);
     journal_await(broker->journal, &pending->waiter);
 }

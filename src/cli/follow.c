@@ -33,6 +33,12 @@ static int64_t attempt_of(const struct follower *follower)
     return msgpack_get_int(job_of(follower), "attempt", 0);
 }
 
+/* How many members have started in this attempt, which for an elastic job grows. */
+static int64_t ranks_of(const struct follower *follower)
+{
+    return msgpack_get_int(job_of(follower), "ranks", 0);
+}
+
 static struct msgpack_open name_attempt(const struct follower *follower, struct buffer *params)
 {
     struct msgpack_open map = session_name_job(params, msgpack_get_bytes(job_of(follower), "id"));
@@ -203,7 +209,7 @@ static bool copy_attempt(struct follower *follower, bool follow, struct error *e
 {
     if (follower->only_rank >= 0)
         return copy_output(follower, (size_t)follower->only_rank, 1, follow, error);
-    size_t count = msgpack_count(msgpack_get(job_of(follower), "members"));
+    size_t count = (size_t)ranks_of(follower);
     if (follow)
         return copy_output(follower, 0, count, true, error);
     for (size_t rank = 0; rank < count; rank++) {
@@ -218,6 +224,7 @@ static bool await_change(struct follower *follower, struct error *error)
 {
     struct buffer params = {0};
     int64_t attempt = attempt_of(follower);
+    int64_t ranks = ranks_of(follower);
     name_attempt(follower, &params);
     uint32_t stream = client_start(&follower->session->client, "jobs.wait", buffer_slice(&params));
     buffer_free(&params);
@@ -230,6 +237,7 @@ static bool await_change(struct follower *follower, struct error *error)
         return frame_read_fail(frame.payload, error);
     follower->job.size = 0;
     buffer_append_slice(&follower->job, frame.payload);
+    follower->output_ended &= ranks_of(follower) == ranks;
     if (attempt_of(follower) != attempt) {
         follower->offsets.count = 0;
         follower->output_ended = false;

@@ -75,16 +75,14 @@ static bool read_half_life(struct reader *reader, const struct yaml_node *node, 
 {
     if (!reader_duration(reader, node, target))
         return false;
-    if (*(int64_t *)target == 0)
-        return reader_fail(reader, node, "it must be above zero; leave it out to turn history off");
-    reader_warn(reader, node, "fairshare is checked but not yet in force");
-    return true;
+    return *(int64_t *)target > 0 ||
+           reader_fail(reader, node, "it must be above zero; leave it out to turn history off");
 }
 
 static bool read_fairshare(struct reader *reader, const struct yaml_node *node, void *target)
 {
     static const struct field fields[] = {
-        {"half_life", read_half_life, offsetof(struct config, half_life_ms)},
+        {"half_life", read_half_life, offsetof(struct config, governance.half_life_ms)},
         {NULL},
     };
     return reader_fields(reader, node, fields, target);
@@ -111,6 +109,7 @@ static const struct field sections[] = {
     {"hosts", hosts_read},
     {"groups", groups_read},
     {"consumers", consumers_read},
+    {"plans", plans_read},
     {"fairshare", read_fairshare},
     {"instances", instances_read},
     {"gateway", gateway_section_read},
@@ -234,11 +233,10 @@ struct config *config_read(const char *path, enum config_use use, const struct c
     struct config *config = MEMORY_NEW(struct config);
     config->schema = schema_create();
     config->ontology = ontology_create(config->schema);
-    config->consumers = consumer_tree_create();
+    governance_init(&config->governance);
     config->metrics = metric_map_create(config->schema);
     config->gateway.routing = route_settings_default();
     config->gateway.drain_timeout_ms = DEFAULT_DRAIN_TIMEOUT_MS;
-    ARRAY_PUSH(&config->groups, (struct group){GROUP_DEFAULT_NAME});
     if (!path || read_file(&(struct reader){config, files, use, path, .error = error}))
         return config;
     config_destroy(config);
@@ -251,11 +249,6 @@ void config_destroy(struct config *config)
         return;
     ARRAY_EACH (route, &config->gateway.routes)
         resreq_destroy(route->resreq);
-    ARRAY_EACH (group, &config->groups) {
-        resreq_destroy(group->select);
-        ARRAY_FREE(&group->per_host.list);
-    }
-    ARRAY_FREE(&config->groups);
     ARRAY_FREE(&config->elim_dirs);
     ARRAY_FREE(&config->exporters);
     ARRAY_FREE(&config->instances);
@@ -264,7 +257,7 @@ void config_destroy(struct config *config)
     ARRAY_FREE(&config->gateway.routing.resource_weights);
     ARRAY_FREE(&config->warnings);
     metric_map_destroy(config->metrics);
-    consumer_tree_destroy(config->consumers);
+    governance_free(&config->governance);
     ontology_destroy(config->ontology);
     schema_destroy(config->schema);
     arena_free(&config->arena);

@@ -5,8 +5,7 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "base/buffer.h"
-#include "govern/consumer.h"
-#include "govern/group.h"
+#include "govern/governance.h"
 #include "ontology/ontology.h"
 #include "ontology/resreq.h"
 #include "route/settings.h"
@@ -38,15 +37,13 @@ struct config_key {
 };
 
 enum {
-    CONFIG_MAX_SECTIONS = 16
+    CONFIG_MAX_SECTIONS = 24
 };
 
 struct config {
     struct schema *schema;
-    struct ontology *ontology;  /* the file's hosts, devices and instances, with pinned values */
-    ARRAY(struct group) groups; /* the file's, then `default` */
-    struct consumer_tree *consumers;
-    int64_t half_life_ms;       /* of past use, in fair shares; 0 to forget it at once */
+    struct ontology *ontology; /* the file's hosts, devices and instances, with pinned values */
+    struct governance governance;
     struct metric_map *metrics; /* the built-in rules and the site's */
     ARRAY(const char *) elim_dirs;
     ARRAY(struct url) exporters; /* metrics pages that describe this host's devices */

@@ -1,21 +1,19 @@
-/* The `consumers` section. */
+/* Consumers' policies: the `consumers` section, and its like in each plan. */
 #include "base/map.h"
-#include "base/suggest.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "config/sections.h"
 #include "govern/contradiction.h"
 
 struct section {
-    struct map stated;                    /* consumers' paths to their keys */
-    bool overridden[GROUP_MAX_COUNT + 1]; /* by group */
-    const struct yaml_node *unenforced;   /* the first key that is not in force */
-    struct consumer *consumer;            /* the one being read */
+    struct map stated; /* consumers' paths to their keys */
+    uint32_t plan;
+    struct consumer *consumer; /* the one being read */
 };
 
 struct statement {
     struct policy policy;
-    const struct yaml_node *groups;
+    const struct yaml_node *groups, *defaults, *ceilings;
 };
 
 static bool read_priority(struct reader *reader, const struct yaml_node *node, void *target)
@@ -35,53 +33,52 @@ static const struct field fields[] = {
     [POLICY_LEND] = {"lend", amounts_read, offsetof(struct statement, policy.lend)},
     [POLICY_BORROW] = {"borrow", amounts_read, offsetof(struct statement, policy.borrow)},
     [POLICY_LIMIT] = {"limit", amounts_read, offsetof(struct statement, policy.limit)},
+    [POLICY_UNPREEMPTIBLE] = {"unpreemptible", amounts_read,
+                              offsetof(struct statement, policy.unpreemptible)},
     [POLICY_PRIORITY] = {"priority", read_priority, offsetof(struct statement, policy.priority)},
     [POLICY_SHARE] = {"share", read_share, offsetof(struct statement, policy.share_milli)},
     [POLICY_GRACE] = {"grace", reader_duration, offsetof(struct statement, policy.grace_ms)},
     [POLICY_MIN_RUNTIME] = {"min_runtime", reader_duration,
                             offsetof(struct statement, policy.min_runtime_ms)},
     [POLICY_KEY_COUNT] = {"groups", reader_node, offsetof(struct statement, groups)},
+    {"defaults", reader_node, offsetof(struct statement, defaults)},
+    {"ceilings", reader_node, offsetof(struct statement, ceilings)},
     {NULL},
 };
 
-/* Fills the policy even when it fails, so that the tree frees what was read. */
-static bool read_policy(struct reader *reader, const struct yaml_node *node, struct policy *policy,
-                        const struct yaml_node **groups)
+/* Gives the consumer the policy even when it fails, so that the tree frees what was read. */
+static bool read_policy(struct reader *reader, const struct yaml_node *node,
+                        const struct section *section, uint32_t group, struct statement *statement)
 {
-    struct statement statement = {0};
-    bool ok = reader_fields(reader, node, fields, &statement);
-    *policy = statement.policy;
-    *groups = statement.groups;
+    *statement = (struct statement){0};
+    bool ok = reader_fields(reader, node, fields, statement);
     for (unsigned key = 0; key < POLICY_KEY_COUNT; key++) {
         const struct yaml_pair *pair = yaml_find(node, fields[key].name);
-        policy->stated |= (unsigned)(pair && pair->value->kind != YAML_EMPTY) << key;
+        statement->policy.stated |= (unsigned)(pair && pair->value->kind != YAML_EMPTY) << key;
     }
-    return ok;
+    if (section->plan == POLICY_ANY && group == POLICY_ANY) {
+        section->consumer->policy = statement->policy;
+        return ok;
+    }
+    ARRAY_PUSH(&section->consumer->overrides,
+               (struct consumer_override){section->plan, group, statement->policy});
+    const struct yaml_node *misplaced =
+        statement->defaults ? statement->defaults : statement->ceilings;
+    return ok && (!misplaced || reader_fail(reader, misplaced,
+                                            "defaults and ceilings hold in every group and plan; "
+                                            "put them directly under the consumer"));
 }
 
 static bool read_override(struct reader *reader, const struct yaml_pair *pair, void *target)
 {
-    struct section *section = target;
-    const struct config *config = reader->config;
-    uint32_t group = 0;
-    while (group < config->groups.count &&
-           strcmp(config->groups.items[group].name, pair->key->text) != 0)
-        group++;
-    if (group == config->groups.count) {
-        struct suggestion suggestion = {.word = yaml_slice(pair->key)};
-        ARRAY_EACH (each, &config->groups)
-            suggest_offer(&suggestion, each->name);
-        reader_fail(reader, pair->key, "there is no group '%s'", TEXT_SHOWN(suggestion.word));
-        if (!suggest_append(&suggestion, reader->error))
-            error_append(reader->error, "; define it under the top-level 'groups'");
-        return false;
-    }
-    section->overridden[group] = true;
-    struct consumer_override override = {group};
-    const struct yaml_node *nested;
-    bool ok = read_policy(reader, pair->value, &override.policy, &nested);
-    ARRAY_PUSH(&section->consumer->overrides, override);
-    return ok && (!nested || reader_fail(reader, nested, "'groups' does not nest; remove it"));
+    uint32_t group;
+    struct statement statement;
+    if (!governance_find_group(&reader->config->governance, yaml_slice(pair->key), &group,
+                               reader->error))
+        return reader_blame(reader, pair->key);
+    return read_policy(reader, pair->value, target, group, &statement) &&
+           (!statement.groups ||
+            reader_fail(reader, statement.groups, "'groups' does not nest; remove it"));
 }
 
 static bool blame_amount(struct reader *reader, const struct amount *amount)
@@ -93,26 +90,39 @@ static bool blame_amount(struct reader *reader, const struct amount *amount)
 /* With several groups, "8 GPUs" could mean in each or in all. None is the same either way. */
 static bool check_general_amounts(struct reader *reader, const struct policy *policy)
 {
-    const struct amounts *all[] = {&policy->own, &policy->lend, &policy->borrow, &policy->limit};
-    for (size_t key = 0; reader->config->groups.count > 1 && key < COUNT_OF(all); key++) {
+    const struct amounts *all[] = {&policy->own, &policy->lend, &policy->borrow, &policy->limit,
+                                   &policy->unpreemptible};
+    for (size_t key = 0; reader->config->governance.groups.count > 1 && key < COUNT_OF(all);
+         key++) {
         ARRAY_EACH (amount, &all[key]->list) {
             if (amount->is_percentage || amount->quantity == 0)
                 continue;
             error_fill(reader->error, ERROR_INVALID,
                        "once groups are defined, an absolute amount must stand under one; write "
                        "groups: {%s: {%s: ...}}, or use a percentage",
-                       reader->config->groups.items[0].name, fields[key].name);
+                       reader->config->governance.groups.items[0].name, fields[key].name);
             return blame_amount(reader, amount);
         }
     }
     return true;
 }
 
+/* A plan changes only consumers that are there at all times. */
+static struct consumer *name_consumer(struct reader *reader, struct slice path, uint32_t plan)
+{
+    struct consumer_tree *tree = reader->config->governance.consumers;
+    if (plan == POLICY_ANY)
+        return consumer_tree_add(tree, path, reader->error);
+    struct consumer *consumer = consumer_tree_find(tree, path);
+    if (!consumer)
+        consumer_tree_leaf(tree, path, reader->error);
+    return consumer;
+}
+
 static bool read_consumer(struct reader *reader, const struct yaml_pair *pair, void *target)
 {
     struct section *section = target;
-    struct consumer *consumer =
-        consumer_tree_add(reader->config->consumers, yaml_slice(pair->key), reader->error);
+    struct consumer *consumer = name_consumer(reader, yaml_slice(pair->key), section->plan);
     if (!consumer)
         return reader_blame(reader, pair->key);
     const struct yaml_node *earlier =
@@ -129,48 +139,59 @@ static bool read_consumer(struct reader *reader, const struct yaml_pair *pair, v
                 consumer->parent ? TEXT_SHOWN(slice_of(consumer->path)) : "",
                 TEXT_SHOWN(yaml_slice(inner->key)));
         }
-        if (!section->unenforced && strcmp(inner->key->text, "grace") != 0)
-            section->unenforced = inner->key;
     }
     section->consumer = consumer;
-    const struct yaml_node *groups;
-    if (!read_policy(reader, pair->value, &consumer->policy, &groups) ||
-        !check_general_amounts(reader, &consumer->policy))
+    struct statement statement;
+    if (!read_policy(reader, pair->value, section, POLICY_ANY, &statement) ||
+        !check_general_amounts(reader, &statement.policy))
         return false;
     reader->key = "groups";
-    return !groups || reader_pairs(reader, groups, read_override, section);
+    return !statement.groups || reader_pairs(reader, statement.groups, read_override, section);
 }
 
 /* Groups that nobody overrides all have the general policy, so one check covers them. */
-static bool check_contradictions(struct reader *reader, const struct section *section)
+static bool check_contradictions(struct reader *reader, uint32_t plan)
 {
-    const struct config *config = reader->config;
+    const struct governance *governance = &reader->config->governance;
+    bool overridden[GROUP_MAX_COUNT + 1] = {false};
+    for (size_t i = 0; i < consumer_tree_count(governance->consumers); i++) {
+        ARRAY_EACH (override, &consumer_tree_at(governance->consumers, i)->overrides) {
+            if (override->group != POLICY_ANY)
+                overridden[override->group] = true;
+        }
+    }
     bool general_checked = false;
-    for (uint32_t group = 0; group < config->groups.count; group++) {
-        if (!section->overridden[group] && general_checked)
+    for (uint32_t group = 0; group < governance->groups.count; group++) {
+        if (!overridden[group] && general_checked)
             continue;
-        general_checked |= !section->overridden[group];
+        general_checked |= !overridden[group];
         struct amount fault;
-        if (contradiction_check(config->consumers, config->schema, group, &fault, reader->error))
+        if (contradiction_check(governance->consumers, reader->config->schema, plan, group, &fault,
+                                reader->error))
             continue;
-        if (config->groups.count > 1)
-            error_fill_prefix(reader->error, "in group %s", config->groups.items[group].name);
+        if (governance->groups.count > 1)
+            error_fill_prefix(reader->error, "in group %s", governance->groups.items[group].name);
+        if (plan != POLICY_ANY)
+            error_fill_prefix(reader->error, "under plan %s", governance->plans.items[plan].name);
         return blame_amount(reader, &fault);
     }
     return true;
 }
 
+bool consumers_read_under(struct reader *reader, const struct yaml_node *node, uint32_t plan)
+{
+    const struct governance *governance = &reader->config->governance;
+    struct section section = {.plan = plan};
+    bool ok = reader_pairs(reader, node, read_consumer, &section);
+    map_free(&section.stated);
+    if (ok && consumer_tree_count(governance->consumers) * governance->groups.count >
+                  GOVERNANCE_MAX_ACCOUNTS)
+        return reader_fail(reader, node, "the limit for consumers times groups is a million");
+    return ok && check_contradictions(reader, plan);
+}
+
 bool consumers_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
     (void)target;
-    struct section section = {0};
-    bool ok = reader_pairs(reader, node, read_consumer, &section) &&
-              check_contradictions(reader, &section);
-    map_free(&section.stated);
-    consumer_tree_settle(reader->config->consumers);
-    if (section.unenforced) {
-        reader_warn(reader, section.unenforced,
-                    "consumer policy other than 'grace' is checked but not yet in force");
-    }
-    return ok;
+    return consumers_read_under(reader, node, POLICY_ANY) && allowances_read(reader, node);
 }

@@ -143,8 +143,8 @@ static bool read_consumer(struct reader *reader, const struct yaml_node *node, v
     const char *path;
     const struct consumer **consumer = target;
     return reader_text(reader, node, &path) &&
-           ((*consumer =
-                 consumer_tree_leaf(reader->config->consumers, slice_of(path), reader->error)) ||
+           ((*consumer = consumer_tree_leaf(reader->config->governance.consumers, slice_of(path),
+                                            reader->error)) ||
             reader_blame(reader, node));
 }
 
@@ -176,8 +176,8 @@ static bool read_key(struct reader *reader, const struct yaml_node *node, void *
     if (!reader_fields(reader, node, fields, &key))
         return false;
     if (!key.consumer)
-        key.consumer = consumer_tree_leaf(reader->config->consumers, SLICE(CONSUMER_DEFAULT_PATH),
-                                          reader->error);
+        key.consumer = consumer_tree_leaf(reader->config->governance.consumers,
+                                          SLICE(CONSUMER_DEFAULT_PATH), reader->error);
     if (!key.consumer)
         return reader_blame(reader, node);
     const struct yaml_node *earlier = map_put(target, slice_of(key.secret), (void *)node);

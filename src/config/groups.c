@@ -13,6 +13,10 @@ static bool read_amount(struct reader *reader, const struct yaml_pair *pair, voi
         return false;
     if (!amount_parse_quantity(schema, slice_of(text), &amount, reader->error))
         return reader_blame(reader, pair->value);
+    if (amount.asset >= AMOUNT_RESOURCE)
+        reader_warn(reader, pair->key,
+                    "no request can reserve %s in this version, so this amount binds nothing",
+                    pair->key->text);
     ARRAY_PUSH(&amounts->list, amount);
     return true;
 }
@@ -45,11 +49,20 @@ static bool read_select(struct reader *reader, const struct yaml_node *node, voi
     return true;
 }
 
+static bool read_per_host(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    if (!amounts_read(reader, node, target))
+        return false;
+    const struct amount *gpus = amounts_find(target, ASSET_GPU);
+    return !gpus || gpus->is_percentage || gpus->quantity % 1000 == 0 ||
+           reader_fail(reader, node, "a GPU belongs to one group; write a whole number of them");
+}
+
 static bool read_group(struct reader *reader, const struct yaml_pair *pair, void *unused)
 {
     static const struct field fields[] = {
         {"select", read_select, offsetof(struct group, select)},
-        {"per_host", amounts_read, offsetof(struct group, per_host)},
+        {"per_host", read_per_host, offsetof(struct group, per_host)},
         {NULL},
     };
     (void)unused;
@@ -59,22 +72,17 @@ static bool read_group(struct reader *reader, const struct yaml_pair *pair, void
     if (strcmp(pair->key->text, GROUP_DEFAULT_NAME) == 0)
         return reader_fail(reader, pair->key,
                            "'default' keeps what no group claims; choose another name");
-    if (config->groups.count > GROUP_MAX_COUNT)
+    if (config->governance.groups.count > GROUP_MAX_COUNT)
         return reader_fail(reader, pair->key, "the limit is %d groups", GROUP_MAX_COUNT);
     /* `default` stays last. */
-    struct group last = config->groups.items[config->groups.count - 1];
-    ARRAY_PUSH(&config->groups, last);
-    struct group *group = &config->groups.items[config->groups.count - 2];
+    struct group last = config->governance.groups.items[config->governance.groups.count - 1];
+    ARRAY_PUSH(&config->governance.groups, last);
+    struct group *group = &config->governance.groups.items[config->governance.groups.count - 2];
     *group = (struct group){reader_keep(reader, pair->key->text)};
     return reader_fields(reader, pair->value, fields, group);
 }
 
 bool groups_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
-    if (!reader_pairs(reader, node, read_group, target))
-        return false;
-    if (node->count)
-        reader_warn(reader, node,
-                    "groups are checked but not yet in force: jobs may run on any host");
-    return true;
+    return reader_pairs(reader, node, read_group, target);
 }

@@ -12,8 +12,19 @@ reader_function resource_files_read;
 reader_function hosts_read;
 reader_function groups_read;
 reader_function consumers_read;
+reader_function plans_read;
 reader_function instances_read;
 reader_function gateway_section_read;
+
+/* Reads a map of consumers' policies, as those of a plan or with POLICY_ANY as the general ones. */
+bool consumers_read_under(struct reader *reader, const struct yaml_node *node, uint32_t plan);
+
+/* The `defaults` and `ceilings` in a `consumers` section that has otherwise been read. */
+bool allowances_read(struct reader *reader, const struct yaml_node *consumers);
+
+/* A day of the week, from 0 for Monday; and "20:30" as the time since midnight. */
+bool plans_parse_day(struct slice text, int *day, struct error *error);
+bool plans_parse_time(struct slice text, int64_t *ms, struct error *error);
 
 /* Checks a declaration, from either kind of file, and adds it to the schema. */
 bool resources_declare(struct reader *reader, const struct yaml_node *name,

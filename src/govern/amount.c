@@ -4,8 +4,6 @@
 #include "base/text.h"
 #include "base/units.h"
 
-static const char *const asset_names[] = {"gpu", "cpu", "mem"};
-
 const struct amount *amounts_find(const struct amounts *amounts, uint32_t asset)
 {
     ARRAY_EACH (amount, &amounts->list) {
@@ -18,18 +16,18 @@ const struct amount *amounts_find(const struct amounts *amounts, uint32_t asset)
 bool amount_parse_asset(const struct schema *schema, struct slice name, uint32_t *asset,
                         struct error *error)
 {
-    for (*asset = 0; *asset < ASSET_RESOURCE; ++*asset) {
-        if (slice_is(name, asset_names[*asset]))
+    for (*asset = 0; *asset < AMOUNT_RESOURCE; ++*asset) {
+        if (slice_is(name, asset_name(*asset)))
             return true;
     }
     resource_id id = schema_find(schema, name);
     if (id != RESOURCE_NONE && schema_resource(schema, id)->consumable) {
-        *asset = ASSET_RESOURCE + id;
+        *asset = AMOUNT_RESOURCE + id;
         return true;
     }
     struct suggestion suggestion = {.word = name};
-    for (size_t i = 0; i < COUNT_OF(asset_names); i++)
-        suggest_offer(&suggestion, asset_names[i]);
+    for (enum asset each = 0; each < ASSET_COUNT; each++)
+        suggest_offer(&suggestion, asset_name(each));
     for (id = 0; id < schema_count(schema); id++) {
         if (schema_resource(schema, id)->consumable)
             suggest_offer(&suggestion, schema_resource(schema, id)->name);
@@ -71,9 +69,9 @@ bool amount_parse_quantity(const struct schema *schema, struct slice text, struc
     }
     if (amount->asset == ASSET_MEM)
         return units_parse_size(text, &amount->quantity, error);
-    if (amount->asset < ASSET_RESOURCE)
+    if (amount->asset < AMOUNT_RESOURCE)
         return units_parse_milli(text, &amount->quantity, error);
-    return parse_consumable(schema_resource(schema, amount->asset - ASSET_RESOURCE), text,
+    return parse_consumable(schema_resource(schema, amount->asset - AMOUNT_RESOURCE), text,
                             &amount->quantity, error);
 }
 
@@ -84,7 +82,7 @@ void amount_format(struct buffer *out, const struct schema *schema, const struct
     else
         units_format_milli(out, amount->quantity);
     buffer_printf(out, "%s %s", amount->is_percentage ? "%" : "",
-                  amount->asset < ASSET_RESOURCE
-                      ? asset_names[amount->asset]
-                      : schema_resource(schema, amount->asset - ASSET_RESOURCE)->name);
+                  amount->asset < AMOUNT_RESOURCE
+                      ? asset_name(amount->asset)
+                      : schema_resource(schema, amount->asset - AMOUNT_RESOURCE)->name);
 }

@@ -3,22 +3,16 @@
 
 #include "base/array.h"
 #include "base/buffer.h"
+#include "govern/assets.h"
 #include "ontology/schema.h"
 
-/* An asset is one of these, or ASSET_RESOURCE plus the id of a consumable. */
 enum {
-    ASSET_GPU,
-    ASSET_CPU,
-    ASSET_MEM,
-    ASSET_RESOURCE,
-};
-
-enum {
+    AMOUNT_RESOURCE = ASSET_COUNT,
     AMOUNT_WHOLE_GROUP = 100000 /* 100%, in thousandths */
 };
 
 struct amount {
-    uint32_t asset;
+    uint32_t asset;        /* an enum asset, or AMOUNT_RESOURCE plus the id of a consumable */
     bool is_percentage;    /* of the group */
     int64_t quantity;      /* bytes of memory, and thousandths of anything else; not negative */
     uint32_t line, column; /* where it was stated */
@@ -30,6 +24,14 @@ struct amounts {
 };
 
 const struct amount *amounts_find(const struct amounts *amounts, uint32_t asset);
+
+/* Its quantity where 100% is `whole`, rounded down. */
+static inline int64_t amount_of(const struct amount *amount, int64_t whole)
+{
+    return amount->is_percentage
+               ? (int64_t)((__int128)whole * amount->quantity / AMOUNT_WHOLE_GROUP)
+               : amount->quantity;
+}
 
 /* `gpu`, `cpu`, `mem` or the name of a consumable. */
 bool amount_parse_asset(const struct schema *schema, struct slice name, uint32_t *asset,

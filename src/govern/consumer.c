@@ -15,7 +15,8 @@ static struct consumer *add_child(struct consumer_tree *tree, struct consumer *p
     struct consumer *consumer = MEMORY_NEW(struct consumer);
     consumer->path = slice_copy(path);
     consumer->parent = parent;
-    consumer->grace_ms = parent ? parent->grace_ms : CONSUMER_DEFAULT_GRACE_MS;
+    consumer->index = (uint32_t)tree->all.count;
+    consumer->allowance = allowance_open();
     if (parent)
         ARRAY_PUSH(&parent->children, consumer);
     ARRAY_PUSH(&tree->all, consumer);
@@ -36,6 +37,7 @@ static void free_policy(struct policy *policy)
     ARRAY_FREE(&policy->lend.list);
     ARRAY_FREE(&policy->borrow.list);
     ARRAY_FREE(&policy->limit.list);
+    ARRAY_FREE(&policy->unpreemptible.list);
 }
 
 static void destroy_consumer(struct consumer *consumer)
@@ -69,6 +71,21 @@ static struct slice without_final_slash(struct slice path)
 {
     path.size -= path.size > 1 && slice_ends_with(path, "/");
     return path;
+}
+
+size_t consumer_tree_count(const struct consumer_tree *tree)
+{
+    return tree->all.count;
+}
+
+struct consumer *consumer_tree_at(const struct consumer_tree *tree, size_t index)
+{
+    return tree->all.items[index];
+}
+
+struct consumer *consumer_tree_find(const struct consumer_tree *tree, struct slice path)
+{
+    return map_get(&tree->by_path, without_final_slash(path));
 }
 
 static bool is_step(struct slice step)
@@ -150,7 +167,7 @@ static void suggest_leaf(const struct consumer_tree *tree, struct slice path, st
 const struct consumer *consumer_tree_leaf(const struct consumer_tree *tree, struct slice path,
                                           struct error *error)
 {
-    const struct consumer *consumer = map_get(&tree->by_path, without_final_slash(path));
+    const struct consumer *consumer = consumer_tree_find(tree, path);
     if (!consumer) {
         error_fill(error, ERROR_INVALID, "there is no consumer '%s'", TEXT_SHOWN(path));
         suggest_leaf(tree, path, error);
@@ -170,20 +187,24 @@ const struct consumer *consumer_tree_leaf(const struct consumer_tree *tree, stru
 void consumer_tree_settle(struct consumer_tree *tree)
 {
     ARRAY_EACH (each, &tree->all) {
-        struct consumer *consumer = *each;
-        if (policy_states(&consumer->policy, POLICY_GRACE))
-            consumer->grace_ms = consumer->policy.grace_ms;
-        else if (consumer->parent)
-            consumer->grace_ms = consumer->parent->grace_ms;
+        if ((*each)->parent)
+            allowance_inherit(&(*each)->allowance, &(*each)->parent->allowance);
     }
 }
 
-const struct policy *consumer_policy(const struct consumer *consumer, uint32_t group,
+const struct policy *consumer_policy(const struct consumer *consumer, uint32_t plan, uint32_t group,
                                      enum policy_key key)
 {
+    const struct policy *best = &consumer->policy;
+    int best_fit = 0;
     ARRAY_EACH (override, &consumer->overrides) {
-        if (override->group == group && policy_states(&override->policy, key))
-            return &override->policy;
+        int fit = 2 * (override->plan != POLICY_ANY) + (override->group != POLICY_ANY);
+        if ((override->plan == plan || override->plan == POLICY_ANY) &&
+            (override->group == group || override->group == POLICY_ANY) && fit > best_fit &&
+            policy_states(&override->policy, key)) {
+            best = &override->policy;
+            best_fit = fit;
+        }
     }
-    return &consumer->policy;
+    return best;
 }

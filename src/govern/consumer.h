@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "base/slice.h"
+#include "govern/allowance.h"
 #include "govern/policy.h"
 
 #define CONSUMER_DEFAULT_PATH "/default"
@@ -17,7 +18,8 @@ enum {
 };
 
 struct consumer_override {
-    uint32_t group; /* its index */
+    uint32_t plan; /* these two are indexes, or POLICY_ANY */
+    uint32_t group;
     struct policy policy;
 };
 
@@ -25,8 +27,9 @@ struct consumer {
     char *path; /* "/" for the root */
     struct consumer *parent;
     ARRAY(struct consumer *) children;
-    int64_t grace_ms;     /* from the stop signal to the kill: its own, or else its parent's */
-    struct policy policy; /* in every group */
+    uint32_t index;             /* in the tree; a parent's is lower */
+    struct allowance allowance; /* with what it inherits, once the tree is settled */
+    struct policy policy;       /* in every plan and group */
     ARRAY(struct consumer_override) overrides;
 };
 
@@ -36,6 +39,12 @@ void consumer_tree_destroy(struct consumer_tree *tree);
 
 struct consumer *consumer_tree_root(const struct consumer_tree *tree);
 
+size_t consumer_tree_count(const struct consumer_tree *tree);
+struct consumer *consumer_tree_at(const struct consumer_tree *tree, size_t index);
+
+/* NULL if there is none. */
+struct consumer *consumer_tree_find(const struct consumer_tree *tree, struct slice path);
+
 /* The consumer at `path`, added with any missing parents. Fails for a malformed path. */
 struct consumer *consumer_tree_add(struct consumer_tree *tree, struct slice path,
                                    struct error *error);
@@ -44,10 +53,10 @@ struct consumer *consumer_tree_add(struct consumer_tree *tree, struct slice path
 const struct consumer *consumer_tree_leaf(const struct consumer_tree *tree, struct slice path,
                                           struct error *error);
 
-/* Sets each consumer's `grace_ms`, once the policies are in place. */
+/* Hands the allowances down, once they have all been stated. */
 void consumer_tree_settle(struct consumer_tree *tree);
 
-/* The policy whose `key` holds in the group: an override that states it, or else the general one.
- */
-const struct policy *consumer_policy(const struct consumer *consumer, uint32_t group,
+/* The policy whose `key` holds under the plan and in the group. Of those that state it, the plan's
+ * go before the others, and then the group's. */
+const struct policy *consumer_policy(const struct consumer *consumer, uint32_t plan, uint32_t group,
                                      enum policy_key key);

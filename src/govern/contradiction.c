@@ -7,6 +7,7 @@
 
 struct check {
     const struct schema *schema;
+    uint32_t plan;
     uint32_t group;
     struct amount *fault;
     struct error *error;
@@ -51,7 +52,7 @@ static bool add_to_total(struct check *check, const struct consumer *parent, str
         return true;
     }
     struct amount most = *amount;
-    most.quantity = amount->is_percentage ? AMOUNT_WHOLE_GROUP : INT64_C(1) << 61;
+    most.quantity = amount->is_percentage ? AMOUNT_WHOLE_GROUP : ASSETS_MOST;
     int64_t before = part->quantity;
     *part = *amount;
     part->quantity += before;
@@ -62,7 +63,7 @@ static bool add_to_total(struct check *check, const struct consumer *parent, str
 /* Replaces the children's sums with what the consumer states. */
 static bool apply_own(struct check *check, const struct consumer *consumer, struct total *total)
 {
-    ARRAY_EACH (own, &consumer_policy(consumer, check->group, POLICY_OWN)->own.list) {
+    ARRAY_EACH (own, &consumer_policy(consumer, check->plan, check->group, POLICY_OWN)->own.list) {
         struct amount *same = find_part(total, own->asset, own->is_percentage);
         struct amount *other = find_part(total, own->asset, !own->is_percentage);
         const struct amount *sum = own->quantity == 0 && other && other->quantity ? other : same;
@@ -83,14 +84,16 @@ static bool apply_own(struct check *check, const struct consumer *consumer, stru
 static bool check_bounds(struct check *check, const struct consumer *consumer,
                          const struct total *total)
 {
-    ARRAY_EACH (lend, &consumer_policy(consumer, check->group, POLICY_LEND)->lend.list) {
+    ARRAY_EACH (lend,
+                &consumer_policy(consumer, check->plan, check->group, POLICY_LEND)->lend.list) {
         const struct amount *same = find_part(total, lend->asset, lend->is_percentage);
         const struct amount *other = find_part(total, lend->asset, !lend->is_percentage);
         struct amount own = same ? *same : (struct amount){lend->asset, lend->is_percentage};
         if (lend->quantity > own.quantity && !(other && other->quantity))
             return refuse(check, consumer, "lends", lend, "owns", &own, "keep 'lend' within 'own'");
     }
-    ARRAY_EACH (limit, &consumer_policy(consumer, check->group, POLICY_LIMIT)->limit.list) {
+    ARRAY_EACH (limit,
+                &consumer_policy(consumer, check->plan, check->group, POLICY_LIMIT)->limit.list) {
         ARRAY_EACH (own, &total->parts) {
             bool comparable = own->is_percentage == limit->is_percentage || limit->quantity == 0;
             if (own->asset == limit->asset && comparable && own->quantity > limit->quantity) {
@@ -118,9 +121,9 @@ static bool check_subtree(struct check *check, const struct consumer *consumer, 
 }
 
 bool contradiction_check(const struct consumer_tree *tree, const struct schema *schema,
-                         uint32_t group, struct amount *fault, struct error *error)
+                         uint32_t plan, uint32_t group, struct amount *fault, struct error *error)
 {
-    struct check check = {schema, group, fault, error};
+    struct check check = {schema, plan, group, fault, error};
     struct total total = {0};
     bool ok = check_subtree(&check, consumer_tree_root(tree), &total);
     ARRAY_FREE(&total.parts);

@@ -3,12 +3,16 @@
 
 #include "govern/amount.h"
 
+/* As a plan or a group: whichever it is, or none. */
+#define POLICY_ANY UINT32_MAX
+
 /* Those with amounts come first. */
 enum policy_key {
     POLICY_OWN,
     POLICY_LEND,
     POLICY_BORROW,
     POLICY_LIMIT,
+    POLICY_UNPREEMPTIBLE,
     POLICY_PRIORITY,
     POLICY_SHARE,
     POLICY_GRACE,
@@ -18,7 +22,7 @@ enum policy_key {
 
 struct policy {
     unsigned stated; /* a bit for each key; the others' values are zero */
-    struct amounts own, lend, borrow, limit;
+    struct amounts own, lend, borrow, limit, unpreemptible;
     int64_t priority;
     int64_t share_milli;
     int64_t grace_ms;

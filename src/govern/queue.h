@@ -1,19 +1,28 @@
-/* The order in which waiting work is offered capacity: higher priority first, then arrival. */
+/* The order in which one group's waiting work is offered capacity. From the root down, it goes to
+ * the child that has the least of its entitlement; then by the request's priority, and its arrival.
+ */
 #pragma once
 
-#include <stdint.h>
+#include "base/heap.h"
+#include "govern/account.h"
 
-#include "base/list.h"
-#include "govern/consumer.h"
-
-/* A place in the queue, embedded in the work that waits. Work that returns to the queue keeps its
- * ticket, and so its old position. */
-struct ticket {
-    struct list link;
-    const struct consumer *consumer; /* NULL if the configuration no longer has it */
-    int64_t priority;
-    int64_t arrival; /* a serial number */
+struct queue {
+    const struct accounts *accounts;
+    struct heap *heaps; /* by account: a leaf's entries, or the children that have any */
 };
 
-/* `queue` is a list of tickets, first in line first. */
-void queue_insert(struct list *queue, struct ticket *ticket);
+void queue_init(struct queue *queue, const struct accounts *accounts);
+void queue_free(struct queue *queue);
+
+/* Fill an empty queue with the first, and then call the second once. */
+void queue_add(struct queue *queue, const struct account *leaf, int64_t priority, int64_t arrival,
+               void *entry);
+void queue_settle(struct queue *queue);
+
+/* The entry whose turn it is, or NULL. */
+void *queue_front(const struct queue *queue);
+
+/* Each ends that turn: it leaves, or goes back as another request. Its consumer's use is looked at
+ * again; others keep the places that they had. */
+void queue_drop_front(struct queue *queue);
+void queue_renew_front(struct queue *queue, int64_t priority, int64_t arrival);

@@ -23,3 +23,10 @@ int64_t clock_steady_us(void)
 {
     return read_us(CLOCK_MONOTONIC);
 }
+
+int64_t clock_utc_offset_ms(void)
+{
+    struct tm local;
+    time_t now = time(NULL);
+    return localtime_r(&now, &local) ? (int64_t)local.tm_gmtoff * 1000 : 0;
+}

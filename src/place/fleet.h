@@ -1,15 +1,29 @@
-/* The ledger of the hosts: what each has, and how much of that is given out.
+/* The ledger of the hosts: what each has, which group each part is in, and how much is given out.
+ *
+ *     pool (a group)      lots: one for each host that it has a part of
+ *     machine (a host)    lots: one for each group that has a part of it
  *
  * What is given out is recorded by the kernel's CPU numbers and the driver's GPU numbers, apart
- * from what a host has. So allocations can be restored before their hosts have been heard from. */
+ * from what a host has. So allocations can be restored before their hosts have been heard from.
+ *
+ * It is recorded in two tenses. Work that is stopping is present, but no longer planned. Room that
+ * is held for waiting work is planned, but not yet present. */
 #pragma once
 
 #include "base/array.h"
+#include "base/list.h"
+#include "govern/governance.h"
 #include "ontology/ontology.h"
 
 enum {
     FLEET_MAX_CPU_INDEX = 1 << 16,
     FLEET_MAX_GPU_INDEX = 1 << 10,
+};
+
+enum tense {
+    TENSE_PRESENT,
+    TENSE_PLANNED,
+    TENSE_COUNT,
 };
 
 struct machine_cpu {
@@ -24,41 +38,91 @@ struct gpu_share {
     int64_t mem_bytes;
 };
 
+struct machine_gpu {
+    struct entity entity;
+    bool exists;
+    bool is_broken;
+    bool is_missing;    /* its host no longer reports it, which may pass */
+    bool is_foreign;    /* it runs a process though nothing of ours is on it */
+    int64_t mem_bytes;  /* 0 if unknown */
+    int64_t left_at_ms; /* when our work last left it */
+    struct gpu_share used[TENSE_COUNT];
+};
+
 struct machine {
+    bool up;      /* its agent is connected */
+    bool is_lost; /* it is not, and its work has been given up */
+    struct assets capacity;
+    struct assets used[TENSE_COUNT];
+    ARRAY(struct machine_gpu) gpus; /* by index */
     struct entity entity;
     char *name;
-    bool up;                        /* its agent is connected */
-    int64_t down_since_ms;          /* while it is not */
+    int64_t down_since_ms;
     char *boot_id;                  /* NULL until its agent has been heard from */
     ARRAY(struct machine_cpu) cpus; /* in topological order */
-    struct {
-        int64_t cpu_milli;
-        int64_t mem_bytes;
-        ARRAY(bool) cpus;             /* by index: bound to a member */
-        ARRAY(struct gpu_share) gpus; /* by index */
-    } used;
+    ARRAY(bool) bound_cpus;         /* by index */
+    ARRAY(struct lot *) lots;
+    bool is_stale; /* its values may have changed since they were read */
+};
+
+/* One group's part of one host. It lasts until the groups change, though it may come to be empty.
+ */
+struct lot {
+    struct machine *machine;
+    struct assets capacity; /* without GPUs that are broken */
+    struct assets used[TENSE_COUNT];
+    uint32_t first_gpu;   /* its GPUs' indexes run from here... */
+    uint32_t end_gpu;     /* ...to before here */
+    uint32_t absent_gpus; /* foreign or missing */
+    uint32_t group;
+    ARRAY(struct grant *) grants; /* in either tense */
+    struct list earmarks;         /* the scheduler's */
+    uint64_t found_in;            /* for one search at a time: its serial number... */
+    uint64_t counted_in;
+    int64_t count; /* ...and how many members it then had room for */
 };
 
 /* What one member holds on one host. */
 struct grant {
+    struct assets amount;
     struct machine *machine;
-    int64_t cpu_milli;
-    int64_t mem_bytes;
+    struct lot *lot;                /* NULL while it is in no ledger */
+    size_t slot;                    /* among the lot's grants */
     ARRAY(struct machine_cpu) cpus; /* none if it may use any CPU that nobody holds */
     ARRAY(struct gpu_share) gpus;
 };
 
+typedef ARRAY(struct lot *) lot_array;
+
+struct pool {
+    lot_array lots;
+    /* As of fleet_survey(). */
+    struct assets capacity; /* what can be used, or is */
+    struct assets nominal;  /* with all of the hosts that are silent but not yet lost */
+    lot_array open[2];      /* those with room for work without GPUs, and with; see pool_reopen() */
+};
+
 struct fleet {
     struct ontology *ontology;
-    ARRAY(struct machine *)
-    machines; /* by the host's row; NULL for one that is merely configured */
+    const struct governance *governance;
+    /* By the host's row; NULL for one that is merely configured. */
+    ARRAY(struct machine *) machines;
+    ARRAY(struct machine *) stale;
+    struct pool *pools; /* by group */
+    int64_t mem_bytes;  /* of all machines */
+    uint64_t searches;
     struct {
         resource_id maxmem, device_type, device_index, gpu_mem_total, gpu_healthy, gpu_processes;
+        resource_id gpu_util;
     } ids;
 };
 
-void fleet_init(struct fleet *fleet, struct ontology *ontology);
+void fleet_init(struct fleet *fleet, struct ontology *ontology,
+                const struct governance *governance);
 void fleet_free(struct fleet *fleet);
+
+/* Divides the hosts anew. Precondition: no grant is in a lot. */
+void fleet_regroup(struct fleet *fleet, const struct governance *governance);
 
 /* The machine of that name, added as down since `now_ms` if it is new. */
 struct machine *fleet_add(struct fleet *fleet, struct slice name, int64_t now_ms);
@@ -66,10 +130,32 @@ struct machine *fleet_add(struct fleet *fleet, struct slice name, int64_t now_ms
 /* NULL if no agent or allocation has named that host. */
 struct machine *fleet_machine(const struct fleet *fleet, uint32_t row);
 
-bool machine_cpu_is_bound(const struct machine *machine, uint32_t index);
-struct gpu_share machine_gpu_use(const struct machine *machine, uint32_t index);
+/* Puts it among the stale, for fleet_read(). */
+void fleet_touch(struct fleet *fleet, struct machine *machine);
 
-/* Enters a grant in its machine's ledger; releasing takes it out again. */
-void grant_charge(const struct grant *grant);
-void grant_release(const struct grant *grant);
-void grant_free(struct grant *grant);
+/* Reads a machine's hardware from its values, and divides it among the groups. One that is down
+ * keeps the hardware that it had. Returns whether it should be read again soon. */
+bool fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms);
+
+/* The machine's lot in that group: added, empty, if it has none. */
+struct lot *fleet_lot(struct fleet *fleet, struct machine *machine, uint32_t group);
+
+/* Whether the group has any of the machine. */
+bool machine_is_in(const struct machine *machine, uint32_t group);
+
+static inline bool machine_gpu_is_usable(const struct machine_gpu *gpu)
+{
+    return gpu->exists && !gpu->is_broken && !gpu->is_missing && !gpu->is_foreign;
+}
+
+/* Adds an entry for that index if need be. */
+struct machine_gpu *machine_gpu(struct machine *machine, uint32_t index);
+
+bool machine_cpu_is_bound(const struct machine *machine, uint32_t index);
+
+/* Sums each pool's capacity, and lists its open lots. */
+void fleet_survey(struct fleet *fleet);
+
+/* Says that room has been made in a lot. The lists of open lots only grow between surveys, so they
+ * may hold a lot twice, or one that has filled. */
+void pool_reopen(struct pool *pool, struct lot *lot);

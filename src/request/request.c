@@ -20,6 +20,8 @@ enum {
 const struct request_field request_fields[] = {
     {"name", REQUEST_LABEL, AT(name), "name", "NAME", "what to call the job (the command's name)"},
     {"consumer", REQUEST_LABEL, AT(consumer), "consumer", "PATH", "whose work it is (/default)"},
+    {"group", REQUEST_NAMES, AT(groups), "group", "NAME,...",
+     "the groups that it may run in, best first (all)"},
     {"cpus", REQUEST_MILLI, AT(cpu_milli), "cpus", "N",
      "hardware threads; whole ones are bound (one, unbound)"},
     {"mem", REQUEST_SIZE, AT(mem_bytes), "mem", "SIZE", "memory to reserve, such as 16GiB"},
@@ -28,6 +30,8 @@ const struct request_field request_fields[] = {
      "memory to reserve on one shared GPU"},
     {"members", REQUEST_INTEGER, AT(members), "members", "N",
      "copies that start and stop together, each with the above (1)", 1, REQUEST_MAX_MEMBERS},
+    {"min_members", REQUEST_INTEGER, AT(min_members), "min-members", "N",
+     "make the gang elastic: it may start with, and shrink to, this few", 1, REQUEST_MAX_MEMBERS},
     {"resreq", REQUEST_TEXT, AT(resreq), "resreq", "RESREQ", "which hosts will do, and the best",
      .letter = 'R'},
     {"priority", REQUEST_INTEGER, AT(priority), "priority", "N",
@@ -36,10 +40,12 @@ const struct request_field request_fields[] = {
      "stop it after running this long"},
     {"wait_limit", REQUEST_DURATION, AT(wait_limit_ms), "wait-limit", "DURATION",
      "give up if it has not started by then; 0s is now or never"},
+    {"idle_limit", REQUEST_DURATION, AT(idle_limit_ms), "idle-limit", "DURATION",
+     "stop it once its GPUs have been idle this long"},
     {"signal", REQUEST_SIGNAL, AT(stop_signal), "signal", "SIGNAL", "what asks it to stop (TERM)"},
     {"preemptible", REQUEST_BOOLEAN, AT(preemptible), "no-preempt", NULL, "never evict it"},
     {"requeue", REQUEST_BOOLEAN, AT(requeue), "no-requeue", NULL,
-     "fail, rather than start again, if its host is lost"},
+     "fail, rather than start again, if it is evicted or its host is lost"},
     {"workdir", REQUEST_TEXT, AT(workdir)},
     {"umask", REQUEST_INTEGER, AT(umask), .least = 0, .most = 0777},
     {0},
@@ -53,6 +59,9 @@ void request_init(struct request *request)
         .gpu_milli = REQUEST_UNSET,
         .gpu_mem_bytes = REQUEST_UNSET,
         .members = 1,
+        .min_members = REQUEST_UNSET,
+        .priority = REQUEST_NO_PRIORITY,
+        .idle_limit_ms = REQUEST_UNSET,
         .time_limit_ms = REQUEST_UNSET,
         .wait_limit_ms = REQUEST_UNSET,
         .stop_signal = SIGTERM,
@@ -66,6 +75,7 @@ void request_free(struct request *request)
 {
     free(request->name);
     free(request->consumer);
+    free(request->groups);
     free(request->resreq);
     free(request->workdir);
     ARRAY_EACH (word, &request->command)
@@ -100,6 +110,21 @@ static bool set_text(char **target, enum request_type type, struct slice text, s
     return true;
 }
 
+static bool set_names(char **target, struct slice text, struct error *error)
+{
+    struct buffer names = {0};
+    bool ok = !slice_ends_with(slice_trim(text), ",");
+    do {
+        struct slice name = slice_trim(slice_cut(&text, ','));
+        ok = ok && is_label(name);
+        buffer_printf(&names, "%s%.*s", names.size ? "," : "", SLICE_ARGS(name));
+    } while (text.size);
+    ok = ok ? set_text(target, REQUEST_TEXT, buffer_slice(&names), error)
+            : error_invalid(error, "write one or more names, with commas between");
+    buffer_free(&names);
+    return ok;
+}
+
 static bool set_integer(int64_t *target, const struct request_field *field, struct slice text,
                         struct error *error)
 {
@@ -121,6 +146,8 @@ bool request_set(struct request *request, const struct request_field *field, str
     case REQUEST_LABEL:
     case REQUEST_TEXT:
         return set_text(target, field->type, text, error);
+    case REQUEST_NAMES:
+        return set_names(target, text, error);
     case REQUEST_MILLI:
         return units_parse_milli(text, target, error);
     case REQUEST_SIZE:
@@ -165,6 +192,13 @@ bool request_complete(struct request *request, struct error *error)
                                     "'gpu_mem_total >= 40G'");
     if (request->time_limit_ms == 0)
         return error_invalid(error, "time must be above 0; leave it out for no limit");
+    if (request->min_members > request->members)
+        return error_invalid(error, "min_members is above members; lower it, or raise members");
+    if (request->idle_limit_ms == 0)
+        return error_invalid(error, "idle_limit must be above 0; leave it out for no limit");
+    if (request->idle_limit_ms > 0 && !request_has_gpus(request))
+        return error_invalid(error,
+                             "idle_limit watches the job's GPUs; ask for some, or leave it out");
     if (request->workdir && request->workdir[0] != '/')
         return error_invalid(error, "workdir must be an absolute path");
     if (!request->name)
@@ -175,7 +209,7 @@ bool request_complete(struct request *request, struct error *error)
 static void encode_number(struct msgpack_open map, const struct request_field *field,
                           int64_t number)
 {
-    if (number == REQUEST_UNSET && field->least >= 0)
+    if (number == (field->least >= 0 ? REQUEST_UNSET : REQUEST_NO_PRIORITY))
         return;
     struct buffer text = {0};
     if (field->type == REQUEST_MILLI)
@@ -191,6 +225,11 @@ static void encode_number(struct msgpack_open map, const struct request_field *f
     buffer_free(&text);
 }
 
+static bool is_textual(const struct request_field *field)
+{
+    return field->type <= REQUEST_NAMES;
+}
+
 void request_encode(const struct request *request, struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);
@@ -198,7 +237,7 @@ void request_encode(const struct request *request, struct buffer *out)
         const void *source = (const char *)request + field->offset;
         if (field->type == REQUEST_BOOLEAN)
             msgpack_put_bool(msgpack_field(map, field->key), *(const bool *)source);
-        else if (field->type != REQUEST_LABEL && field->type != REQUEST_TEXT)
+        else if (!is_textual(field))
             encode_number(map, field, *(const int64_t *)source);
         else if (*(char *const *)source)
             msgpack_put_text(msgpack_field(map, field->key), *(char *const *)source);
@@ -220,6 +259,17 @@ static bool decode_command(struct request *request, struct slice array, struct e
                                       "[\"sh\", \"-c\", \"make test\"]");
 }
 
+/* What is not a string is left empty, for request_set() to refuse. */
+static void join_names(struct buffer *text, struct slice array)
+{
+    const char *separator = "";
+    for (struct slice rest = msgpack_items(array), name; msgpack_take(&rest, &name);
+         separator = ",") {
+        buffer_append_text(text, separator);
+        buffer_append_slice(text, msgpack_bytes(name));
+    }
+}
+
 static bool decode_field(struct request *request, const struct request_field *field,
                          struct slice value, struct error *error)
 {
@@ -230,6 +280,8 @@ static bool decode_field(struct request *request, const struct request_field *fi
         buffer_append_text(&text, msgpack_bool(value, false) ? "true" : "false");
     else if (msgpack_is(value, MSGPACK_INT) || msgpack_is(value, MSGPACK_DOUBLE))
         buffer_printf(&text, "%.15g", msgpack_number(value, 0));
+    else if (msgpack_is(value, MSGPACK_ARRAY) && field->type == REQUEST_NAMES)
+        join_names(&text, value);
     else if (msgpack_is(value, MSGPACK_NIL))
         return true;
     else
@@ -273,7 +325,7 @@ bool request_decode(struct request *request, struct slice map, struct error *err
 static void format_value(const struct request_field *field, const void *value, struct buffer *out)
 {
     const int64_t *number = value;
-    if (field->type == REQUEST_TEXT)
+    if (is_textual(field))
         buffer_printf(out, "\"%s\"", *(char *const *)value);
     else if (field->type == REQUEST_MILLI)
         units_format_milli(out, *number);
@@ -291,11 +343,12 @@ void request_format_flags(const struct request *request, struct buffer *out)
 {
     struct request defaults;
     request_init(&defaults);
+    defaults.priority = request->priority ? defaults.priority : 0;
     const char *separator = "";
     for (const struct request_field *field = request_fields; field->key; field++) {
         const char *value = (const char *)request + field->offset;
         size_t size = field->type == REQUEST_BOOLEAN ? sizeof(bool)
-                      : field->type == REQUEST_TEXT  ? sizeof(char *)
+                      : is_textual(field)            ? sizeof(char *)
                                                      : sizeof(int64_t);
         if (!field->flag || field->type == REQUEST_LABEL ||
             memcmp(value, (const char *)&defaults + field->offset, size) == 0)

@@ -14,10 +14,14 @@ enum {
     REQUEST_UNSET = -1,
 };
 
+/* Until its consumer's default is filled in. */
+#define REQUEST_NO_PRIORITY INT64_MIN
+
 /* Amounts are per member. A number that was not given is REQUEST_UNSET, and a string NULL. */
 struct request {
     char *name;
     char *consumer;
+    char *groups; /* names, with commas between */
     char *resreq;
     char *workdir;
     int64_t cpu_milli;
@@ -25,9 +29,11 @@ struct request {
     int64_t gpu_milli;
     int64_t gpu_mem_bytes;
     int64_t members;
+    int64_t min_members;
     int64_t priority;
     int64_t time_limit_ms;
     int64_t wait_limit_ms;
+    int64_t idle_limit_ms;
     int64_t stop_signal;
     int64_t umask;
     bool preemptible;
@@ -38,6 +44,7 @@ struct request {
 enum request_type {
     REQUEST_LABEL, /* a short line of printable UTF-8 */
     REQUEST_TEXT,
+    REQUEST_NAMES, /* a list of them, or one text with commas */
     REQUEST_MILLI,
     REQUEST_SIZE,
     REQUEST_INTEGER,
@@ -60,6 +67,17 @@ struct request_field {
 
 /* Ends with a row that has no key. */
 extern const struct request_field request_fields[];
+
+static inline bool request_has_gpus(const struct request *request)
+{
+    return request->gpu_milli > 0 || request->gpu_mem_bytes > 0;
+}
+
+/* The fewest members that it can run with. */
+static inline int64_t request_least_members(const struct request *request)
+{
+    return request->min_members == REQUEST_UNSET ? request->members : request->min_members;
+}
 
 void request_init(struct request *request);
 void request_free(struct request *request);

@@ -3,136 +3,135 @@
 #include <assert.h>
 
 #include "base/text.h"
-#include "wire/msgpack.h"
+#include "schedule/board.h"
 
-void allocation_place(struct allocation *allocation, const struct fleet *fleet,
-                      const struct demand *demand)
+void allocation_init(struct allocation *allocation)
 {
-    assert(allocation->members.count == 0);
-    struct grant *grants = memory_zeroed((size_t)demand->members, sizeof(*grants));
-    place_choose(fleet, demand, grants);
-    for (int64_t rank = 0; rank < demand->members; rank++)
-        ARRAY_PUSH(&allocation->members,
-                   (struct member){grants[rank], text_copy(grants[rank].machine->boot_id)});
-    allocation->charged = true;
-    free(grants);
+    *allocation = (struct allocation){.ends_at_ms = INT64_MAX};
+    list_init(&allocation->link);
+    list_init(&allocation->hold_link);
+    list_init(&allocation->ticket.link);
 }
 
-void allocation_release(struct allocation *allocation)
+static void member_destroy(struct member *member)
 {
-    if (!allocation->charged)
-        return;
-    ARRAY_EACH (member, &allocation->members)
-        grant_release(&member->grant);
-    allocation->charged = false;
-}
-
-static void member_free(struct member *member)
-{
+    assert(!member->grant.lot);
     grant_free(&member->grant);
     free(member->boot_id);
+    free(member);
 }
 
-void allocation_free(struct allocation *allocation)
+static void destroy_all(member_array *members)
 {
-    allocation_release(allocation);
-    ARRAY_EACH (member, &allocation->members)
-        member_free(member);
-    ARRAY_FREE(&allocation->members);
+    ARRAY_EACH (member, members)
+        member_destroy(*member);
+    ARRAY_FREE(members);
+}
+
+void allocation_clear(struct allocation *allocation)
+{
+    destroy_all(&allocation->members);
+    destroy_all(&allocation->holds);
     allocation->ended_count = 0;
 }
 
-void allocation_encode(const struct allocation *allocation, struct buffer *out)
+void member_enter(struct member *member, enum tense tense, bool is_in)
 {
-    struct msgpack_open members = msgpack_begin_array(out);
-    ARRAY_EACH (member, &allocation->members) {
-        const struct grant *grant = &member->grant;
-        struct msgpack_open map = msgpack_begin_map(msgpack_item(members));
-        msgpack_put_text(msgpack_field(map, "host"), grant->machine->name);
-        msgpack_put_text(msgpack_field(map, "boot_id"), member->boot_id);
-        msgpack_put_int(msgpack_field(map, "cpu_milli"), grant->cpu_milli);
-        msgpack_put_int(msgpack_field(map, "mem_bytes"), grant->mem_bytes);
-        struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
-        ARRAY_EACH (cpu, &grant->cpus) {
-            msgpack_put_int(msgpack_item(cpus), cpu->index);
-            msgpack_put_int(msgpack_item(cpus), cpu->numa_node);
-        }
-        struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
-        ARRAY_EACH (gpu, &grant->gpus) {
-            msgpack_put_int(msgpack_item(gpus), gpu->index);
-            msgpack_put_int(msgpack_item(gpus), gpu->milli);
-            msgpack_put_int(msgpack_item(gpus), gpu->mem_bytes);
-        }
+    if (member->is_in[tense] == is_in)
+        return;
+    member->is_in[tense] = is_in;
+    int sign = is_in ? 1 : -1;
+    const struct assets *amount = &member->grant.amount;
+    struct stake *stake = &member->allocation->stake;
+    grant_enter(&member->grant, tense, sign);
+    account_enter(stake->account, tense == TENSE_PRESENT ? BOOK_PRESENT : BOOK_PLANNED, amount,
+                  sign);
+    if (tense == TENSE_PRESENT)
+        return;
+    if (!stake->is_preemptible)
+        account_enter(stake->account, BOOK_UNPREEMPTIBLE, amount, sign);
+    if (!member->is_stuck) {
+        assets_add(&stake->size, amount, sign);
+        member->allocation->planned_count += sign;
+        member->allocation->running_count += member->rank == MEMBER_NO_RANK ? 0 : sign;
     }
 }
 
-static bool decode_grant(struct grant *grant, struct slice map, bool must_be_free)
+void allocation_hold(struct allocation *allocation, struct grant grant, struct lot *lot)
 {
-    int64_t index, node, milli, bytes;
-    grant->cpu_milli = msgpack_get_int(map, "cpu_milli", -1);
-    grant->mem_bytes = msgpack_get_int(map, "mem_bytes", -1);
-    for (struct slice rest = msgpack_items(msgpack_get(map, "cpus")); rest.size;) {
-        if (!msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) ||
-            !msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &node) ||
-            (must_be_free && machine_cpu_is_bound(grant->machine, (uint32_t)index)))
-            return false;
-        ARRAY_PUSH(&grant->cpus, (struct machine_cpu){(uint32_t)index, (uint32_t)node});
-    }
-    for (struct slice rest = msgpack_items(msgpack_get(map, "gpus")); rest.size;) {
-        if (!msgpack_take_int(&rest, FLEET_MAX_GPU_INDEX, &index) ||
-            !msgpack_take_int(&rest, 1000, &milli) || !msgpack_take_int(&rest, INT64_MAX, &bytes) ||
-            (must_be_free && machine_gpu_use(grant->machine, (uint32_t)index).milli + milli > 1000))
-            return false;
-        ARRAY_PUSH(&grant->gpus, (struct gpu_share){(uint32_t)index, milli, bytes});
-    }
-    return grant->cpu_milli >= 0 && grant->mem_bytes >= 0;
+    struct member *member = MEMORY_NEW(struct member);
+    *member = (struct member){grant, allocation, .rank = MEMBER_NO_RANK};
+    list_init(&member->link);
+    grant_join(&member->grant, lot);
+    member_enter(member, TENSE_PLANNED, true);
+    ARRAY_PUSH(&allocation->holds, member);
 }
 
-bool allocation_decode(struct allocation *allocation, struct slice members, struct fleet *fleet,
-                       bool charge, int64_t now_ms)
+void allocation_unhold(struct member *hold)
 {
-    allocation->charged = charge;
-    for (struct slice rest = msgpack_items(members), map; msgpack_take(&rest, &map);) {
-        struct slice host = msgpack_get_bytes(map, "host");
-        if (host.size == 0)
-            return false;
-        struct member member = {{fleet_add(fleet, host, now_ms)},
-                                slice_copy(msgpack_get_bytes(map, "boot_id"))};
-        if (!decode_grant(&member.grant, map, charge)) {
-            member_free(&member);
-            return false;
+    member_array *holds = &hold->allocation->holds;
+    size_t at = holds->count - 1;
+    while (holds->items[at] != hold)
+        at--;
+    memmove((void *)&holds->items[at], (void *)&holds->items[at + 1],
+            (--holds->count - at) * sizeof(*holds->items));
+    member_enter(hold, TENSE_PLANNED, false);
+    pool_reopen(hold->allocation->board->pool, hold->grant.lot);
+    grant_leave(&hold->grant);
+    member_destroy(hold);
+}
+
+static bool may_start(const struct member *hold)
+{
+    const struct allocation *allocation = hold->allocation;
+    return grant_fits_present(&hold->grant) &&
+           !accounts_admit(&allocation->board->accounts, allocation->stake.account, BOOK_PRESENT,
+                           &hold->grant.amount)
+                .kind;
+}
+
+size_t allocation_start(struct allocation *allocation, size_t least, int64_t now_ms)
+{
+    size_t count = 0, kept = 0;
+    ARRAY_EACH (hold, &allocation->holds) {
+        member_enter(*hold, TENSE_PRESENT, may_start(*hold));
+        count += (*hold)->is_in[TENSE_PRESENT];
+    }
+    if (count >= least && allocation->stake.since_ms == INT64_MAX) {
+        destroy_all(&allocation->members); /* those of an earlier attempt */
+        allocation->ended_count = 0;
+    }
+    ARRAY_EACH (each, &allocation->holds) {
+        struct member *member = *each;
+        bool starts = member->is_in[TENSE_PRESENT] && count >= least;
+        member_enter(member, TENSE_PRESENT, false);
+        if (!starts) {
+            allocation->holds.items[kept++] = member;
+            continue;
         }
-        if (charge)
-            grant_charge(&member.grant);
+        if (allocation->binds)
+            grant_bind(&member->grant);
+        member_enter(member, TENSE_PRESENT, true);
+        member->rank = (int64_t)allocation->members.count;
+        allocation->running_count++;
+        member->started_at_ms = now_ms;
+        member->boot_id = text_copy(member->grant.machine->boot_id);
         ARRAY_PUSH(&allocation->members, member);
     }
-    return true;
+    allocation->holds.count = kept;
+    if (!kept)
+        ARRAY_FREE(&allocation->holds);
+    return count >= least ? count : 0;
 }
 
-static void describe_numa_nodes(const struct grant *grant, struct buffer *out)
+void member_release(struct member *member, int64_t now_ms)
 {
-    struct msgpack_open nodes = msgpack_begin_array(out);
-    for (size_t i = 0; i < grant->cpus.count; i++) {
-        size_t first = 0;
-        while (grant->cpus.items[first].numa_node != grant->cpus.items[i].numa_node)
-            first++;
-        if (first == i)
-            msgpack_put_int(msgpack_item(nodes), grant->cpus.items[i].numa_node);
-    }
-}
-
-void allocation_describe(const struct allocation *allocation, struct buffer *out)
-{
-    struct msgpack_open members = msgpack_begin_array(out);
-    ARRAY_EACH (member, &allocation->members) {
-        struct msgpack_open map = msgpack_begin_map(msgpack_item(members));
-        msgpack_put_text(msgpack_field(map, "host"), member->grant.machine->name);
-        struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
-        ARRAY_EACH (cpu, &member->grant.cpus)
-            msgpack_put_int(msgpack_item(cpus), cpu->index);
-        struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
-        ARRAY_EACH (gpu, &member->grant.gpus)
-            msgpack_put_int(msgpack_item(gpus), gpu->index);
-        describe_numa_nodes(&member->grant, msgpack_field(map, "numa_nodes"));
-    }
+    if (!member->grant.lot)
+        return;
+    member_enter(member, TENSE_PLANNED, false);
+    member_enter(member, TENSE_PRESENT, false);
+    grant_leave(&member->grant);
+    list_remove(&member->link);
+    ARRAY_EACH (share, &member->grant.gpus)
+        machine_gpu(member->grant.machine, share->index)->left_at_ms = now_ms;
 }

@@ -1,36 +1,110 @@
-/* The one unit of accounting: what a set of members holds, from their placement until the last of
- * them has ended. It knows nothing of what the members are for, or of who starts them. */
+/* The one unit of accounting: what a set of members holds, from when room is found for them until
+ * the last of them has ended. It knows nothing of what they are for, or of who starts them.
+ *
+ *     a member is       planned   present
+ *     held              yes       no        room is kept for it, but it has not started
+ *     running           yes       yes
+ *     leaving           no        yes       it has been told to stop
+ *     stuck             yes       yes       it should have gone by now, so nobody counts on that
+ *
+ * Each tense is entered both in the hosts' ledger and in the consumers' books. */
 #pragma once
 
+#include "govern/rights.h"
+#include "place/grant.h"
 #include "place/place.h"
+#include "wire/msgpack.h"
+
+#define MEMBER_NO_RANK INT64_C(-1)
 
 struct member {
     struct grant grant;
-    char *boot_id; /* of its host when it was placed: the member cannot outlive that boot */
+    struct allocation *allocation;
+    bool is_in[TENSE_COUNT];
+    bool is_stuck;
+    bool is_shed; /* an elastic allocation goes on without it */
     bool ended;
+    int64_t rank; /* MEMBER_NO_RANK while it is only held */
+    int64_t started_at_ms;
+    int64_t due_at_ms; /* while it is leaving */
+    struct list link;  /* among its board's leaving */
+    char *boot_id;     /* of its host when it started: the member cannot outlive that boot */
+};
+
+typedef ARRAY(struct member *) member_array;
+
+/* A place in a line; see schedule/line.h. */
+struct ticket {
+    struct list link;
+    struct line *line;     /* or NULL */
+    int64_t members;       /* how many it would take, if there were room */
+    int64_t since_ms;      /* when it began to wait */
+    int64_t deadline_ms;   /* for starting, or INT64_MAX */
+    uint64_t evicted_in;   /* the scheduler's era when it last evicted... */
+    int64_t evicted_with;  /* ...and how many members it had then */
+    uint64_t displaced_in; /* the cycle in which it last took room that was held for another */
 };
 
 struct allocation {
-    ARRAY(struct member) members; /* by rank */
+    struct stake stake;    /* its size is what is planned; its account is that of its board */
+    int64_t planned_count; /* of members that are not stuck... */
+    int64_t running_count; /* ...and of those among them that have started */
+    int64_t least;         /* members; below `most` if it is elastic */
+    int64_t most;
+    int64_t ends_at_ms; /* by its time limit, once it is held; else INT64_MAX */
+    int64_t grace_ms;
+    struct list link; /* in its rung */
+    struct rung *rung;
+    struct board *board;             /* NULL while it holds nothing */
+    const struct consumer *consumer; /* NULL if the configuration no longer has it */
+    member_array members;            /* those that have started, by rank */
+    member_array holds;
     size_t ended_count;
-    bool charged; /* its grants are in their machines' ledgers */
+    bool binds;            /* each member to whole CPUs of its own */
+    struct list hold_link; /* among the scheduler's `holding` */
+    struct ticket ticket;
 };
 
-/* Precondition: the allocation is empty, and the demand fits now. */
-void allocation_place(struct allocation *allocation, const struct fleet *fleet,
-                      const struct demand *demand);
+void allocation_init(struct allocation *allocation);
 
-/* Gives the capacity back but keeps the record. Both are safe to repeat. */
-void allocation_release(struct allocation *allocation);
-void allocation_free(struct allocation *allocation);
+/* Forgets all members, so that it can be used again. Precondition: it is on no board. */
+void allocation_clear(struct allocation *allocation);
 
-/* An array of members, as stored. */
-void allocation_encode(const struct allocation *allocation, struct buffer *out);
+static inline struct member *member_of(const struct grant *grant)
+{
+    return CONTAINER_OF(grant, struct member, grant);
+}
 
-/* Reads that into an empty allocation, and charges it if asked. Fails for a member that is
- * malformed, or that holds what another already does. */
-bool allocation_decode(struct allocation *allocation, struct slice members, struct fleet *fleet,
-                       bool charge, int64_t now_ms);
+/* Enters a member in a tense, or takes it out. Safe to repeat. Precondition: it is in a lot. */
+void member_enter(struct member *member, enum tense tense, bool is_in);
 
-/* [{host, cpus, gpus, numa_nodes}], as users see it. */
+/* Takes over a grant, as a planned member. Precondition: the allocation is on the lot's board. */
+void allocation_hold(struct allocation *allocation, struct grant grant, struct lot *lot);
+
+/* Gives up and frees one of its holds. */
+void allocation_unhold(struct member *hold);
+
+/* Starts holds that fit the present: at least `least` of them, or none. Returns how many. */
+size_t allocation_start(struct allocation *allocation, size_t least, int64_t now_ms);
+
+/* Whether it could go on without that member. Rank 0, where the others meet, must stay. */
+static inline bool allocation_can_shed(const struct allocation *allocation,
+                                       const struct member *member)
+{
+    return member->rank == MEMBER_NO_RANK
+               ? allocation->planned_count > allocation->least
+               : member->rank > 0 && allocation->running_count > allocation->least;
+}
+
+/* Gives a started member's capacity back, but keeps its record. Safe to repeat. */
+void member_release(struct member *member, int64_t now_ms);
+
+/* Appends its members and its holds, as stored, to a map. */
+void allocation_encode(const struct allocation *allocation, struct msgpack_open map);
+
+/* Reads those into an empty allocation, which is then in no ledger. False if they are malformed. */
+bool allocation_decode(struct allocation *allocation, struct slice map, struct fleet *fleet,
+                       int64_t now_ms);
+
+/* [{rank, host, cpus, gpus, numa_nodes}], as users see it. */
 void allocation_describe(const struct allocation *allocation, struct buffer *out);

@@ -13,7 +13,8 @@ struct job *job_create(void)
 {
     struct job *job = MEMORY_NEW(struct job);
     request_init(&job->request);
-    list_init(&job->ticket.link);
+    allocation_init(&job->allocation);
+    list_init(&job->watch_link);
     job->exit_code = JOB_NO_EXIT_CODE;
     return job;
 }
@@ -22,13 +23,15 @@ void job_destroy(struct job *job)
 {
     if (!job)
         return;
-    list_remove(&job->ticket.link);
+    list_remove(&job->watch_link);
     request_free(&job->request);
-    allocation_free(&job->allocation);
-    resreq_destroy(job->resreq);
+    allocation_clear(&job->allocation);
     buffer_free(&job->environment);
     free(job->submission_key);
     free(job->reason);
+    free(job->setback);
+    free(job->group);
+    free(job->held_group);
     free(job);
 }
 
@@ -66,7 +69,17 @@ void job_encode_outcome(const struct job *job, struct buffer *out)
     msgpack_put_int(msgpack_field(map, "submitted_at_ms"), job->submitted_at_ms);
     msgpack_put_int(msgpack_field(map, "started_at_ms"), job->started_at_ms);
     msgpack_put_int(msgpack_field(map, "ended_at_ms"), job->ended_at_ms);
-    allocation_encode(&job->allocation, msgpack_field(map, "members"));
+    msgpack_put_int(msgpack_field(map, "queued_at_ms"), job->allocation.ticket.since_ms);
+    msgpack_put_text(msgpack_field(map, "group"), job->group);
+    if (job->state == JOB_WAITING && job->allocation.holds.count)
+        msgpack_put_text(msgpack_field(map, "held_group"), job->held_group);
+    if (job->setback) {
+        msgpack_put_text(msgpack_field(map, "setback"), job->setback);
+        msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
+        msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
+        msgpack_put_int(msgpack_field(map, "evicted_by"), job->evicted_by);
+    }
+    allocation_encode(&job->allocation, map);
 }
 
 static bool decode_state(struct slice name, enum job_state *state)
@@ -87,14 +100,18 @@ bool job_decode_outcome(struct job *job, struct slice record, struct fleet *flee
     job->submitted_at_ms = msgpack_get_int(record, "submitted_at_ms", 0);
     job->started_at_ms = msgpack_get_int(record, "started_at_ms", 0);
     job->ended_at_ms = msgpack_get_int(record, "ended_at_ms", 0);
+    job->allocation.ticket.since_ms = msgpack_get_int(record, "queued_at_ms", job->submitted_at_ms);
+    job->group = msgpack_copy_text(msgpack_get(record, "group"));
+    job->held_group = msgpack_copy_text(msgpack_get(record, "held_group"));
+    job->setback = msgpack_copy_text(msgpack_get(record, "setback"));
+    job->evictions = msgpack_get_int(record, "evictions", 0);
+    job->shrinks = msgpack_get_int(record, "shrinks", 0);
+    job->evicted_by = msgpack_get_int(record, "evicted_by", 0);
     if (!decode_state(msgpack_get_bytes(record, "state"), &job->state) ||
         !decode_state(msgpack_get_bytes(record, "verdict"), &job->verdict))
         return error_set(error, ERROR_FAILED, "its state is unknown");
-    if (!allocation_decode(&job->allocation, msgpack_get(record, "members"), fleet,
-                           job_is_active(job), now_ms))
-        return error_set(error, ERROR_FAILED,
-                         "its members are malformed, or overlap another job's");
-    return true;
+    return allocation_decode(&job->allocation, record, fleet, now_ms) ||
+           error_set(error, ERROR_FAILED, "its members are malformed");
 }
 
 static void put_time(struct buffer *out, int64_t ms)
@@ -105,15 +122,20 @@ static void put_time(struct buffer *out, int64_t ms)
         msgpack_put_nil(out);
 }
 
+static void put_id(struct buffer *out, int64_t id)
+{
+    char text[24];
+    snprintf(text, sizeof(text), "%" PRId64, id);
+    msgpack_put_text(out, id ? text : NULL);
+}
+
 struct msgpack_open job_describe(const struct job *job, const char *reason, struct buffer *out)
 {
-    char id[24];
-    snprintf(id, sizeof(id), "%" PRId64, job->id);
     struct msgpack_open map = msgpack_begin_map(out);
-    msgpack_put_text(msgpack_field(map, "id"), id);
+    put_id(msgpack_field(map, "id"), job->id);
     msgpack_put_text(msgpack_field(map, "name"), job->request.name);
     msgpack_put_text(msgpack_field(map, "consumer"), job_consumer(job));
-    msgpack_put_text(msgpack_field(map, "group"), "default");
+    msgpack_put_text(msgpack_field(map, "group"), job->group);
     msgpack_put_text(msgpack_field(map, "state"), state_names[job->state]);
     msgpack_put_text(msgpack_field(map, "reason"), reason);
     if (job_has_ended(job) && job->exit_code != JOB_NO_EXIT_CODE)
@@ -124,7 +146,10 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     put_time(msgpack_field(map, "started_at"), job->started_at_ms);
     put_time(msgpack_field(map, "ended_at"), job->ended_at_ms);
     msgpack_put_int(msgpack_field(map, "attempt"), job->attempt);
-    msgpack_put_int(msgpack_field(map, "evictions"), 0); /* first fit evicts nothing */
+    msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
+    msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
+    put_id(msgpack_field(map, "evicted_by"), job->evicted_by);
+    msgpack_put_int(msgpack_field(map, "ranks"), (int64_t)job->allocation.members.count);
     allocation_describe(&job->allocation, msgpack_field(map, "members"));
     return map;
 }

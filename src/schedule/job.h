@@ -1,16 +1,15 @@
 /* A job: a request, and the state of its latest attempt.
  *
- *              +---------------------------------+  its host was lost
+ *              +---------------------------------+  it was evicted, or its host was lost
  *              v                                 |
  *     ---> waiting ---> running ---> stopping ---+---> done, failed, cancelled
  *              |           |                           ^
  *              |           +---------------------------+
  *              +---> refused, cancelled
  *
- * It holds capacity exactly while it is running or stopping. */
+ * It uses capacity exactly while it is running or stopping. Room may be held for it as it waits. */
 #pragma once
 
-#include "govern/queue.h"
 #include "request/request.h"
 #include "schedule/allocation.h"
 #include "wire/msgpack.h"
@@ -40,6 +39,12 @@ struct job {
     enum job_state state;
     enum job_state verdict; /* while stopping: the state that it will then take */
     char *reason;           /* NULL while there is nothing to say */
+    char *setback;          /* its last eviction, or the last member that it shed; or NULL */
+    char *group;            /* of its latest attempt, or NULL */
+    char *held_group;       /* where room is held for it as it waits */
+    int64_t evictions;
+    int64_t shrinks;    /* members shed */
+    int64_t evicted_by; /* the job that last evicted or shrank it, or 0 */
     int64_t exit_code;
     int64_t attempt; /* 0 until it first starts */
     int64_t submitted_at_ms;
@@ -48,13 +53,21 @@ struct job {
     struct allocation allocation;
 
     /* Derived. */
-    struct ticket ticket;  /* in the queue while waiting, and the active list while it holds */
-    struct resreq *resreq; /* compiled when first needed */
-    bool unvetted;         /* it came when too few hosts were known to say if it could ever run */
+    struct list watch_link;
+    const struct list *watched_in; /* the scheduler's list that that is in, or NULL */
+    int64_t idle_since_ms;         /* its GPUs; INT64_MAX while they are not */
+    bool is_unvetted;  /* it came when too few hosts were known to say if it could ever run */
+    bool is_finishing; /* a member has done its work */
+    bool has_unsaved_holds;
 };
 
 struct job *job_create(void);
 void job_destroy(struct job *job);
+
+static inline struct job *job_of(const struct allocation *allocation)
+{
+    return CONTAINER_OF(allocation, struct job, allocation);
+}
 
 const char *job_state_name(enum job_state state);
 

@@ -13,5 +13,8 @@
 /* Checks an environment that a client sent: a map from names to strings, of bounded size. */
 bool launch_check_environment(struct slice environment, struct error *error);
 
+/* What is left of the job's time limit as that member starts, or REQUEST_UNSET. */
+int64_t launch_time_limit_ms(const struct job *job, int64_t rank);
+
 void launch_encode(const struct job *job, int64_t rank, struct slice environment,
                    struct buffer *out);

@@ -3,11 +3,11 @@
  * After each event the caller takes the effects, runs scheduler_cycle(), and takes the effects
  * again. It stores each changed job, and acts on the other effects once those records are on disk.
  * An event only frees capacity and a cycle only takes it, so records written in this order never
- * show anything held twice, wherever a crash cuts them off. Every effect is safe to repeat. */
+ * show anything in use twice, wherever a crash cuts them off. Every effect is safe to repeat. */
 #pragma once
 
-#include "base/map.h"
 #include "schedule/job.h"
+#include "schedule/line.h"
 #include "schedule/report.h"
 
 enum {
@@ -30,29 +30,84 @@ struct effect {
     enum stop_mode mode;
 };
 
-/* Read it freely; change it only through the calls below. */
-struct scheduler {
-    struct fleet fleet;
-    const struct consumer_tree *consumers;
-    ARRAY(struct job *) jobs; /* in order of id */
-    struct map jobs_by_key;
-    struct list queue;  /* of the waiting jobs' tickets */
-    struct list active; /* of those of the jobs that hold capacity */
-    ARRAY(struct effect) effects;
-    struct job *newcomer; /* the next cycle need try only this job... */
-    bool queue_is_stale;  /* ...unless something has changed for the others */
-    int64_t next_tick_ms;
+struct purge;
+struct scheduler;
+
+/* Sees decisions as they are made, to check them. Either call may be NULL. */
+struct auditor {
+    void (*entitlements)(void *context, const struct scheduler *scheduler);
+    /* The victims have left the planned tense, but nothing else has happened. */
+    void (*purge)(void *context, const struct purge *purge, const struct allocation *beneficiary);
+    void *context;
 };
 
+/* Read it freely; change it only through the calls below. It must stay where it was made. */
+struct scheduler {
+    struct fleet fleet;
+    const struct governance *governance;
+    struct board *boards;     /* by group */
+    ARRAY(struct job *) jobs; /* in order of id */
+    struct map jobs_by_key;
+    ARRAY(struct effect) effects;
+
+    /* The caller's to set. */
+    int64_t utc_offset_ms; /* of the local time, by which plans go */
+    struct auditor auditor;
+
+    /* With no event, a cycle could decide something new at the first time. It could again and again
+     * from the second, as plans change and past use fades. Either may be INT64_MAX. */
+    int64_t wakes_at_ms;
+    int64_t drifts_at_ms;
+
+    /* The rest is private. */
+    struct lines lines;
+    struct list holding; /* allocations that have holds, or had them in this cycle */
+    struct list limited; /* waiting jobs with a wait limit */
+    struct list idling;  /* running jobs with an idle limit */
+    int64_t now_ms;
+    int64_t aged_at_ms;
+    int64_t next_deadline_ms; /* no wait limit ends before this */
+    int64_t next_idle_ms;
+    bool knows_all_hosts;
+    bool has_unvetted;
+    bool is_settling; /* hosts that have restored work may yet join, so nothing is evicted */
+    uint64_t era;     /* counts outside changes: arrivals, ends, and those of hosts or policy */
+    uint64_t cycle;
+    uint64_t round; /* a cycle goes round again while that gives lines new heads */
+    uint64_t lap;   /* the cycles that it takes for every line to have had its search for victims */
+    int64_t patience; /* what this cycle may still spend on searches that fail... */
+    int64_t leisure;  /* ...and on bettering an answer that it has */
+    bool is_unfinished;
+    bool has_new_heads;
+    line_array failed;
+    lot_array found;
+};
+
+/* The governance must last until another replaces it. */
 void scheduler_init(struct scheduler *scheduler, struct ontology *ontology,
-                    const struct consumer_tree *consumers);
+                    const struct governance *governance);
 void scheduler_free(struct scheduler *scheduler);
 
-/* Takes over a job that was read from the store. Jobs are restored in order of id. */
-void scheduler_restore(struct scheduler *scheduler, struct job *job);
+/* Puts another policy in force. The next cycle acts on it. */
+void scheduler_govern(struct scheduler *scheduler, const struct governance *governance,
+                      int64_t now_ms);
 
-/* Takes over a new job and gives it an id, unless its consumer or resReq is invalid. A job that no
- * known host could ever satisfy is accepted, as refused. */
+/* Takes over a job that was read from the store. Jobs are restored in order of id. False if it uses
+ * a CPU or GPU that another does; the scheduler is then only fit to be freed. */
+bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now_ms);
+
+/* Consumers' past use, as a record to store now and then; and reading that back. */
+void scheduler_encode_history(const struct scheduler *scheduler, struct buffer *out);
+void scheduler_restore_history(struct scheduler *scheduler, struct slice record);
+
+/* Makes an independent scheduler with the same hosts, history and jobs that have not ended, but
+ * with no effects: one to try a change on. Its ontology must be a clone of the original's. */
+void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
+                    struct ontology *ontology);
+
+/* Takes over a new job and gives it an id, unless its consumer, group or resReq is invalid. A job
+ * that no known host could ever satisfy, or that is over a cap or ceiling, is accepted, as refused.
+ */
 bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_ms,
                       struct error *error);
 
@@ -70,16 +125,23 @@ struct registration {
 
 void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,
                        const struct registration *registration, int64_t now_ms);
-void scheduler_host_down(struct machine *machine, int64_t now_ms);
+void scheduler_host_down(struct scheduler *scheduler, struct machine *machine, int64_t now_ms);
+
+/* Gives up a host's work without waiting for it to come back. */
+void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, int64_t now_ms);
+
+/* Says that some of its values have changed. No cycle need follow. */
+void scheduler_host_changed(struct scheduler *scheduler, struct machine *machine);
 
 /* A report of anything but a current member on that machine only gets it stopped and forgotten. */
 void scheduler_report(struct scheduler *scheduler, struct machine *machine,
                       const struct member_report *report, int64_t now_ms);
 
-/* The passing of time, due at `next_tick_ms`: wait limits, silent hosts and changed values. */
+/* The passing of time: silent hosts and idle GPUs. It is due every SCHEDULER_TICK_MS, and at
+ * `wakes_at_ms` if that is sooner. */
 void scheduler_tick(struct scheduler *scheduler, int64_t now_ms);
 
-/* Starts what fits. */
+/* Recomputes the entitlements, and then evicts and starts what they call for. */
 void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms);
 
 struct job *scheduler_find(const struct scheduler *scheduler, int64_t id);
@@ -91,5 +153,8 @@ int64_t scheduler_last_id(const struct scheduler *scheduler);
  */
 struct member *scheduler_live_member(const struct scheduler *scheduler, struct member_id id);
 
-/* Appends why the job is as it is: for one that waits, what it lacks at this moment. */
-void scheduler_explain(const struct scheduler *scheduler, struct job *job, struct buffer *out);
+/* Appends why the job is as it is: for one that waits, what holds it as of the last cycle. */
+void scheduler_explain(struct scheduler *scheduler, struct job *job, struct buffer *out);
+
+/* Whether it runs, or would, beyond all that its branch owns, in a group where some own. */
+bool scheduler_is_borrowing(const struct scheduler *scheduler, const struct job *job);

@@ -1,15 +1,24 @@
 /* The changes of a job's state, with their effects. Private to the scheduler. */
 #pragma once
 
-#include "schedule/scheduler.h"
+#include "schedule/steps.h"
 
 /* Each `reason` is taken over, and may be NULL. */
 
-/* Precondition: the demand fits now. */
-void transition_start(struct scheduler *scheduler, struct job *job, const struct demand *demand,
-                      int64_t now_ms);
+/* Puts the job in the line and on the lists that its state calls for. */
+void transition_file(struct scheduler *scheduler, struct job *job);
 
-/* For a job that holds nothing. */
+/* Takes over grants in the board's lots, as holds. */
+void transition_hold(struct scheduler *scheduler, struct job *job, struct board *board,
+                     const struct grant *grants, int64_t count);
+
+/* Gives up one hold, or with NULL all. */
+void transition_unhold(struct scheduler *scheduler, struct job *job, struct member *hold);
+
+/* Starts those of its holds that it can. */
+void transition_start(struct scheduler *scheduler, struct job *job);
+
+/* For a job that is not active. */
 void transition_end(struct scheduler *scheduler, struct job *job, enum job_state state,
                     char *reason, int64_t now_ms);
 
@@ -18,8 +27,17 @@ void transition_end(struct scheduler *scheduler, struct job *job, enum job_state
 void transition_stop(struct scheduler *scheduler, struct job *job, enum job_state verdict,
                      char *reason, enum stop_mode mode);
 
-/* Precondition: the report is of a live member, and says that it has ended. */
-void transition_member_ended(struct scheduler *scheduler, const struct member_report *report,
-                             int64_t now_ms);
+/* Takes one member's room, or with NULL all of the job's, for a beneficiary that may be NULL. */
+void transition_evict(struct scheduler *scheduler, struct job *job, struct member *only,
+                      const struct job *beneficiary, enum ruling ruling);
 
-void transition_emit(struct scheduler *scheduler, enum effect_type type, const struct job *job);
+/* For a running job's member that cannot go on. It is shed, or else the job is requeued. */
+void transition_lose(struct scheduler *scheduler, struct member *member, const char *detail);
+
+/* Precondition: the report is of a live member, and says that it has ended. */
+void transition_member_ended(struct scheduler *scheduler, const struct member_report *report);
+
+void transition_emit(struct scheduler *scheduler, enum effect_type type, struct job *job);
+
+/* Puts a member among its board's leaving. */
+void transition_mark_leaving(struct scheduler *scheduler, struct member *member);

@@ -31,7 +31,7 @@ def test_the_manual_makes_one_valid_file(tutti):
     text = "".join(re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL))
     done = tutti("validate", tutti.write("manual.yaml", text))
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("not yet in force") == 3
+    assert done.stderr == ""
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@
 struct rig {
     struct schema *schema;
     struct ontology *ontology;
-    struct consumer_tree *consumers;
+    struct governance governance;
     struct scheduler scheduler;
     int64_t now_ms;
     struct buffer trace;
@@ -21,16 +21,17 @@ struct rig {
 
 static inline void rig_open(struct rig *rig)
 {
-    *rig = (struct rig){schema_create(), .consumers = consumer_tree_create(), .now_ms = 1000};
+    *rig = (struct rig){schema_create(), .now_ms = 1000};
     rig->ontology = ontology_create(rig->schema);
-    scheduler_init(&rig->scheduler, rig->ontology, rig->consumers);
+    governance_init(&rig->governance);
+    scheduler_init(&rig->scheduler, rig->ontology, &rig->governance);
 }
 
 static inline void rig_close(struct rig *rig)
 {
     scheduler_free(&rig->scheduler);
     ontology_destroy(rig->ontology);
-    consumer_tree_destroy(rig->consumers);
+    governance_free(&rig->governance);
     schema_destroy(rig->schema);
     buffer_free(&rig->trace);
 }
@@ -81,6 +82,7 @@ static inline void rig_set(struct rig *rig, const char *host, const char *part, 
         entity = ontology_add_device(rig->ontology, entity, slice_of(part));
     assert_true(
         ontology_report(rig->ontology, entity, schema_builtin(rig->schema, name), value, 0));
+    scheduler_host_changed(&rig->scheduler, rig_machine(rig, host));
 }
 
 /* Every host has 4 CPUs on two NUMA nodes, 16 GiB, and two GPUs of 80 GiB. */

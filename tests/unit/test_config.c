@@ -125,7 +125,7 @@ UNIT_TEST(bad_resources_and_hosts_are_refused)
     assert_contains(error.message, "until: this belongs to a scenario");
 }
 
-UNIT_TEST(policy_is_read_and_said_not_to_be_in_force)
+UNIT_TEST(policy_is_read)
 {
     struct config *config =
         read_good("resources: {seats: {type: numeric, consumable: true}}\n"
@@ -139,31 +139,27 @@ UNIT_TEST(policy_is_read_and_said_not_to_be_in_force)
                   "jobs: [{name: a}]\n",
                   NULL);
     struct error error;
-    const struct consumer *eyes = consumer_tree_leaf(config->consumers, SLICE("/lab/eyes"), &error);
-    assert_int_equal(eyes->grace_ms, 120000);
+    const struct consumer *eyes =
+        consumer_tree_leaf(config->governance.consumers, SLICE("/lab/eyes"), &error);
+    assert_int_equal(eyes->parent->policy.grace_ms, 120000);
     assert_int_equal(eyes->parent->policy.priority, -5);
-    assert_int_equal(consumer_policy(eyes, 0, POLICY_SHARE)->share_milli, 2000);
-    assert_int_equal(consumer_policy(eyes, 1, POLICY_SHARE)->share_milli, 500);
+    assert_int_equal(consumer_policy(eyes, POLICY_ANY, 0, POLICY_SHARE)->share_milli, 2000);
+    assert_int_equal(consumer_policy(eyes, POLICY_ANY, 1, POLICY_SHARE)->share_milli, 500);
     const struct amount *limit =
-        amounts_find(&consumer_policy(eyes, 0, POLICY_LIMIT)->limit, ASSET_GPU);
+        amounts_find(&consumer_policy(eyes, POLICY_ANY, 0, POLICY_LIMIT)->limit, ASSET_GPU);
     assert_true(limit->is_percentage && limit->quantity == 75000);
-    assert_int_equal(amounts_find(&config->groups.items[0].per_host, ASSET_MEM)->quantity, 1 << 30);
-    assert_string_equal(config->groups.items[1].name, "default");
-    assert_int_equal(config->half_life_ms, 86400000);
+    assert_int_equal(
+        amounts_find(&config->governance.groups.items[0].per_host, ASSET_MEM)->quantity, 1 << 30);
+    assert_string_equal(config->governance.groups.items[1].name, "default");
+    assert_int_equal(config->governance.half_life_ms, 86400000);
     assert_int_equal(config->gateway.routing.policy, ROUTE_COST);
-    assert_int_equal(config->warnings.count, 4);
-    assert_contains(config->warnings.items[1], "etc/tutti.yaml:4:16: consumer policy");
+    assert_int_equal(config->warnings.count, 3);
+    assert_contains(config->warnings.items[0], "no request can reserve seats");
 
-    assert_null(consumer_tree_leaf(config->consumers, SLICE("/lab"), &error));
+    assert_null(consumer_tree_leaf(config->governance.consumers, SLICE("/lab"), &error));
     assert_contains(error.message, "such as '/lab/eyes'");
-    assert_null(consumer_tree_leaf(config->consumers, SLICE("eyes"), &error));
+    assert_null(consumer_tree_leaf(config->governance.consumers, SLICE("eyes"), &error));
     assert_contains(error.message, "did you mean '/lab/eyes'");
-    config_destroy(config);
-
-    config = read_good("consumers: {/a: {grace: 0}, /b: {}}", NULL);
-    assert_int_equal(config->warnings.count, 0);
-    assert_int_equal(consumer_tree_leaf(config->consumers, SLICE("/a"), &error)->grace_ms, 0);
-    assert_int_equal(consumer_tree_leaf(config->consumers, SLICE("/b"), &error)->grace_ms, 30000);
     config_destroy(config);
 }
 
@@ -323,7 +319,7 @@ int main(void)
         cmocka_unit_test(ranges_expand_in_order),
         cmocka_unit_test(the_narrower_entry_wins),
         cmocka_unit_test(bad_resources_and_hosts_are_refused),
-        cmocka_unit_test(policy_is_read_and_said_not_to_be_in_force),
+        cmocka_unit_test(policy_is_read),
         cmocka_unit_test(bad_policy_is_refused),
         cmocka_unit_test(instances_and_the_gateway),
         cmocka_unit_test(a_list_of_no_keys_gets_a_warning),

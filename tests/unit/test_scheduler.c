@@ -29,16 +29,15 @@ RIG_TEST(capacity_is_freed_on_disk_before_it_is_taken_again)
 {
     assert_string_equal(rig_submit(rig, "'cpus': 4"), "1 waiting, 1 running, launch 1.1.0 on a");
     assert_string_equal(rig_submit(rig, "'cpus': 1"), "2 waiting");
-    assert_string_equal(
-        rig_why(rig, 2),
-        "needs 1 cpu; 1 host is short of cpus; the nearest, a, has 0 of 4 cpus free");
+    assert_contains(rig_why(rig, 2),
+                    "needs 1 cpu; 1 host is short of cpus; the nearest, a, has 0 of 4 cpus free");
     assert_string_equal(rig_exit(rig, "a", ID(1, 1, 0), 0),
                         "1 done, forget 1.1.0 on a, 2 running, launch 2.1.0 on a");
 }
 
 RIG_TEST(priority_goes_before_arrival)
 {
-    rig_submit(rig, "'cpus': 4");
+    rig_submit(rig, "'cpus': 4, 'preemptible': false");
     rig_submit(rig, "'cpus': 4, 'priority': 'low'");
     rig_submit(rig, "'cpus': 4");
     rig_submit(rig, "'cpus': 4, 'priority': 5");
@@ -80,7 +79,7 @@ RIG_TEST(fractions_and_slices_share_a_gpu_by_bytes)
     assert_contains(rig_submit(rig, "'cpus': 0.1, 'gpu_mem': '30GiB'"), "running");
     assert_string_equal(rig_submit(rig, "'cpus': 0.1, 'gpu_mem': '11GiB'"), "4 waiting");
     assert_contains(rig_submit(rig, "'cpus': 0.1, 'gpu_mem': '10GiB'"), "running");
-    assert_int_equal(machine_gpu_use(rig_machine(rig, "a"), 1).milli, 1000);
+    assert_int_equal(machine_gpu(rig_machine(rig, "a"), 1)->used[TENSE_PRESENT].milli, 1000);
 }
 
 RIG_TEST(a_broken_or_foreign_gpu_is_not_given_out)
@@ -91,7 +90,7 @@ RIG_TEST(a_broken_or_foreign_gpu_is_not_given_out)
     assert_contains(rig_why(rig, 1), "room on 0 of 2 gpus, 1 unhealthy, 1 in use outside tutti");
     rig_set(rig, "a", "gpu1", "gpu_processes", value_number(0));
     assert_contains(rig_pass(rig, 1000), "1 running");
-    assert_int_equal(machine_gpu_use(rig_machine(rig, "a"), 1).milli, 1000);
+    assert_int_equal(machine_gpu(rig_machine(rig, "a"), 1)->used[TENSE_PRESENT].milli, 1000);
 }
 
 RIG_TEST(a_gang_starts_whole_and_stops_when_a_rank_fails)
@@ -114,7 +113,7 @@ RIG_TEST(a_wait_limit_refuses_on_time)
     rig_pass(rig, 0);
     assert_string_equal(rig_submit(rig, "'wait_limit': '0s'"), "2 waiting, 2 refused");
     rig_submit(rig, "'wait_limit': '300ms'");
-    assert_int_equal(rig->scheduler.next_tick_ms, rig->now_ms + 300);
+    assert_int_equal(rig->scheduler.wakes_at_ms, rig->now_ms + 300);
     assert_string_equal(rig_pass(rig, 299), "");
     assert_string_equal(rig_pass(rig, 1), "3 refused");
     assert_contains(rig_why(rig, 3), "wait limit of 300ms");
@@ -135,7 +134,7 @@ RIG_TEST(a_silent_hosts_work_moves_and_its_stale_attempt_is_killed)
 {
     rig_register(rig, "b", "boot1", NULL, 0);
     rig_submit(rig, "");
-    scheduler_host_down(rig_machine(rig, "a"), rig->now_ms);
+    scheduler_host_down(&rig->scheduler, rig_machine(rig, "a"), rig->now_ms);
     assert_string_equal(rig_pass(rig, SCHEDULER_LOST_AFTER_MS - 1), "");
     assert_contains(rig_pass(rig, 1), "launch 1.2.0 on b");
     struct member_report stale = {ID(1, 1, 0)};
@@ -150,14 +149,13 @@ RIG_TEST(a_wait_limit_that_passed_with_no_tick_still_holds)
     rig_submit(rig, "'cpus': 4");
     rig_submit(rig, "'wait_limit': '1s'");
     rig->now_ms += 5000;
-    assert_string_equal(rig_exit(rig, "a", ID(1, 1, 0), 0), "1 done, forget 1.1.0 on a");
-    assert_string_equal(rig_pass(rig, 0), "2 refused");
+    assert_string_equal(rig_exit(rig, "a", ID(1, 1, 0), 0), "1 done, forget 1.1.0 on a, 2 refused");
     assert_string_equal(rig_why(rig, 2), "passed its wait limit of 1s before it could be started");
 }
 
 RIG_TEST(what_came_while_the_host_was_away_is_judged_when_it_returns)
 {
-    scheduler_host_down(rig_machine(rig, "a"), rig->now_ms);
+    scheduler_host_down(&rig->scheduler, rig_machine(rig, "a"), rig->now_ms);
     assert_string_equal(rig_submit(rig, "'cpus': 5"), "1 waiting");
     assert_string_equal(rig_pass(rig, 1000), "");
     rig_register(rig, "a", "boot1", NULL, 0);

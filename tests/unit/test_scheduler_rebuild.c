@@ -24,7 +24,7 @@ static size_t pick(struct world *world, size_t count)
 
 static void rebuild(struct world *world, struct scheduler *copy)
 {
-    scheduler_init(copy, world->rig.ontology, world->rig.consumers);
+    scheduler_init(copy, world->rig.ontology, &world->rig.governance);
     for (int64_t id = 1; id <= EVENTS && world->outcomes[id].size; id++) {
         struct error error;
         struct job *job = job_create();
@@ -32,12 +32,12 @@ static void rebuild(struct world *world, struct scheduler *copy)
         if (!job_decode_submission(job, buffer_slice(&world->submissions[id]), &error) ||
             !job_decode_outcome(job, buffer_slice(&world->outcomes[id]), &copy->fleet, 0, &error))
             fail_msg("job %" PRId64 ": %s", id, error.message);
-        scheduler_restore(copy, job);
+        assert_true(scheduler_restore(copy, job, 0));
     }
     ARRAY_EACH (machine, &copy->fleet.machines) {
         if (*machine) {
-            assert_in_range((*machine)->used.cpu_milli, 0, 4000);
-            assert_in_range((*machine)->used.mem_bytes, 0, INT64_C(16) << 30);
+            assert_in_range((*machine)->used[TENSE_PRESENT].of[ASSET_CPU], 0, 4000);
+            assert_in_range((*machine)->used[TENSE_PRESENT].of[ASSET_MEM], 0, INT64_C(16) << 30);
         }
     }
 }
@@ -61,16 +61,15 @@ static char *summarise(struct scheduler *scheduler)
 {
     struct buffer out = {0};
     for (size_t i = 0; i < COUNT_OF(hosts); i++) {
-        const struct machine *machine = fleet_add(&scheduler->fleet, slice_of(hosts[i]), 0);
-        buffer_printf(&out, "%s %" PRId64 " %" PRId64, hosts[i], machine->used.cpu_milli,
-                      machine->used.mem_bytes);
+        struct machine *machine = fleet_add(&scheduler->fleet, slice_of(hosts[i]), 0);
+        buffer_printf(&out, "%s %" PRId64 " %" PRId64, hosts[i],
+                      machine->used[TENSE_PRESENT].of[ASSET_CPU],
+                      machine->used[TENSE_PRESENT].of[ASSET_MEM]);
         for (uint32_t index = 0; index < 6; index++)
             buffer_printf(&out, " %d/%" PRId64, machine_cpu_is_bound(machine, index),
-                          machine_gpu_use(machine, index).milli);
+                          machine_gpu(machine, index)->used[TENSE_PRESENT].milli);
         buffer_append_text(&out, "\n");
     }
-    LIST_EACH (struct job, job, &scheduler->queue, ticket.link)
-        buffer_printf(&out, "%" PRId64 " ", job->id);
     ARRAY_EACH (job, &scheduler->jobs) {
         struct buffer packed = {0};
         request_encode(&(*job)->request,
@@ -104,7 +103,7 @@ static void disturb_a_job(struct world *world)
         rig_step(rig);
     } else if (job_is_active(job)) {
         size_t rank = pick(world, job->allocation.members.count);
-        rig_exit(rig, job->allocation.members.items[rank].grant.machine->name,
+        rig_exit(rig, job->allocation.members.items[rank]->grant.machine->name,
                  (struct member_id){job->id, job->attempt, (int64_t)rank}, pick(world, 4) == 0);
     }
 }
@@ -121,7 +120,7 @@ static void play(struct world *world)
     else if (kind < 18)
         rig_register(rig, host, pick(world, 2) ? "one boot" : "another", NULL, 0);
     else if (kind < 19)
-        scheduler_host_down(rig_machine(rig, host), rig->now_ms);
+        scheduler_host_down(&rig->scheduler, rig_machine(rig, host), rig->now_ms);
     else
         rig_pass(rig, pick(world, 2) ? 1000 : SCHEDULER_LOST_AFTER_MS);
 }

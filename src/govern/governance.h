@@ -1,0 +1,41 @@
+/* All that says who may use what. It never changes once it has been read. */
+#pragma once
+
+#include "govern/consumer.h"
+#include "govern/group.h"
+
+#define PLAN_DAY_MS (INT64_C(24) * 60 * 60 * 1000)
+#define PLAN_WEEK_MS (7 * PLAN_DAY_MS)
+
+enum {
+    PLAN_MAX_COUNT = 64,
+    GOVERNANCE_MAX_ACCOUNTS = 1000000, /* consumers times groups */
+};
+
+/* A time of the week in which consumers' overrides for it hold. */
+struct plan {
+    const char *name;
+    unsigned days;   /* on which it begins: a bit for each, from Monday */
+    int64_t from_ms; /* after midnight */
+    int64_t length_ms;
+};
+
+struct governance {
+    ARRAY(struct group) groups; /* the file's, then `default` */
+    struct consumer_tree *consumers;
+    ARRAY(struct plan) plans;
+    int64_t half_life_ms; /* of past use, in fair shares; 0 to forget it at once */
+};
+
+/* Gives it the group `default` and the consumer /default. Names are borrowed. */
+void governance_init(struct governance *governance);
+void governance_free(struct governance *governance);
+
+/* Its index. The error suggests the nearest name. */
+bool governance_find_group(const struct governance *governance, struct slice name, uint32_t *group,
+                           struct error *error);
+
+/* The first plan that holds at a local time, in milliseconds since the epoch, or POLICY_ANY. Sets
+ * how long it is until that may change, or INT64_MAX. */
+uint32_t governance_plan_at(const struct governance *governance, int64_t local_ms,
+                            int64_t *lasts_ms);

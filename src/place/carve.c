@@ -1,0 +1,145 @@
+/* Reads a host's hardware from its values, and divides it among the groups. */
+#include "base/units.h"
+#include "place/fleet.h"
+
+enum {
+    /* For so long after our work has left a GPU, a process that is reported there may be ours. */
+    LINGER_MS = 3000
+};
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int64_t bytes_of(const struct fleet *fleet, struct entity entity, resource_id mib)
+{
+    struct value value = ontology_get(fleet->ontology, entity, mib);
+    bool sane = value.type == VALUE_NUMERIC && value.number > 0 && value.number < 0x1p32;
+    return sane ? (int64_t)(value.number * (double)UNITS_MIB) : 0;
+}
+
+/* Returns whether it is too early to tell whose a process on it is. */
+static bool read_gpu(const struct fleet *fleet, struct machine *machine, struct entity device,
+                     int64_t now_ms)
+{
+    const struct ontology *ontology = fleet->ontology;
+    struct value type = ontology_get(ontology, device, fleet->ids.device_type);
+    struct value index = ontology_get(ontology, device, fleet->ids.device_index);
+    if (!ontology_is_present(ontology, device) || type.type != VALUE_STRING ||
+        strcmp(type.string, "gpu") != 0 || index.type != VALUE_NUMERIC || index.number < 0 ||
+        index.number >= FLEET_MAX_GPU_INDEX)
+        return false;
+    struct value healthy = ontology_get(ontology, device, fleet->ids.gpu_healthy);
+    struct value processes = ontology_get(ontology, device, fleet->ids.gpu_processes);
+    struct machine_gpu *gpu = machine_gpu(machine, (uint32_t)index.number);
+    const struct gpu_share *used = &gpu->used[TENSE_PRESENT];
+    bool is_busy = processes.type == VALUE_NUMERIC && processes.number > 0;
+    bool may_be_ours =
+        used->milli || used->mem_bytes || (gpu->left_at_ms && now_ms - gpu->left_at_ms < LINGER_MS);
+    gpu->entity = device;
+    gpu->exists = true;
+    gpu->is_missing = false;
+    gpu->mem_bytes = bytes_of(fleet, device, fleet->ids.gpu_mem_total);
+    gpu->is_broken = healthy.type == VALUE_BOOLEAN && !healthy.boolean;
+    gpu->is_foreign = is_busy && !may_be_ours;
+    return is_busy && may_be_ours;
+}
+
+static bool read_hardware(struct fleet *fleet, struct machine *machine, int64_t now_ms)
+{
+    bool is_in_doubt = false;
+    size_t count;
+    const uint32_t *rows = ontology_devices_of(fleet->ontology, machine->entity, &count);
+    ARRAY_EACH (gpu, &machine->gpus)
+        gpu->is_missing = true;
+    for (size_t i = 0; i < count; i++)
+        is_in_doubt |= read_gpu(fleet, machine, (struct entity){ENTITY_DEVICE, rows[i]}, now_ms);
+    struct assets *capacity = &machine->capacity;
+    capacity->of[ASSET_GPU] = 0;
+    ARRAY_EACH (gpu, &machine->gpus)
+        capacity->of[ASSET_GPU] += gpu->exists ? 1000 : 0;
+    capacity->of[ASSET_CPU] = 1000 * (int64_t)machine->cpus.count;
+    int64_t bytes = bytes_of(fleet, machine->entity, fleet->ids.maxmem);
+    fleet->mem_bytes -= capacity->of[ASSET_MEM];
+    if (bytes)
+        capacity->of[ASSET_MEM] = least(bytes, ASSETS_MOST - fleet->mem_bytes);
+    fleet->mem_bytes += capacity->of[ASSET_MEM];
+    return is_in_doubt;
+}
+
+/* What is not stated goes in proportion to the GPUs, or else to the largest part that is. */
+static struct assets part_of(const struct group *group, const struct assets *whole,
+                             const struct assets *left)
+{
+    struct assets part = {0};
+    int64_t numerator = 1, denominator = 1;
+    unsigned stated = 0;
+    ASSET_EACH (asset) {
+        const struct amount *amount = amounts_find(&group->per_host, asset);
+        if (!amount)
+            continue;
+        int64_t taken = least(amount_of(amount, whole->of[asset]), left->of[asset]);
+        part.of[asset] = taken -= asset == ASSET_GPU ? taken % 1000 : 0;
+        if (!stated || (!part.of[ASSET_GPU] &&
+                        (__int128)taken * denominator > (__int128)numerator * whole->of[asset])) {
+            numerator = taken;
+            denominator = whole->of[asset] ? whole->of[asset] : 1;
+        }
+        stated |= ASSET_BIT(asset);
+    }
+    ASSET_EACH (asset) {
+        int64_t taken =
+            least((int64_t)((__int128)whole->of[asset] * numerator / denominator), left->of[asset]);
+        if (!(stated & ASSET_BIT(asset)))
+            part.of[asset] = taken - (asset == ASSET_GPU ? taken % 1000 : 0);
+    }
+    return part;
+}
+
+/* Gives the lot its part, with GPUs from `first_gpu` on. */
+static void fill_lot(struct lot *lot, const struct assets *part, uint32_t first_gpu)
+{
+    lot->capacity = *part;
+    lot->first_gpu = lot->end_gpu = first_gpu;
+    for (int64_t left = part->of[ASSET_GPU]; left > 0; lot->end_gpu++) {
+        const struct machine_gpu *gpu = &lot->machine->gpus.items[lot->end_gpu];
+        if (!gpu->exists)
+            continue;
+        left -= 1000;
+        lot->capacity.of[ASSET_GPU] -= gpu->is_broken ? 1000 : 0;
+        lot->absent_gpus += !gpu->is_broken && !machine_gpu_is_usable(gpu);
+    }
+}
+
+static void carve(struct fleet *fleet, struct machine *machine)
+{
+    ARRAY_EACH (lot, &machine->lots) {
+        (*lot)->capacity = (struct assets){0};
+        (*lot)->first_gpu = (*lot)->end_gpu = (*lot)->absent_gpus = 0;
+    }
+    struct resreq_subject host = {fleet->ontology, machine->entity};
+    struct assets left = machine->capacity;
+    uint32_t next_gpu = 0;
+    for (uint32_t i = 0; i < fleet->governance->groups.count && assets_present(&left); i++) {
+        const struct group *group = &fleet->governance->groups.items[i];
+        if (group->select && !resreq_selects(group->select, &host))
+            continue;
+        struct assets part = part_of(group, &machine->capacity, &left);
+        if (!assets_present(&part))
+            continue;
+        struct lot *lot = fleet_lot(fleet, machine, i);
+        fill_lot(lot, &part, next_gpu);
+        next_gpu = lot->end_gpu;
+        assets_add(&left, &part, -1);
+    }
+}
+
+/* A silent host's values are gone, so its lots stay as they are, if it still has any. */
+bool fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms)
+{
+    bool is_in_doubt = machine->up && read_hardware(fleet, machine, now_ms);
+    if (machine->up || !machine->lots.count)
+        carve(fleet, machine);
+    return is_in_doubt;
+}

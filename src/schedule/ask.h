@@ -1,0 +1,56 @@
+/* The head of a line, as it asks one board for room. Private to the scheduler. */
+#pragma once
+
+#include "schedule/steps.h"
+
+/* It points into itself, so it must stay where it was made. */
+struct ask {
+    struct scheduler *scheduler;
+    struct board *board;
+    struct line *line;
+    struct prospect *prospect;
+    struct allocation *allocation;
+    struct stake stake; /* its size is its need */
+    enum tier tier;
+    int64_t ends_at_ms;                 /* if it started now */
+    struct search search;               /* which heeds others' reservations */
+    const struct reservation *bound_by; /* the last that kept it from some room, or NULL */
+};
+
+void ask_make_for(struct ask *ask, struct scheduler *scheduler, struct line *line,
+                  struct prospect *prospect, struct allocation *allocation);
+
+/* Precondition: the line has a head. */
+static inline void ask_make(struct ask *ask, struct scheduler *scheduler, struct line *line,
+                            struct prospect *prospect)
+{
+    ask_make_for(ask, scheduler, line, prospect, line_head(line));
+}
+
+/* What its consumer's terms have against it, were it charged so much. */
+struct obstacle ask_obstacle(const struct ask *ask, const struct assets *charge);
+
+/* Adds lots with room within the horizon to `found`, and returns for how many members that is. It
+ * stops at enough. */
+int64_t ask_find(struct ask *ask, enum horizon horizon, lot_array *found);
+
+/* Whether it is worth looking: false if it is known that there is no room now. */
+bool ask_may_find(struct scheduler *scheduler, const struct shape *shape,
+                  struct prospect *prospect);
+
+/* What it would get of some lots. */
+struct offer {
+    lot_array lots;
+    struct grant *grants;
+};
+
+/* Chooses the grants, unless its terms forbid their charge. Precondition: the lots have room. */
+bool ask_choose(struct ask *ask, struct offer *offer);
+
+/* Makes the grants holds of the allocation. The ask is then spent. */
+void ask_accept(struct ask *ask, struct offer *offer);
+
+/* Holds room that is idle now, if there is any that it may use. */
+bool ask_take_idle(struct ask *ask);
+
+void offer_free(struct offer *offer, int64_t members);

@@ -1,0 +1,220 @@
+/* One cycle: divide each group, evict any excess, give out room in the queue's order, and start
+ * what has room. Room is at first only held, so a request that turns out to have the better right
+ * can still take it, and nobody is started only to be evicted. */
+#include "govern/entitle.h"
+#include "schedule/evict.h"
+#include "schedule/reservation.h"
+#include "schedule/transition.h"
+
+enum {
+    /* In members looked at, of which a core sees some 20,000 in a millisecond. */
+    PATIENCE = 40000,
+    LEISURE = 16000,
+    /* How soon another cycle follows one that ran out of patience. */
+    UNFINISHED_MS = 50,
+    /* Past use is looked at again in this part of its half-life, if nothing else happens. */
+    HISTORY_STEPS = 64,
+};
+
+#define BOARD_EACH(board, scheduler)                                                               \
+    for (struct board *board = (scheduler)->boards; /* NOLINT(bugprone-macro-parentheses) */       \
+         (board) < (scheduler)->boards + (scheduler)->governance->groups.count; (board)++)
+
+static void count_demand(struct scheduler *scheduler)
+{
+    BOARD_EACH (board, scheduler) {
+        for (size_t i = 0; i < board->accounts.count; i++)
+            memset(board->accounts.all[i].waiting, 0, sizeof(board->accounts.all[i].waiting));
+    }
+    ARRAY_EACH (each, &scheduler->lines.all) {
+        const struct line *line = *each;
+        struct shape *shape = line->key.shape;
+        enum bundle bundle = demand_has_gpus(&shape->demand) ? BUNDLE_DEVICES : BUNDLE_PLAIN;
+        shape_review(&scheduler->lines, shape);
+        ARRAY_EACH (prospect, &shape->prospects) {
+            struct account *leaf =
+                accounts_of(&scheduler->boards[prospect->group].accounts, line->key.consumer);
+            ASSET_EACH (asset)
+                leaf->waiting[bundle][asset] +=
+                    (double)line->members * (double)prospect->each.of[asset];
+        }
+    }
+}
+
+void scheduler_survey(struct scheduler *scheduler)
+{
+    int64_t lasts_ms;
+    uint32_t plan = governance_plan_at(scheduler->governance,
+                                       scheduler->now_ms + scheduler->utc_offset_ms, &lasts_ms);
+    scheduler->drifts_at_ms = lasts_ms == INT64_MAX ? INT64_MAX : scheduler->now_ms + lasts_ms;
+    scheduler->era += plan != scheduler->boards[0].accounts.plan;
+    fleet_survey(&scheduler->fleet);
+    scheduler->round++; /* the open lots are listed anew */
+    BOARD_EACH (board, scheduler) {
+        struct accounts *accounts = &board->accounts;
+        if (plan != accounts->plan ||
+            memcmp(&accounts->nominal, &board->pool->nominal, sizeof(accounts->nominal)) != 0)
+            accounts_resolve(accounts, plan, &board->pool->nominal);
+        accounts->capacity = board->pool->capacity;
+    }
+}
+
+static void divide(struct scheduler *scheduler)
+{
+    scheduler_survey(scheduler);
+    count_demand(scheduler);
+    BOARD_EACH (board, scheduler)
+        entitle(&board->accounts);
+    if (scheduler->auditor.entitlements)
+        scheduler->auditor.entitlements(scheduler->auditor.context, scheduler);
+}
+
+/* Lists the lines that could do anything, by board and tier. */
+static void sort_lines(struct scheduler *scheduler)
+{
+    BOARD_EACH (board, scheduler)
+        board->has_suspects = false;
+    ARRAY_EACH (each, &scheduler->lines.all) {
+        struct line *line = *each;
+        if (!line_head(line))
+            continue;
+        if (line->reservation)
+            reservation_review(line);
+        ARRAY_EACH (prospect, &line->key.shape->prospects) {
+            struct ask ask;
+            ask_make(&ask, scheduler, line, prospect);
+            if (ask.tier != TIER_BEYOND || ask_may_find(scheduler, line->key.shape, prospect) ||
+                evict_is_conceivable(&ask))
+                ARRAY_PUSH(&ask.board->lines[ask.tier], line);
+        }
+    }
+}
+
+static bool take_idle_in(struct scheduler *scheduler, struct line *line, struct prospect *first,
+                         const struct prospect *end)
+{
+    for (struct prospect *prospect = first; prospect < end; prospect++) {
+        struct ask ask;
+        ask_make(&ask, scheduler, line, prospect);
+        if (ask_take_idle(&ask))
+            return true;
+    }
+    return false;
+}
+
+/* Searches that find no victims are what could make a cycle long. When they have used up its
+ * patience, the other lines wait for the next, which passes over those that have had their turn. */
+static bool has_turn(struct scheduler *scheduler, const struct line *line)
+{
+    if (line->failed_in == scheduler->lap)
+        return false;
+    scheduler->is_unfinished |= scheduler->patience <= 0;
+    return scheduler->patience > 0;
+}
+
+/* Returns whether its head got room. It takes idle room in any of its groups before it evicts. */
+static bool serve_line(struct ask *ask)
+{
+    struct scheduler *scheduler = ask->scheduler;
+    struct line *line = ask->line;
+    const struct shape *shape = line->key.shape;
+    struct prospect *first = shape->prospects.items;
+    struct prospect *end = first + shape->prospects.count;
+    if (take_idle_in(scheduler, line, first, ask->prospect) || ask_take_idle(ask))
+        return true;
+    bool may_evict = evict_is_conceivable(ask);
+    if ((!may_evict && ask->tier == TIER_BEYOND) || !has_turn(scheduler, line))
+        return false;
+    if (may_evict && (take_idle_in(scheduler, line, ask->prospect + 1, end) || evict_for(ask)))
+        return true;
+    if (ask->tier != TIER_BEYOND)
+        reservation_publish(ask);
+    ARRAY_PUSH(&scheduler->failed, line);
+    return false;
+}
+
+static void serve(struct scheduler *scheduler, struct board *board, enum tier tier)
+{
+    struct queue *queue = &board->queue;
+    if (!board->lines[tier].count)
+        return;
+    ARRAY_EACH (line, &board->lines[tier]) {
+        if (line_head(*line))
+            queue_add(queue, accounts_of(&board->accounts, (*line)->key.consumer),
+                      (*line)->key.priority, line_head(*line)->stake.arrival, *line);
+    }
+    board->lines[tier].count = 0;
+    queue_settle(queue);
+    for (struct line *line; (line = queue_front(queue));) {
+        struct ask ask = {0};
+        if (line_head(line))
+            ask_make(&ask, scheduler, line, shape_prospect(line->key.shape, board->accounts.group));
+        if (ask.tier > tier)
+            ARRAY_PUSH(&board->lines[ask.tier], line);
+        if (ask.line && ask.tier <= tier && serve_line(&ask) && line_head(line))
+            queue_renew_front(queue, line->key.priority, line_head(line)->stake.arrival);
+        else
+            queue_drop_front(queue);
+    }
+}
+
+static void give_out_room(struct scheduler *scheduler)
+{
+    do {
+        scheduler->round++;
+        scheduler->has_new_heads = false;
+        scheduler->failed.count = 0;
+        sort_lines(scheduler);
+        for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+            BOARD_EACH (board, scheduler)
+                serve(scheduler, board, tier);
+        }
+    } while (scheduler->has_new_heads);
+    ARRAY_EACH (line, &scheduler->failed)
+        (*line)->failed_in = scheduler->lap;
+    scheduler->lap += !scheduler->is_unfinished;
+}
+
+static void plan_next(struct scheduler *scheduler, bool has_changed)
+{
+    int64_t now_ms = scheduler->now_ms;
+    int64_t step_ms = scheduler->governance->half_life_ms / HISTORY_STEPS;
+    step_ms = step_ms > SCHEDULER_TICK_MS ? step_ms : SCHEDULER_TICK_MS;
+    bool any_waits = scheduler->lines.all.count;
+    if (scheduler->is_unfinished)
+        scheduler_wake(scheduler, now_ms + UNFINISHED_MS);
+    if (any_waits && has_changed)
+        scheduler_wake(scheduler, now_ms + SCHEDULER_TICK_MS);
+    scheduler_wake(scheduler, scheduler->next_deadline_ms);
+    scheduler_wake(scheduler, scheduler->next_idle_ms);
+    if (any_waits && scheduler->governance->half_life_ms &&
+        now_ms + step_ms < scheduler->drifts_at_ms)
+        scheduler->drifts_at_ms = now_ms + step_ms;
+}
+
+void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
+{
+    scheduler_advance(scheduler, now_ms);
+    scheduler->cycle++;
+    scheduler->patience = PATIENCE;
+    scheduler->leisure = LEISURE;
+    scheduler->is_unfinished = false;
+    scheduler->wakes_at_ms = INT64_MAX;
+    scheduler_read_hosts(scheduler);
+    scheduler_give_up_late(scheduler, now_ms - 1);
+    size_t effect_count = scheduler->effects.count;
+    holds_review(scheduler);
+    divide(scheduler);
+    BOARD_EACH (board, scheduler) {
+        if (!scheduler->is_settling)
+            evict_excess(scheduler, board);
+    }
+    holds_move_to_idle(scheduler);
+    give_out_room(scheduler);
+    holds_start(scheduler);
+    scheduler->round++;
+    scheduler_give_up_late(scheduler, now_ms);
+    lines_tidy(&scheduler->lines);
+    scheduler->round++; /* what was kept for the last may point at lines that have gone */
+    plan_next(scheduler, scheduler->effects.count > effect_count);
+}

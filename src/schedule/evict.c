@@ -1,0 +1,554 @@
+/* Victims are chosen a member at a time. Each lot is tried by itself, to see what one more member
+ * there would cost, and the cheapest lot is then cleared. The lots to try come from where the
+ * victims are likeliest to be, so a search seldom sees more than a few:
+ *
+ *     1. those of work whose consumers are above their entitlements, the cheapest first;
+ *     2. those of the requester's own lower work;
+ *     3. all the rest, if it may evict work that is within its entitlement.
+ *
+ * Caps are then met, and last every victim is spared that the rest make needless. */
+#include "schedule/evict.h"
+
+#include <math.h>
+
+#include "schedule/reservation.h"
+
+enum source {
+    SOURCE_SUSPECTS,
+    SOURCE_OWN,
+    SOURCE_ALL,
+    SOURCE_COUNT,
+};
+
+struct candidate {
+    const struct member *member;
+    struct heap_item cost;
+};
+
+struct hunt {
+    struct ask *ask;
+    struct claim claim;
+    struct purge purge;
+    struct heap options; /* lots, by the cost of one more member there */
+    ARRAY(struct candidate) candidates;
+    uint64_t serial; /* marks the lots that have been tried */
+    size_t suspect;
+    struct lineup own;
+    bool skips_own;
+    size_t lots_seen;
+    const struct lot *lot; /* the one being cleared... */
+    int64_t wanted;        /* ...and for how many */
+    int64_t work;
+};
+
+struct verdict evict_judge(const struct ask *ask, const struct claim *claim,
+                           const struct victim *victim, unsigned lacks, unsigned relieves)
+{
+    const struct allocation *allocation = victim->allocation;
+    const struct stake *stake = &allocation->stake;
+    struct verdict verdict = rights_judge(claim, stake, &victim->freed, lacks, relieves);
+    if (verdict.ruling == RULING_TOO_YOUNG)
+        scheduler_wake(ask->scheduler, stake->since_ms + stake->account->terms.min_runtime_ms);
+    if (verdict_allows(verdict) && stake->since_ms != INT64_MAX &&
+        claim->now_ms + allocation->grace_ms > ask->allocation->ticket.deadline_ms)
+        verdict.ruling = RULING_TOO_SLOW;
+    return verdict;
+}
+
+static bool may_take(const struct hunt *hunt, struct victim *victim, unsigned lacks,
+                     unsigned relieves)
+{
+    if (!relieves)
+        return false;
+    victim->lacks = lacks;
+    victim->verdict = evict_judge(hunt->ask, &hunt->claim, victim, lacks, relieves);
+    return verdict_allows(victim->verdict);
+}
+
+/* By rank, then priority; then the work that is lost; and last the latest to come. */
+static struct heap_item cost_of(const struct victim *victim)
+{
+    const struct stake *stake = &victim->allocation->stake;
+    double rank = victim->only ? (double)victim->only->rank : 0;
+    return (struct heap_item){
+        {0x1p32 * rights_rank(victim->verdict.ruling) + (double)stake->priority, victim->loss,
+         -(double)stake->arrival - rank * 0x1p-18}};
+}
+
+static int compare_costs(const void *first, const void *second)
+{
+    const struct heap_item *a = &((const struct candidate *)first)->cost;
+    const struct heap_item *b = &((const struct candidate *)second)->cost;
+    return heap_goes_before(b, a) - heap_goes_before(a, b);
+}
+
+static int compare_sizes(const void *first, const void *second)
+{
+    const struct assets *a = &((const struct candidate *)first)->member->grant.amount;
+    const struct assets *b = &((const struct candidate *)second)->member->grant.amount;
+    ASSET_EACH (asset) {
+        if (a->of[asset] != b->of[asset])
+            return a->of[asset] > b->of[asset] ? -1 : 1;
+    }
+    return compare_costs(first, second);
+}
+
+static unsigned lacks_of(const struct hunt *hunt)
+{
+    struct room room;
+    place_room(&hunt->ask->search, hunt->lot, &room);
+    return room_lacks(&room, hunt->ask->search.demand, hunt->wanted);
+}
+
+/* Lists the lot's members that may be taken. False as soon as the others leave too little. */
+static bool list_candidates(struct hunt *hunt, unsigned lacks)
+{
+    struct assets slack = hunt->lot->capacity;
+    assets_add(&slack, &hunt->ask->prospect->each, -hunt->wanted);
+    hunt->candidates.count = 0;
+    ARRAY_EACH (grant, &hunt->lot->grants) {
+        const struct member *member = member_of(*grant);
+        unsigned relieves = lacks & assets_present(&(*grant)->amount);
+        hunt->work++;
+        if (!member->is_in[TENSE_PLANNED] || !relieves)
+            continue;
+        struct victim victim = victim_for(member, hunt->claim.now_ms);
+        if (!member->is_stuck && may_take(hunt, &victim, lacks, relieves)) {
+            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(&victim)});
+            continue;
+        }
+        /* What may not be taken for its devices may still be taken for its CPUs. */
+        if (!member->is_stuck && relieves != ASSET_BIT(ASSET_GPU) &&
+            may_take(hunt, &victim, lacks, relieves & ~ASSET_BIT(ASSET_GPU)))
+            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(&victim)});
+        else
+            assets_add(&slack, &(*grant)->amount, -1);
+        ASSET_EACH (asset) {
+            if (slack.of[asset] < 0 && lacks & ASSET_BIT(asset))
+                return false;
+        }
+    }
+    return hunt->candidates.count;
+}
+
+static bool lot_suffices(void *context)
+{
+    const struct hunt *hunt = context;
+    return hunt->lot->count >= hunt->wanted;
+}
+
+static bool take_in_order(struct hunt *hunt, unsigned lacks,
+                          int (*compare)(const void *, const void *))
+{
+    size_t first = hunt->purge.victims.count;
+    unsigned still = lacks;
+    qsort(hunt->candidates.items, hunt->candidates.count, sizeof(struct candidate), compare);
+    for (size_t i = 0; i < hunt->candidates.count && still; i++) {
+        const struct member *member = hunt->candidates.items[i].member;
+        if (!member->is_in[TENSE_PLANNED])
+            continue;
+        struct victim victim = victim_for(member, hunt->claim.now_ms);
+        if (!may_take(hunt, &victim, lacks, still & assets_present(&member->grant.amount)))
+            continue;
+        purge_take(&hunt->purge, victim);
+        hunt->work += 4 * (int64_t)hunt->purge.victims.items[hunt->purge.victims.count - 1].count;
+        still = lot_suffices(hunt) ? 0 : lacks_of(hunt);
+    }
+    if (still)
+        purge_truncate(&hunt->purge, first);
+    else if (hunt->purge.victims.count > first + 1)
+        purge_trim(&hunt->purge, first, lot_suffices, hunt);
+    return !still;
+}
+
+/* Takes victims for one more member on the lot, and gives their cost. Cheap ones can use up what a
+ * consumer may lose without making room, so if they fail the largest are tried first. */
+static bool clear_lot(struct hunt *hunt, struct lot *lot, struct heap_item *cost)
+{
+    size_t first = hunt->purge.victims.count;
+    purge_count(&hunt->purge, lot);
+    hunt->lot = lot;
+    hunt->wanted = lot->count + 1;
+    unsigned lacks = lacks_of(hunt);
+    if (!list_candidates(hunt, lacks) ||
+        !(take_in_order(hunt, lacks, compare_costs) ||
+          (hunt->candidates.count > 1 && take_in_order(hunt, lacks, compare_sizes))))
+        return false;
+    *cost = (struct heap_item){{-INFINITY}, lot};
+    for (size_t i = first; i < hunt->purge.victims.count; i++) {
+        struct heap_item one = cost_of(&hunt->purge.victims.items[i]);
+        if (!hunt->purge.victims.items[i].is_spared)
+            *cost = (struct heap_item){
+                {fmax(cost->keys[0], one.keys[0]), cost->keys[1] + one.keys[1], one.keys[2]}, lot};
+    }
+    return true;
+}
+
+static void offer_lot(struct hunt *hunt, struct lot *lot)
+{
+    size_t first = hunt->purge.victims.count;
+    struct heap_item cost;
+    if (clear_lot(hunt, lot, &cost))
+        heap_push(&hunt->options, cost);
+    purge_truncate(&hunt->purge, first);
+}
+
+static void try_lot(struct hunt *hunt, struct lot *lot)
+{
+    hunt->work++;
+    if (!lot || lot->found_in == hunt->serial)
+        return;
+    lot->found_in = hunt->serial;
+    if (place_could_use(&hunt->ask->search, lot))
+        offer_lot(hunt, lot);
+}
+
+/* Tries its lots, if any of it could be taken for any reason. Returns the last ruling. */
+static enum ruling try_allocation(struct hunt *hunt, const struct allocation *allocation)
+{
+    struct victim victim = victim_within(allocation, hunt->claim.now_ms);
+    unsigned assets = assets_present(&hunt->claim.stake.size) & assets_present(&victim.freed);
+    bool may = false;
+    hunt->work++;
+    ASSET_EACH (asset)
+        may = may || may_take(hunt, &victim, ASSET_BIT(asset), assets & ASSET_BIT(asset));
+    for (size_t i = 0; may && i < allocation->members.count; i++)
+        try_lot(hunt, allocation->members.items[i]->grant.lot);
+    for (size_t i = 0; may && i < allocation->holds.count; i++)
+        try_lot(hunt, allocation->holds.items[i]->grant.lot);
+    return victim.verdict.ruling;
+}
+
+/* Whether the older work of that rung can be passed over, after that ruling on this. */
+static bool ends_rung(const struct hunt *hunt, const struct allocation *allocation,
+                      enum ruling ruling)
+{
+    const struct claim *claim = &hunt->claim;
+    bool may_have_overtaken = claim->is_in_scale && claim->stake.arrival != INT64_MAX &&
+                              allocation->stake.since_ms >= claim->stake.since_ms;
+    return ruling == RULING_UNENTITLED ||
+           (ruling == RULING_PEER &&
+            (!may_have_overtaken || allocation->stake.priority > claim->stake.priority));
+}
+
+static void list_suspects(struct board *board)
+{
+    board->has_suspects = true;
+    board->suspects.count = 0;
+    ARRAY_PUSH(&board->suspects, (struct suspect){0});
+    lineup_clear(&board->lineup);
+    for (size_t i = 0; i < board->accounts.count; i++) {
+        if (rights_above(&board->accounts.all[i]))
+            lineup_add(&board->lineup, &board->tenants[i]);
+    }
+}
+
+/* All searches of a round share the list. Those that have become innocent are unlinked from it,
+ * but not while this search has victims that it may yet put back. */
+static struct allocation *next_suspect(struct hunt *hunt)
+{
+    struct board *board = hunt->ask->board;
+    if (!board->has_suspects)
+        list_suspects(board);
+    for (;; hunt->work++) {
+        if (!board->suspects.items[hunt->suspect].next) {
+            const struct allocation *last = board->lineup.last;
+            bool skips = last && !hunt->purge.victims.count && !rights_above(last->stake.account);
+            struct allocation *next = lineup_next(&board->lineup, skips);
+            if (!next)
+                return NULL;
+            board->suspects.items[hunt->suspect].next = board->suspects.count;
+            ARRAY_PUSH(&board->suspects, (struct suspect){next});
+        }
+        struct suspect *before = &board->suspects.items[hunt->suspect];
+        const struct suspect *suspect = &board->suspects.items[before->next];
+        struct allocation *allocation = suspect->allocation;
+        bool is_live = allocation->planned_count && allocation->stake.is_preemptible &&
+                       rights_above(allocation->stake.account);
+        if (!is_live && !hunt->purge.victims.count) {
+            before->next = suspect->next;
+            continue;
+        }
+        hunt->suspect = before->next;
+        if (is_live)
+            return allocation;
+    }
+}
+
+static bool has_footing(const struct ask *ask)
+{
+    return rights_has_footing(&ask->board->accounts, ask->stake.account, &ask->stake.size);
+}
+
+/* Tries the next lots of a source. False if it has no more. */
+static bool draw(struct hunt *hunt, enum source source)
+{
+    const lot_array *lots = &hunt->ask->board->pool->lots;
+    if (source == SOURCE_ALL) {
+        if (hunt->lots_seen < lots->count)
+            try_lot(hunt, lots->items[hunt->lots_seen]);
+        return hunt->lots_seen++ < lots->count;
+    }
+    const struct allocation *allocation =
+        source == SOURCE_OWN ? lineup_next(&hunt->own, hunt->skips_own) : next_suspect(hunt);
+    bool skips = allocation && allocation->planned_count &&
+                 ends_rung(hunt, allocation, try_allocation(hunt, allocation));
+    hunt->skips_own = skips && source == SOURCE_OWN;
+    return allocation;
+}
+
+static bool is_of_use(const struct hunt *hunt, enum source source)
+{
+    const struct claim *claim = &hunt->claim;
+    if (source == SOURCE_OWN)
+        return true;
+    unsigned within = 0;
+    ARRAY_EACH (footing, &claim->footings)
+        within |= footing->within;
+    return within &&
+           (source == SOURCE_SUSPECTS || claim_is_owners(claim) ||
+            (claim->is_in_scale && newest_may_overtake(&hunt->ask->board->newest, &claim->stake)));
+}
+
+/* Draws until there are enough options, and for a while longer in case better ones follow. Returns
+ * false if the source has run out. */
+static bool gather(struct hunt *hunt, enum source source, int64_t missing)
+{
+    int64_t enough_at = INT64_MAX;
+    while (hunt->work < enough_at) {
+        if (!draw(hunt, source))
+            return false;
+        if (enough_at == INT64_MAX && (int64_t)hunt->options.all.count >= missing)
+            enough_at = hunt->work + scheduler_take_leisure(hunt->ask->scheduler);
+    }
+    return true;
+}
+
+/* Clears the cheapest option, unless earlier victims have made it dearer than the next. */
+static void take_best(struct hunt *hunt, int64_t members)
+{
+    size_t first = hunt->purge.victims.count;
+    struct heap_item stated = heap_pop(&hunt->options), cost;
+    if (!clear_lot(hunt, stated.value, &cost))
+        return;
+    const struct heap_item *next = heap_top(&hunt->options);
+    if (next && heap_goes_before(&stated, &cost) && heap_goes_before(next, &cost)) {
+        purge_truncate(&hunt->purge, first);
+        heap_push(&hunt->options, cost);
+    } else if (hunt->purge.room < members) {
+        offer_lot(hunt, stated.value);
+    }
+}
+
+static bool clear_hosts(struct hunt *hunt)
+{
+    int64_t members = hunt->ask->search.demand->members;
+    hunt->serial = ++hunt->ask->scheduler->fleet.searches;
+    hunt->options.all.count = hunt->suspect = hunt->lots_seen = 0;
+    hunt->skips_own = false;
+    lineup_clear(&hunt->own);
+    lineup_add(&hunt->own, board_tenant(hunt->ask->board, hunt->claim.stake.account));
+    for (enum source source = 0; hunt->purge.room < members;) {
+        if (heap_top(&hunt->options))
+            take_best(hunt, members);
+        else if (source == SOURCE_COUNT)
+            return false;
+        else if (!is_of_use(hunt, source) || !gather(hunt, source, members - hunt->purge.room))
+            source++;
+    }
+    return true;
+}
+
+/* By how much an account is over a cap, or with `is_groundwork` its entitlement, with the ask. */
+static struct assets excess_at(const struct hunt *hunt, const struct account *account,
+                               bool is_groundwork)
+{
+    const struct ask *ask = hunt->ask;
+    struct assets excess = {0};
+    if (!is_groundwork) {
+        struct obstacle obstacle = ask_obstacle(ask, &ask->stake.size);
+        return obstacle.account == account ? obstacle.excess : excess;
+    }
+    enum asset asset = assets_mainstay(&ask->stake.size);
+    if (rights_overshoot(&ask->board->accounts, account, &ask->stake.size) & ASSET_BIT(asset))
+        excess.of[asset] = account->used[BOOK_PLANNED].of[asset] + ask->stake.size.of[asset];
+    return excess;
+}
+
+/* Takes as much of the allocation as lowers the excess. Returns the last ruling. */
+static enum ruling whittle(struct hunt *hunt, const struct allocation *allocation,
+                           const struct account *top, bool is_groundwork, int rank,
+                           struct assets *excess)
+{
+    struct victim victim = {0};
+    while (allocation->planned_count && assets_present(excess)) {
+        unsigned lacks = assets_present(excess);
+        victim = victim_within(allocation, hunt->claim.now_ms);
+        victim.is_groundwork = is_groundwork;
+        hunt->work++;
+        if (!may_take(hunt, &victim, lacks, lacks & assets_present(&victim.freed)) ||
+            rights_rank(victim.verdict.ruling) > rank)
+            break;
+        purge_take(&hunt->purge, victim);
+        struct assets after = excess_at(hunt, top, is_groundwork);
+        if (memcmp(&after, excess, sizeof(after)) == 0) {
+            purge_truncate(&hunt->purge, hunt->purge.victims.count - 1);
+            break;
+        }
+        *excess = after;
+    }
+    return victim.verdict.ruling;
+}
+
+/* Takes victims below an account, wherever they run, until it has no excess. */
+static bool relieve(struct hunt *hunt, const struct account *top, bool is_groundwork)
+{
+    struct assets excess = excess_at(hunt, top, is_groundwork);
+    struct lineup lineup = {0};
+    size_t first = hunt->purge.victims.count;
+    for (int rank = 0, highest = 0; rank <= highest && assets_present(&excess); rank++) {
+        lineup_clear(&lineup);
+        lineup_add_branch(&lineup, hunt->ask->board, top);
+        hunt->work += (int64_t)lineup.heap.all.count;
+        const struct allocation *allocation;
+        for (bool skips = false;
+             assets_present(&excess) && (allocation = lineup_next(&lineup, skips));) {
+            enum ruling ruling = whittle(hunt, allocation, top, is_groundwork, rank, &excess);
+            skips = ends_rung(hunt, allocation, ruling);
+            if (ruling <= RULING_LAST_ALLOWED && rights_rank(ruling) > highest)
+                highest = rights_rank(ruling);
+        }
+    }
+    lineup_free(&lineup);
+    if (assets_present(&excess))
+        purge_truncate(&hunt->purge, first);
+    return !assets_present(&excess);
+}
+
+static bool meet_caps(struct hunt *hunt)
+{
+    for (struct obstacle obstacle;
+         (obstacle = ask_obstacle(hunt->ask, &hunt->ask->stake.size)).kind;) {
+        if (!relieve(hunt, obstacle.account, false))
+            return false;
+    }
+    return true;
+}
+
+/* A request whose branch has used its entitlement on work that it may evict, but elsewhere, can
+ * first be rid of that. It then has footing against those who hold the hosts that it needs. */
+static bool lay_groundwork(struct hunt *hunt)
+{
+    for (const struct account *account = hunt->claim.stake.account; account->parent;
+         account = account->parent) {
+        size_t first = hunt->purge.victims.count;
+        if (relieve(hunt, account, true) && hunt->purge.victims.count > first)
+            claim_review(&hunt->claim);
+    }
+    return hunt->purge.victims.count;
+}
+
+static bool keeps_footing(struct hunt *hunt)
+{
+    claim_review(&hunt->claim);
+    ARRAY_EACH (victim, &hunt->purge.victims) {
+        struct footing footing = hunt->claim.footings.items[victim->verdict.depth];
+        if (!victim->is_spared && victim->verdict.depth &&
+            (victim->lacks & ~footing.within || victim->verdict.owned & ~footing.owned))
+            return false;
+    }
+    return true;
+}
+
+static bool all_suffices(void *context)
+{
+    struct hunt *hunt = context;
+    const struct ask *ask = hunt->ask;
+    return hunt->purge.room >= ask->search.demand->members &&
+           !ask_obstacle(ask, &ask->stake.size).kind &&
+           (!hunt->purge.victims.items[0].is_groundwork || keeps_footing(hunt));
+}
+
+/* Caps are the cheaper to rule out, so they are tried alone first. */
+static bool find_victims(struct hunt *hunt)
+{
+    struct obstacle obstacle = ask_obstacle(hunt->ask, &hunt->ask->stake.size);
+    if (obstacle.book == BOOK_UNPREEMPTIBLE && obstacle.kind)
+        return false;
+    bool is_capped = obstacle.kind == OBSTACLE_CAP && !relieve(hunt, obstacle.account, false);
+    purge_truncate(&hunt->purge, 0);
+    if (!is_capped && clear_hosts(hunt) && meet_caps(hunt))
+        return true;
+    purge_truncate(&hunt->purge, 0);
+    return lay_groundwork(hunt) && clear_hosts(hunt) && meet_caps(hunt);
+}
+
+bool evict_is_conceivable(const struct ask *ask)
+{
+    const struct tenant *tenant = board_tenant(ask->board, ask->stake.account);
+    return ask->allocation->ticket.deadline_ms > ask->scheduler->now_ms &&
+           (has_footing(ask) || tenant_lowest_priority(tenant) < ask->stake.priority ||
+            (newest_may_overtake(&tenant->newest, &ask->stake) &&
+             rights_is_in_scale(&ask->board->accounts, ask->stake.account, &ask->stake.size)));
+}
+
+/* Between two outside changes a request evicts once, or once for each size that it grows to. And
+ * in one cycle it takes another's hold once. So whatever the rules allow, they come to rest. */
+static bool take_turn(struct hunt *hunt)
+{
+    const struct scheduler *scheduler = hunt->ask->scheduler;
+    const struct allocation *allocation = hunt->ask->allocation;
+    struct ticket *ticket = &hunt->ask->allocation->ticket;
+    bool evicts = purge_evicts(&hunt->purge);
+    bool has_had_turn =
+        ticket->evicted_in == scheduler->era && allocation->planned_count <= ticket->evicted_with;
+    if (!hunt->purge.victims.count)
+        return true;
+    if (evicts ? has_had_turn || scheduler->is_settling : ticket->displaced_in == scheduler->cycle)
+        return false;
+    if (evicts) {
+        ticket->evicted_in = scheduler->era;
+        ticket->evicted_with = allocation->planned_count;
+    } else {
+        ticket->displaced_in = scheduler->cycle;
+    }
+    return true;
+}
+
+bool evict_for(struct ask *ask)
+{
+    struct scheduler *scheduler = ask->scheduler;
+    if (!reservation_lets_in(ask))
+        return false;
+    struct hunt hunt = {ask, {&ask->board->accounts, ask->stake, scheduler->now_ms}};
+    struct offer offer = {0};
+    claim_review(&hunt.claim);
+    ask_find(ask, HORIZON_SOON, &offer.lots);
+    purge_init(&hunt.purge, scheduler, &ask->search);
+    ARRAY_EACH (lot, &offer.lots)
+        purge_count(&hunt.purge, *lot);
+    bool found = find_victims(&hunt);
+    if (found) {
+        purge_trim(&hunt.purge, 0, all_suffices, &hunt);
+        offer.lots.count = 0;
+        ARRAY_EACH (lot, &hunt.purge.lots) {
+            if ((*lot)->count)
+                ARRAY_PUSH(&offer.lots, *lot);
+        }
+        found = ask_choose(ask, &offer) && take_turn(&hunt);
+    }
+    if (found) {
+        purge_carry_out(&hunt.purge, ask->allocation);
+        ask_accept(ask, &offer);
+    } else {
+        purge_truncate(&hunt.purge, 0);
+        scheduler->patience -= hunt.work;
+    }
+    offer_free(&offer, ask->search.demand->members);
+    purge_free(&hunt.purge);
+    claim_free(&hunt.claim);
+    heap_free(&hunt.options);
+    lineup_free(&hunt.own);
+    ARRAY_FREE(&hunt.candidates);
+    return found;
+}

@@ -1,0 +1,106 @@
+/* What becomes of room that is held: it is started in, exchanged for idle room, or given up. */
+#include "schedule/ask.h"
+#include "schedule/transition.h"
+
+#define HOLDER_EACH(holder, scheduler)                                                             \
+    LIST_EACH (struct allocation, holder, &(scheduler)->holding, hold_link)
+
+/* Holds may have counted on such a member, so all of its board's are made anew. */
+static bool mark_stuck(struct board *board, int64_t now_ms)
+{
+    bool any = false;
+    LIST_EACH (struct member, member, &board->leaving, link) {
+        if (member->due_at_ms > now_ms && member->grant.machine->up)
+            continue;
+        list_remove(&member->link);
+        any = member->is_stuck = true;
+        member_enter(member, TENSE_PLANNED, true);
+    }
+    return any;
+}
+
+static bool is_sound(const struct allocation *holder)
+{
+    ARRAY_EACH (hold, &holder->holds) {
+        if (!grant_is_sound(&(*hold)->grant))
+            return false;
+    }
+    return true;
+}
+
+void holds_review(struct scheduler *scheduler)
+{
+    for (size_t group = 0; group < scheduler->governance->groups.count; group++) {
+        struct board *board = &scheduler->boards[group];
+        if (!mark_stuck(board, scheduler->now_ms))
+            continue;
+        scheduler->era++;
+        HOLDER_EACH (holder, scheduler) {
+            if (holder->board == board)
+                transition_unhold(scheduler, job_of(holder), NULL);
+        }
+    }
+    HOLDER_EACH (holder, scheduler) {
+        if (!is_sound(holder))
+            transition_unhold(scheduler, job_of(holder), NULL);
+    }
+}
+
+static bool is_ready(const struct allocation *holder)
+{
+    ARRAY_EACH (hold, &holder->holds) {
+        if (!grant_fits_present(&(*hold)->grant))
+            return false;
+    }
+    return true;
+}
+
+/* It had its turn when it got its hold, so it does not queue again. */
+static void move_to_idle(struct scheduler *scheduler, struct allocation *holder)
+{
+    struct job *job = job_of(holder);
+    struct line line = {.key = scheduler_line_key(scheduler, job, false)};
+    struct prospect *prospect = shape_prospect(line.key.shape, holder->board->accounts.group);
+    if (!prospect || line.key.shape->demand.gpu_mem_bytes ||
+        !ask_may_find(scheduler, line.key.shape, prospect))
+        return;
+    struct ask ask;
+    struct offer offer = {0};
+    ask_make_for(&ask, scheduler, &line, prospect, holder);
+    ask.tier = TIER_ENTITLED;
+    if (ask_find(&ask, HORIZON_NOW, &offer.lots) >= holder->least) {
+        offer.grants = memory_zeroed((size_t)holder->least, sizeof(*offer.grants));
+        place_choose(&ask.search, &offer.lots, offer.grants);
+        transition_unhold(scheduler, job, NULL);
+        ask_accept(&ask, &offer);
+    }
+    offer_free(&offer, holder->least);
+}
+
+void holds_move_to_idle(struct scheduler *scheduler)
+{
+    HOLDER_EACH (holder, scheduler) {
+        if (job_of(holder)->state == JOB_WAITING && holder->consumer && holder->holds.count &&
+            !is_ready(holder))
+            move_to_idle(scheduler, holder);
+    }
+}
+
+void holds_start(struct scheduler *scheduler)
+{
+    HOLDER_EACH (holder, scheduler) {
+        struct job *job = job_of(holder);
+        if (holder->holds.count)
+            transition_start(scheduler, job);
+        /* With nothing left to stop, what it waits for will not come. */
+        if (holder->holds.count && list_is_empty(&holder->board->leaving))
+            transition_unhold(scheduler, job, NULL);
+        if (job->has_unsaved_holds)
+            transition_emit(scheduler, EFFECT_CHANGED, job);
+        if (holder->holds.count)
+            continue;
+        list_remove(&holder->hold_link);
+        if (!job_is_active(job))
+            board_remove(holder);
+    }
+}

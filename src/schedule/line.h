@@ -1,0 +1,99 @@
+/* Waiting work, gathered so that a cycle need look at only one of each kind.
+ *
+ * A shape is what a request asks of the hosts. A line holds one consumer's requests that are alike
+ * in all that the scheduler goes by, in order of arrival: if its head cannot start, none can. */
+#pragma once
+
+#include "base/map.h"
+#include "schedule/board.h"
+
+/* What has been learned, in this round of a cycle, by looking through a pool's open lots. */
+struct scan {
+    size_t cursor;
+    size_t failed_at; /* one more than the number of those lots, when there was no room; else 0 */
+};
+
+/* A group in which a shape could ever run. */
+struct prospect {
+    uint32_t group;
+    struct assets each; /* the least that a member is charged there */
+    struct assets need; /* by all of them */
+    uint64_t round;
+    struct scan scans[2]; /* for HORIZON_NOW and HORIZON_SOON */
+};
+
+struct shape {
+    struct demand demand;
+    ARRAY(struct prospect) prospects; /* best first */
+    uint64_t reviewed_in;             /* the hosts' generation */
+    ARRAY(uint32_t) groups;           /* all that it may use */
+    char *group_names;                /* these two as they were given, or NULL */
+    char *resreq_text;
+    struct resreq *resreq;
+    char *fault; /* why they mean nothing now; or NULL */
+    size_t line_count;
+    struct buffer key;
+    struct buffer explanation; /* see schedule/why.c */
+    uint64_t explained_in;
+};
+
+/* It has no padding, so its bytes can be compared. */
+struct line_key {
+    const struct consumer *consumer;
+    struct shape *shape;
+    int64_t priority;
+    int64_t time_limit_ms; /* or REQUEST_UNSET */
+    int64_t wait_limit_ms;
+    int32_t is_preemptible;
+    int32_t is_growth; /* of elastic allocations that have started; its shape is one member */
+};
+
+struct line {
+    struct line_key key;
+    struct list tickets;
+    int64_t members; /* of those, and of tickets that will join once their work has stopped */
+    struct reservation *reservation; /* its head's, or NULL */
+    uint64_t failed_in; /* the scheduler's lap in which it last sought victims in vain */
+    struct list link;   /* among its consumer's */
+    struct buffer explanation;
+    uint64_t explained_in;
+};
+
+struct lines {
+    struct fleet *fleet;
+    line_array all;
+    struct list *by_consumer; /* by index */
+    struct map by_key;
+    struct map shapes;
+    uint64_t generation; /* raise it when hosts may have changed */
+};
+
+void lines_init(struct lines *lines, struct fleet *fleet);
+
+/* Precondition: no ticket is in a line. */
+void lines_free(struct lines *lines);
+
+/* The shape of that demand, whose resReq is ignored. It is reviewed, and lasts at least until the
+ * next lines_tidy(). */
+struct shape *lines_shape(struct lines *lines, const struct demand *demand, const char *groups,
+                          const char *resreq);
+
+/* Brings its prospects up to the hosts' generation. */
+void shape_review(struct lines *lines, struct shape *shape);
+
+struct prospect *shape_prospect(const struct shape *shape, uint32_t group);
+
+/* Moves an allocation's ticket to that line. Until it `is_ready` it only counts as demand. */
+void lines_join(struct lines *lines, struct allocation *allocation, const struct line_key *key,
+                int64_t members, bool is_ready);
+void lines_leave(struct allocation *allocation);
+
+/* Frees the lines and shapes that nothing uses. */
+void lines_tidy(struct lines *lines);
+
+static inline struct allocation *line_head(const struct line *line)
+{
+    return list_is_empty(&line->tickets)
+               ? NULL
+               : CONTAINER_OF(line->tickets.next, struct allocation, ticket.link);
+}

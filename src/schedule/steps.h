@@ -1,0 +1,45 @@
+/* The parts of events and cycles that the scheduler's files share. Private to this folder. */
+#pragma once
+
+#include "schedule/scheduler.h"
+
+/* Begins every event and cycle. */
+void scheduler_advance(struct scheduler *scheduler, int64_t now_ms);
+
+/* Takes in the hosts that have changed. */
+void scheduler_read_hosts(struct scheduler *scheduler);
+
+/* Brings each group's capacity and terms up to date. */
+void scheduler_survey(struct scheduler *scheduler);
+
+/* Refuses a waiting job that could never run; and those whose wait limits end by that time. */
+void scheduler_vet(struct scheduler *scheduler, struct job *job);
+void scheduler_give_up_late(struct scheduler *scheduler, int64_t by_ms);
+void scheduler_stop_idle(struct scheduler *scheduler);
+
+/* Enters a job that has not ended in the ledgers, lines and lists; or takes it out of them. */
+bool scheduler_attach(struct scheduler *scheduler, struct job *job);
+void scheduler_detach(struct job *job);
+
+struct shape *scheduler_shape(struct scheduler *scheduler, const struct job *job, bool is_growth);
+struct line_key scheduler_line_key(struct scheduler *scheduler, const struct job *job,
+                                   bool is_growth);
+
+/* The steps of a cycle that concern holds, in order. */
+void holds_review(struct scheduler *scheduler);
+void holds_move_to_idle(struct scheduler *scheduler);
+void holds_start(struct scheduler *scheduler);
+
+static inline void scheduler_wake(struct scheduler *scheduler, int64_t at_ms)
+{
+    if (at_ms < scheduler->wakes_at_ms)
+        scheduler->wakes_at_ms = at_ms;
+}
+
+/* A search's part of the cycle's leisure. The first ones get much, and a flood of them none. */
+static inline int64_t scheduler_take_leisure(struct scheduler *scheduler)
+{
+    int64_t part = scheduler->leisure / 4;
+    scheduler->leisure -= part;
+    return part;
+}

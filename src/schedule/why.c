@@ -1,0 +1,277 @@
+/* Says why a job is as it is. It changes nothing but what it keeps for the next such question. */
+#include <inttypes.h>
+
+#include "base/units.h"
+#include "schedule/evict.h"
+#include "schedule/reservation.h"
+
+enum {
+    MOST_GROUPS_TOLD = 3,
+    MOST_JOBS_TOLD = 3,
+    MOST_MEMBERS_SEEN = 2000,
+};
+
+static void explain_hold(const struct allocation *allocation, struct buffer *out)
+{
+    int64_t told[MOST_JOBS_TOLD];
+    size_t count = 0;
+    buffer_printf(out, "has room held for it on %s, and starts once ",
+                  allocation->holds.items[0]->grant.machine->name);
+    LIST_EACH (struct member, member, &allocation->board->leaving, link) {
+        const struct job *job = job_of(member->allocation);
+        bool is_new = count < MOST_JOBS_TOLD && job->evicted_by == job_of(allocation)->id;
+        for (size_t i = 0; i < count; i++)
+            is_new &= told[i] != job->id;
+        if (is_new) {
+            buffer_printf(out, "%s%" PRId64, count ? ", " : "the work that it evicted (job ",
+                          job->id);
+            told[count++] = job->id;
+        }
+    }
+    buffer_append_text(out, count ? ") has stopped" : "what is stopping there has gone");
+}
+
+static void explain_obstacle(const struct ask *ask, const struct obstacle *obstacle,
+                             struct buffer *out)
+{
+    const struct account *account = obstacle->account;
+    const struct assets *used = &account->used[obstacle->book];
+    struct assets idle;
+    ASSET_EACH (asset)
+        idle.of[asset] = account_charge(account, obstacle->book, asset) - used->of[asset];
+    if (obstacle->kind == OBSTACLE_CAPACITY) {
+        bool is_kept = obstacle->book == BOOK_PLANNED;
+        buffer_append_text(out, is_kept ? "consumers keep " : "consumers own ");
+        assets_format(out, &idle, obstacle->assets);
+        buffer_printf(out,
+                      is_kept
+                          ? " that is idle, and do not lend it to %s"
+                          : " more, and work of %s that is not preemptible may use only its own "
+                            "and what nobody owns",
+                      account_path(ask->stake.account));
+        return;
+    }
+    bool is_cap = obstacle->kind == OBSTACLE_CAP;
+    buffer_printf(out, "%s is capped at ", account_path(account));
+    assets_format(out, is_cap ? &account->terms.cap : &account->terms.unpreemptible,
+                  obstacle->assets);
+    buffer_append_text(out, is_cap ? ", and uses " : " of work that is not preemptible, and has ");
+    assets_format(out, used, obstacle->assets);
+    if (!is_cap || !(assets_present(&idle) & obstacle->assets))
+        return;
+    buffer_append_text(out, obstacle->book == BOOK_PLANNED ? " and keeps "
+                                                           : " unpreemptibly and guarantees ");
+    assets_format(out, &idle, obstacle->assets);
+    buffer_append_text(out, " more");
+}
+
+static void explain_reservation(const struct reservation *reservation, int64_t now_ms,
+                                struct buffer *out)
+{
+    buffer_printf(out, "the room is reserved for job %" PRId64 " of %s", reservation->stake.arrival,
+                  account_path(reservation->stake.account));
+    if (reservation->starts_by_ms == INT64_MAX || reservation->starts_by_ms <= now_ms)
+        return;
+    buffer_append_text(out, ", so only work with a time limit within ");
+    units_format_duration(out, (reservation->starts_by_ms - now_ms) / 1000 * 1000);
+    buffer_append_text(out, " may use it");
+}
+
+static void count_rulings(const struct ask *ask, size_t counts[RULING_COUNT])
+{
+    struct claim claim = {&ask->board->accounts, ask->stake, ask->scheduler->now_ms};
+    const lot_array *lots = &ask->board->pool->lots;
+    claim_review(&claim);
+    for (size_t i = 0, seen = 0; i < lots->count && seen < MOST_MEMBERS_SEEN; i++) {
+        const struct lot *lot = lots->items[i];
+        struct room room;
+        if (!place_could_use(&ask->search, lot))
+            continue;
+        room_of(&room, lot, HORIZON_SOON);
+        unsigned lacks =
+            room_lacks(&room, ask->search.demand, room_members(&room, ask->search.demand) + 1);
+        seen += lot->grants.count + 1;
+        ARRAY_EACH (grant, &lot->grants) {
+            const struct member *member = member_of(*grant);
+            unsigned relieves = lacks & assets_present(&(*grant)->amount);
+            if (!member->is_in[TENSE_PLANNED] || member->is_stuck || !relieves)
+                continue;
+            struct victim victim = victim_for(member, claim.now_ms);
+            counts[evict_judge(ask, &claim, &victim, lacks, relieves).ruling]++;
+        }
+    }
+    claim_free(&claim);
+}
+
+static void explain_rulings(const struct ask *ask, struct buffer *out)
+{
+    static const char *const grounds[] = {
+        [RULING_UNPREEMPTIBLE] = "not preemptible",
+        [RULING_PEER] = "its own consumer's, and of no lower priority",
+        [RULING_UNENTITLED] = "of branches that its own may take no more from",
+        [RULING_ENTITLED] = "within their consumers' entitlements",
+        [RULING_OWNER] = "within what their consumers own",
+        [RULING_TOO_YOUNG] = "still within their min_runtime",
+        [RULING_TOO_LARGE] = "too large to restart for the sake of shares",
+        [RULING_TOO_SLOW] = "given a grace that is longer than its wait limit",
+    };
+    size_t counts[RULING_COUNT] = {0};
+    const char *separator = "; what is in its way is ";
+    count_rulings(ask, counts);
+    for (enum ruling ruling = RULING_LAST_ALLOWED + 1; ruling < RULING_COUNT; ruling++) {
+        if (counts[ruling]) {
+            buffer_printf(out, "%s%s (%zu)", separator, grounds[ruling], counts[ruling]);
+            separator = ", or ";
+        }
+    }
+    if (ask->allocation->ticket.evicted_in == ask->scheduler->era)
+        buffer_append_text(out, "; it has evicted once, and may not again until something changes");
+}
+
+static void explain_standing(const struct ask *ask, struct buffer *out)
+{
+    const struct accounts *accounts = &ask->board->accounts;
+    const struct account *leaf = ask->stake.account;
+    unsigned over = rights_overshoot(accounts, leaf, &ask->stake.size);
+    if (!rights_is_in_scale(accounts, leaf, &ask->stake.size)) {
+        buffer_printf(out, "it is larger than the entitlement of %s, which is ",
+                      account_path(leaf));
+        assets_format(out, &leaf->entitled, over);
+        buffer_append_text(out, ", so it waits for idle capacity");
+    } else if (ask->tier == TIER_BEYOND) {
+        buffer_printf(out, "%s is entitled to ", account_path(leaf));
+        assets_format(out, &leaf->entitled, over);
+        buffer_append_text(out, " and uses ");
+        assets_format(out, &leaf->used[BOOK_PLANNED], over);
+    } else {
+        buffer_printf(out, "it is within the %s of %s",
+                      ask->tier == TIER_OWNED ? "guarantee" : "entitlement", account_path(leaf));
+    }
+    if (rights_has_footing(accounts, leaf, &ask->stake.size))
+        explain_rulings(ask, out);
+}
+
+/* Leaves in ask->bound_by the reservation that keeps it from room, if any does. */
+static bool has_room(struct ask *ask)
+{
+    struct search plain = {ask->search.fleet, ask->search.demand, HORIZON_NOW};
+    const lot_array *lots = &ask->board->pool->open[demand_has_gpus(plain.demand)];
+    lot_array found = {0};
+    int64_t members = plain.demand->members;
+    bool has = ask_may_find(ask->scheduler, ask->line->key.shape, ask->prospect) &&
+               place_find(&plain, lots, &(size_t){0}, members, &found) >= members;
+    if (has && reservation_admits(ask) &&
+        place_find(&ask->search, lots, &(size_t){0}, members, &found) >= members)
+        ask->bound_by = NULL;
+    ARRAY_FREE(&found);
+    return has;
+}
+
+static void explain_in_group(struct ask *ask, struct buffer *out)
+{
+    struct obstacle obstacle = ask_obstacle(ask, &ask->stake.size);
+    bool fits = has_room(ask);
+    if (obstacle.kind &&
+        (fits || obstacle.kind != OBSTACLE_CAPACITY || obstacle.book == BOOK_UNPREEMPTIBLE))
+        explain_obstacle(ask, &obstacle, out);
+    else if (ask->bound_by)
+        explain_reservation(ask->bound_by, ask->scheduler->now_ms, out);
+    else if (fits)
+        buffer_append_text(out, "it fits now, and starts within a second");
+    else
+        explain_standing(ask, out);
+}
+
+static void explain_hosts(struct scheduler *scheduler, struct shape *shape, struct buffer *out)
+{
+    if (shape->explained_in != scheduler->round) {
+        bool fits = false;
+        ARRAY_EACH (prospect, &shape->prospects)
+            fits = fits || ask_may_find(scheduler, shape, prospect);
+        shape->explained_in = scheduler->round;
+        shape->explanation.size = 0;
+        place_describe_need(&shape->demand, &shape->explanation);
+        if (!fits)
+            place_explain(&(struct search){&scheduler->fleet, &shape->demand, HORIZON_NOW},
+                          shape->groups.items, shape->groups.count, &shape->explanation);
+    }
+    buffer_append_slice(out, buffer_slice(&shape->explanation));
+}
+
+static void explain_line(struct scheduler *scheduler, struct line *line, struct buffer *out)
+{
+    struct shape *shape = line->key.shape;
+    explain_hosts(scheduler, shape, out);
+    for (size_t i = 0; i < shape->prospects.count && i < MOST_GROUPS_TOLD; i++) {
+        struct ask ask;
+        ask_make(&ask, scheduler, line, &shape->prospects.items[i]);
+        buffer_append_text(out, "; ");
+        if (scheduler->governance->groups.count > 1)
+            buffer_printf(out, "in group %s, ",
+                          scheduler->governance->groups.items[ask.prospect->group].name);
+        explain_in_group(&ask, out);
+    }
+    if (scheduler->is_settling)
+        buffer_append_text(out, "; nothing is evicted until the hosts have rejoined");
+}
+
+static void explain_wait(struct scheduler *scheduler, struct job *job, struct buffer *out)
+{
+    struct line *line = job->allocation.ticket.line;
+    struct error error;
+    if (job->allocation.holds.count) {
+        explain_hold(&job->allocation, out);
+        return;
+    }
+    if (!line) {
+        consumer_tree_leaf(scheduler->governance->consumers, slice_of(job_consumer(job)), &error);
+        buffer_printf(out, "is no longer valid: %s", error.message);
+        return;
+    }
+    shape_review(&scheduler->lines, line->key.shape);
+    if (line->key.shape->fault) {
+        buffer_printf(out, "is no longer valid: %s", line->key.shape->fault);
+        return;
+    }
+    if (line->explained_in != scheduler->round) {
+        line->explained_in = scheduler->round;
+        line->explanation.size = 0;
+        explain_line(scheduler, line, &line->explanation);
+    }
+    buffer_append_slice(out, buffer_slice(&line->explanation));
+    if (line_head(line) != &job->allocation)
+        buffer_printf(out, "; job %" PRId64 " is like it, and is first",
+                      job_of(line_head(line))->id);
+}
+
+void scheduler_explain(struct scheduler *scheduler, struct job *job, struct buffer *out)
+{
+    if (job->state == JOB_WAITING) {
+        explain_wait(scheduler, job, out);
+        if (job->reason)
+            buffer_printf(out, " (attempt %" PRId64 " %s)", job->attempt, job->reason);
+    } else if (job->reason || job->setback) {
+        buffer_append_text(out, job->reason ? job->reason : job->setback);
+    }
+}
+
+bool scheduler_is_borrowing(const struct scheduler *scheduler, const struct job *job)
+{
+    const struct allocation *allocation = &job->allocation;
+    const struct line *line = allocation->ticket.line;
+    const struct board *board = allocation->board;
+    struct assets more = {0};
+    if (!board && line && line->key.shape->prospects.count) {
+        board = &scheduler->boards[line->key.shape->prospects.items[0].group];
+        more = line->key.shape->prospects.items[0].need;
+    }
+    if (!board || !job->request.preemptible)
+        return false;
+    enum asset asset = request_has_gpus(&job->request) ? ASSET_GPU : ASSET_CPU;
+    const struct account *account = accounts_of(&board->accounts, allocation->consumer);
+    for (; account->parent; account = account->parent) {
+        if (account->used[BOOK_PLANNED].of[asset] + more.of[asset] <= account->terms.own.of[asset])
+            return false;
+    }
+    return account->terms.own.of[asset] > 0;
+}
