@@ -20,6 +20,8 @@ enum flag_set {
     FLAGS_LOGS = 1 << 4,
     FLAGS_UP = 1 << 5,
     FLAGS_JOB = 1 << 6, /* the request's fields; the first operand then ends the flags */
+    FLAGS_APPLY = 1 << 12,
+    FLAGS_ASSET = 1 << 13,
 };
 
 struct invocation;
@@ -55,6 +57,10 @@ struct invocation {
     const char *listen;
     const char *gateway;
     const char *threads;
+    const char *revision;
+    const char *asset;
+    bool dry_run;
+    bool yes;
     bool help;
     bool json;
     bool all;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cli/site.h"
+#include "config/change.h"
 #include "demo/demo.h"
 
 static bool add_backends(const struct up_config *self, struct config *config, struct error *error)

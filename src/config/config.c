@@ -1,10 +1,10 @@
 #include "config/config.h"
 
-#include <assert.h>
 #include <xxhash.h>
 
 #include "base/map.h"
 #include "base/text.h"
+#include "config/change.h"
 #include "config/metrics.h"
 #include "config/sections.h"
 #include "ontology/metric_map.h"
@@ -138,62 +138,6 @@ static bool is_request(const struct yaml_node *root)
     return false;
 }
 
-/* Of what a node says, however it is laid out. */
-static uint64_t digest_of(const struct yaml_node *node, uint64_t digest)
-{
-    struct slice text = yaml_slice(node);
-    digest = XXH64(text.data, text.size, digest + node->kind + node->count);
-    for (size_t i = 0; node->kind == YAML_LIST && i < node->count; i++)
-        digest = digest_of(node->items[i], digest);
-    YAML_EACH (pair, node)
-        digest = digest_of(pair->value, digest_of(pair->key, digest));
-    return digest;
-}
-
-static void digest_sections(struct config *config, const struct yaml_node *root)
-{
-    static_assert(COUNT_OF(sections) <= CONFIG_MAX_SECTIONS, "too many sections");
-    for (size_t i = 0; sections[i].name; i++) {
-        const struct yaml_pair *pair = yaml_find(root, sections[i].name);
-        bool is_live =
-            sections[i].read == instances_read || sections[i].read == gateway_section_read;
-        if (pair && pair->value->count && !is_live)
-            config->section_digests[i] = digest_of(pair->value, 0);
-    }
-}
-
-static bool same_resources(const struct schema *a, const struct schema *b)
-{
-    bool same = schema_count(a) == schema_count(b);
-    for (resource_id id = 0; same && id < schema_count(a); id++) {
-        const struct resource *first = schema_resource(a, id);
-        const struct resource *second = schema_resource(b, id);
-        same = strcmp(first->name, second->name) == 0 && first->type == second->type &&
-               first->direction == second->direction;
-    }
-    return same;
-}
-
-bool config_check_change(const struct config *running, const struct config *next,
-                         struct error *error)
-{
-    const char *changed = NULL;
-    for (size_t i = 0; sections[i].name && !changed; i++)
-        changed = running->section_digests[i] != next->section_digests[i] ? sections[i].name : NULL;
-    if (!changed && !same_resources(running->schema, next->schema))
-        changed = "resource_files";
-    if (changed)
-        return error_invalid(
-            error,
-            "nothing was applied, since '%s' differs from what tutti started with; "
-            "only 'instances' and 'gateway' can change without a restart",
-            changed);
-    if (!running->gateway.cert_pem != !next->gateway.cert_pem)
-        return error_invalid(
-            error, "nothing was applied: turning the gateway's TLS on or off takes a restart");
-    return true;
-}
-
 static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
 {
     size_t count;
@@ -208,27 +152,20 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
     if (count > 1)
         return reader_fail(reader, documents[1],
                            "a configuration is one document; remove the '---' above");
-    digest_sections(reader->config, documents[0]);
+    change_digest_sections(reader->config, documents[0]);
     return reader_fields(reader, documents[0], sections, reader->config);
 }
 
-static bool read_file(struct reader *reader)
+static bool read_text(struct reader *reader, struct slice text)
 {
-    struct buffer bytes = {0};
-    struct yaml_tree *tree = NULL;
-    if (reader->files->read(reader->path, YAML_MAX_BYTES, &bytes, reader->error))
-        tree = yaml_tree_read(reader->path, buffer_slice(&bytes), reader->error);
-    else
-        reader->error->code = ERROR_INVALID;
-    reader->config->digest = XXH3_64bits(bytes.data, bytes.size);
-    buffer_free(&bytes);
+    struct yaml_tree *tree = yaml_tree_read(reader->path, text, reader->error);
     bool ok = tree && read_documents(reader, tree);
     yaml_tree_destroy(tree);
     return ok;
 }
 
-struct config *config_read(const char *path, enum config_use use, const struct config_files *files,
-                           struct error *error)
+struct config *config_read_text(const char *path, struct slice text, enum config_use use,
+                                const struct config_files *files, struct error *error)
 {
     struct config *config = MEMORY_NEW(struct config);
     config->schema = schema_create();
@@ -237,10 +174,24 @@ struct config *config_read(const char *path, enum config_use use, const struct c
     config->metrics = metric_map_create(config->schema);
     config->gateway.routing = route_settings_default();
     config->gateway.drain_timeout_ms = DEFAULT_DRAIN_TIMEOUT_MS;
-    if (!path || read_file(&(struct reader){config, files, use, path, .error = error}))
+    config->digest = XXH3_64bits(text.data, text.size);
+    if (!path || read_text(&(struct reader){config, files, use, path, .error = error}, text))
         return config;
     config_destroy(config);
     return NULL;
+}
+
+struct config *config_read(const char *path, enum config_use use, const struct config_files *files,
+                           struct error *error)
+{
+    struct buffer text = {0};
+    struct config *config = NULL;
+    if (!path || files->read(path, YAML_MAX_BYTES, &text, error))
+        config = config_read_text(path, buffer_slice(&text), use, files, error);
+    else
+        error->code = ERROR_INVALID;
+    buffer_free(&text);
+    return config;
 }
 
 void config_destroy(struct config *config)

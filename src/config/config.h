@@ -78,6 +78,10 @@ enum config_use {
 /* A NULL path gives the defaults. Errors start with FILE:LINE:COLUMN. */
 struct config *config_read(const char *path, enum config_use use, const struct config_files *files,
                            struct error *error);
+
+/* The same for a file's text that is at hand. Other files are still found from `path`. */
+struct config *config_read_text(const char *path, struct slice text, enum config_use use,
+                                const struct config_files *files, struct error *error);
 void config_destroy(struct config *config);
 
 /* Adds an instance from the command line. With a NULL name it is named HOST:PORT. */
@@ -88,7 +92,3 @@ bool config_has_same_url(const struct config_instance *a, const struct config_in
 
 /* Whether a server that is watched and connected to as `a` can go on as `b`. */
 bool config_reaches_alike(const struct config_instance *a, const struct config_instance *b);
-
-/* Whether `next` differs from `running` only in what can change without a restart. */
-bool config_check_change(const struct config *running, const struct config *next,
-                         struct error *error);
