@@ -31,7 +31,7 @@ void place_room(const struct search *search, const struct lot *lot, struct room 
         search->narrow(search->context, lot, room);
 }
 
-/* Most lots of a busy fleet fail on their totals. Those mislead only if it is overfull. */
+/* Most lots of a busy fleet fail on their totals. */
 static bool is_plainly_full(const struct search *search, const struct lot *lot)
 {
     const struct demand *demand = search->demand;

@@ -30,6 +30,7 @@ static int64_t free_in(const struct lot *lot, enum asset asset, enum horizon hor
 
 void room_of(struct room *room, const struct lot *lot, enum horizon horizon)
 {
+    room->gpu_milli = horizon == HORIZON_EVER ? ASSETS_MOST : left_of(&lot->capacity, lot->used, ASSET_GPU, HORIZON_SOON);
     room->cpu_milli = free_in(lot, ASSET_CPU, horizon);
     room->mem_bytes = free_in(lot, ASSET_MEM, horizon);
     size_t count = 0;
@@ -94,7 +95,9 @@ static int64_t shares_in(const struct room *room, const struct demand *demand)
     int64_t shares = 0;
     for (size_t i = 0; i < room->gpu_count; i++)
         shares += shares_free(&room->gpus[i], demand);
-    return shares;
+    if (!demand->gpu_milli || !shares)
+        return shares;
+    return room->gpu_milli > 0 ? least(shares, room->gpu_milli / least(demand->gpu_milli, 1000)) : 0;
 }
 
 int64_t room_members(const struct room *room, const struct demand *demand)
@@ -123,6 +126,7 @@ unsigned room_lacks(const struct room *room, const struct demand *demand, int64_
 
 void room_give_back(struct room *room, const struct grant *grant)
 {
+    room->gpu_milli += grant->amount.of[ASSET_GPU];
     room->cpu_milli += grant->amount.of[ASSET_CPU];
     room->mem_bytes += grant->amount.of[ASSET_MEM];
     ARRAY_EACH (share, &grant->gpus) {

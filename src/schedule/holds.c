@@ -88,12 +88,15 @@ void holds_move_to_idle(struct scheduler *scheduler)
 
 void holds_start(struct scheduler *scheduler)
 {
+    bool any_leaving = false; /* in any group, since they may share hosts */
+    for (size_t group = 0; group < scheduler->governance->groups.count; group++)
+        any_leaving |= !list_is_empty(&scheduler->boards[group].leaving);
     HOLDER_EACH (holder, scheduler) {
         struct job *job = job_of(holder);
         if (holder->holds.count)
             transition_start(scheduler, job);
         /* With nothing left to stop, what it waits for will not come. */
-        if (holder->holds.count && list_is_empty(&holder->board->leaving))
+        if (holder->holds.count && !any_leaving)
             transition_unhold(scheduler, job, NULL);
         if (job->has_unsaved_holds)
             transition_emit(scheduler, EFFECT_CHANGED, job);

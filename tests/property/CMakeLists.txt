@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(test_property ${sources})
+target_link_libraries(test_property PRIVATE tutti_core)
+add_test(NAME test_property COMMAND test_property 500)
+set_tests_properties(test_property PROPERTIES TIMEOUT 600)
