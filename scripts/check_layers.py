@@ -8,7 +8,7 @@ from pathlib import Path
 
 PURE = ["base", "wire", "ontology", "request", "govern", "place", "schedule", "route", "config"]
 EDGES = ["os", "net", "auth", "client", "store", "sense", "exec"]
-PROGRAMS = ["broker", "agent", "gateway", "demo"]
+PROGRAMS = ["broker", "agent", "gateway", "demo", "sim"]
 ORDER = [*PURE, *EDGES, *PROGRAMS, "cli"]
 
 # Mapping anonymous memory is as pure as malloc.
@@ -27,7 +27,7 @@ def line_fault(folder: str, line: str) -> str | None:
             return f"{folder}/ may include only the folders before it, not {include[2]}"
         if other != folder and other in PROGRAMS and folder != "cli":
             return f"only cli/ may include another program, such as {other}/"
-    elif folder in PURE:
+    elif folder in [*PURE, "sim"]:
         if include and IMPURE_HEADER.match(include[2]):
             return f"{folder}/ is pure, so it may not include <{include[2]}>"
         if call := IMPURE_CALL.search(line):

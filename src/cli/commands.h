@@ -9,6 +9,7 @@ command_fn command_up;                                                        /*
 command_fn command_hosts, command_devices, command_instances, command_schema; /* query.c */
 command_fn command_validate;                                                  /* site.c */
 command_fn command_apply;                                                     /* apply.c */
+command_fn command_sim;                                                       /* sim.c */
 command_fn command_run, command_submit;                                       /* submit.c */
 command_fn command_jobs, command_job, command_why, command_cancel;            /* jobs.c */
 command_fn command_logs, command_wait;                                        /* follow.c */

@@ -29,6 +29,8 @@ static const struct command commands[] = {
      FLAGS_JSON, 1, 1},
     {"apply", "FILE", "Change the running instances and gateway settings, whole or not at all",
      "tutti apply tutti.yaml", command_apply, CLIENT, 1, 1},
+    {"sim", "FILE", "Play a scenario through the scheduler, in virtual time",
+     "tutti sim examples/scenario.yaml", command_sim, FLAGS_JSON, 1, 1},
     {"run", "-- COMMAND...", "Run a job, show its output, and exit with its status",
      "tutti run --cpus 2 --time 1h -- make -j2", command_run, FLAGS_STATE | FLAGS_JOB, 1, SIZE_MAX,
      .exits_as_job = true},

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "config/change.h"
 #include "config/metrics.h"
+#include "config/scenario_sections.h"
 #include "config/sections.h"
 #include "ontology/metric_map.h"
 
@@ -88,17 +89,6 @@ static bool read_fairshare(struct reader *reader, const struct yaml_node *node, 
     return reader_fields(reader, node, fields, target);
 }
 
-static bool pass_over(struct reader *reader, const struct yaml_node *node, void *unused)
-{
-    (void)unused;
-    if (reader->use == CONFIG_LIVE)
-        return reader_fail(reader, node,
-                           "this belongs to a scenario, not to a live configuration; remove it");
-    reader_warn(reader, node, "'%s' is passed over unchecked: this version plays no scenarios",
-                reader->key);
-    return true;
-}
-
 /* Each may use what those before it have read. */
 static const struct field sections[] = {
     {"resource_files", resource_files_read},
@@ -113,9 +103,10 @@ static const struct field sections[] = {
     {"fairshare", read_fairshare},
     {"instances", instances_read},
     {"gateway", gateway_section_read},
-    {"jobs", pass_over},
-    {"events", pass_over},
-    {"until", pass_over},
+    {"start", scenario_start_read},
+    {"until", scenario_until_read},
+    {"jobs", scenario_jobs_read},
+    {"events", scenario_events_read},
     {NULL},
 };
 
@@ -153,14 +144,18 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
         return reader_fail(reader, documents[1],
                            "a configuration is one document; remove the '---' above");
     change_digest_sections(reader->config, documents[0]);
-    return reader_fields(reader, documents[0], sections, reader->config);
+    return reader_fields(reader, documents[0], sections, reader->config) &&
+           scenario_check(reader, documents[0]);
 }
 
 static bool read_text(struct reader *reader, struct slice text)
 {
     struct yaml_tree *tree = yaml_tree_read(reader->path, text, reader->error);
     bool ok = tree && read_documents(reader, tree);
-    yaml_tree_destroy(tree);
+    if (reader->config->scenario.is_stated)
+        reader->config->scenario.tree = tree;
+    else
+        yaml_tree_destroy(tree);
     return ok;
 }
 
@@ -173,6 +168,7 @@ struct config *config_read_text(const char *path, struct slice text, enum config
     governance_init(&config->governance);
     config->metrics = metric_map_create(config->schema);
     config->gateway.routing = route_settings_default();
+    config->scenario.until_ms = SCENARIO_NEVER;
     config->gateway.drain_timeout_ms = DEFAULT_DRAIN_TIMEOUT_MS;
     config->digest = XXH3_64bits(text.data, text.size);
     if (!path || read_text(&(struct reader){config, files, use, path, .error = error}, text))
@@ -207,6 +203,7 @@ void config_destroy(struct config *config)
     ARRAY_FREE(&config->gateway.keys);
     ARRAY_FREE(&config->gateway.routing.resource_weights);
     ARRAY_FREE(&config->warnings);
+    scenario_free(&config->scenario);
     metric_map_destroy(config->metrics);
     governance_free(&config->governance);
     ontology_destroy(config->ontology);

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "base/buffer.h"
+#include "config/scenario.h"
 #include "govern/governance.h"
 #include "ontology/ontology.h"
 #include "ontology/resreq.h"
@@ -58,6 +59,7 @@ struct config {
         ARRAY(struct config_route) routes;
         ARRAY(struct config_key) keys;
     } gateway;
+    struct scenario scenario;
     ARRAY(const char *) warnings; /* as FILE:LINE:COLUMN: sentence */
     uint64_t digest;              /* of the file's bytes */
     uint64_t section_digests[CONFIG_MAX_SECTIONS];
