@@ -209,11 +209,13 @@ static enum ruling judge_stranger(const struct claim *claim, const struct stake 
     bool owns_lack = !(lacks & ~footing.owned);
     bool by_own = owns_lack || footing.owned & ours;
     bool as_companion = footing.owned & ours && !(judged & ours);
-    if (!(judged & theirs) && !(exposure.above_own & theirs)) {
-        /* An owner loses its companions only to an owner of devices, or of those very assets. */
-        if (theirs == ASSET_BIT(ASSET_GPU) || !(owns_lack || (as_companion && ours != theirs)))
-            return RULING_OWNER;
-    }
+    /* An owner of devices never loses its companions. One of CPUs does only to an owner of devices,
+     * or of all that is lacking. */
+    if (!(exposure.above_own & theirs) &&
+        (theirs == ASSET_BIT(ASSET_GPU) || !(owns_lack || (as_companion && ours != theirs))))
+        judged &= theirs;
+    if (!judged)
+        return RULING_OWNER;
     enum ruling ruling = RULING_ENTITLED;
     if (exposure.above_entitlement & judged) {
         if (by_own)
@@ -237,14 +239,21 @@ static enum ruling judge_stranger(const struct claim *claim, const struct stake 
 
 /* An owner's devices let it hold CPUs and memory beyond its entitlement. If its other work could
  * take those over, another consumer would evict that, and the owner take them again, for ever. */
-static bool is_held_by_ownership(const struct stake *victim, unsigned relieves)
+static bool is_held_by_ownership(const struct claim *claim, const struct stake *victim,
+                                 const struct assets *freed, unsigned relieves)
 {
     if (!victim->size.of[ASSET_GPU] || relieves & ASSET_BIT(ASSET_GPU))
         return false;
     bool is_owned = false, is_above = false;
-    for (const struct account *account = victim->account; account->parent; account = account->parent) {
+    for (const struct account *account = victim->account; account->parent;
+         account = account->parent) {
         is_owned |= planned(account, ASSET_GPU) <= account->terms.own.of[ASSET_GPU];
-        is_above |= is_owned && rights_above(account) & relieves;
+        ASSET_EACH (asset) {
+            int64_t after =
+                planned(account, asset) - freed->of[asset] + claim->stake.size.of[asset];
+            is_above |=
+                is_owned && relieves & ASSET_BIT(asset) && after > account->entitled.of[asset];
+        }
     }
     return is_above;
 }
@@ -263,7 +272,7 @@ struct verdict rights_judge(const struct claim *claim, const struct stake *victi
         return (struct verdict){ruling, side->depth,
                                 as_owner ? claim->footings.items[side->depth].owned : 0};
     }
-    if (!stake->size.of[ASSET_GPU] && is_held_by_ownership(victim, relieves))
+    if (!stake->size.of[ASSET_GPU] && is_held_by_ownership(claim, victim, freed, relieves))
         return (struct verdict){RULING_OWNER};
     if (victim->priority < stake->priority)
         return (struct verdict){RULING_REQUEST_PRIORITY};

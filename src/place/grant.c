@@ -51,6 +51,21 @@ bool grant_collides(const struct grant *grant)
     return false;
 }
 
+/* Whether its lot and host have the CPUs and memory for what is entered, and so many more of it. */
+static bool has_totals(const struct grant *grant, enum tense tense, int64_t more)
+{
+    const struct lot *lot = grant->lot;
+    const struct machine *machine = grant->machine;
+    for (enum asset asset = ASSET_CPU; asset < ASSET_COUNT; asset++) {
+        int64_t amount = grant->amount.of[asset];
+        if (amount &&
+            (lot->used[tense].of[asset] + more * amount > lot->capacity.of[asset] ||
+             machine->used[tense].of[asset] + more * amount > machine->capacity.of[asset]))
+            return false;
+    }
+    return true;
+}
+
 bool grant_is_sound(const struct grant *grant)
 {
     ARRAY_EACH (share, &grant->gpus) {
@@ -59,27 +74,18 @@ bool grant_is_sound(const struct grant *grant)
             !machine_gpu_is_usable(gpu))
             return false;
     }
-    return grant->machine->up;
+    return grant->machine->up && has_totals(grant, TENSE_PLANNED, 0);
 }
 
 bool grant_fits_present(const struct grant *grant)
 {
-    const struct lot *lot = grant->lot;
-    const struct machine *machine = grant->machine;
-    for (enum asset asset = ASSET_CPU; asset < ASSET_COUNT; asset++) {
-        int64_t amount = grant->amount.of[asset];
-        if (amount &&
-            (lot->used[TENSE_PRESENT].of[asset] + amount > lot->capacity.of[asset] ||
-             machine->used[TENSE_PRESENT].of[asset] + amount > machine->capacity.of[asset]))
-            return false;
-    }
     ARRAY_EACH (share, &grant->gpus) {
         const struct machine_gpu *gpu = machine_gpu(grant->machine, share->index);
         if (share->mem_bytes &&
             gpu->used[TENSE_PRESENT].mem_bytes + share->mem_bytes > gpu->mem_bytes)
             return false;
     }
-    return !grant_collides(grant);
+    return has_totals(grant, TENSE_PRESENT, 1) && !grant_collides(grant);
 }
 
 /* Every bound CPU is charged, so a host with this much uncharged has this many unbound. */

@@ -13,7 +13,7 @@ void grant_enter(const struct grant *grant, enum tense tense, int sign);
 /* Whether a CPU or GPU that it names is taken in the present. */
 bool grant_collides(const struct grant *grant);
 
-/* Whether its lot is up, and still has the GPUs that it names. */
+/* For one that is planned: whether its lot is up, and still has room and the GPUs that it names. */
 bool grant_is_sound(const struct grant *grant);
 
 /* Whether it could be entered in the present. */

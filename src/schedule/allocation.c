@@ -81,13 +81,20 @@ void allocation_unhold(struct member *hold)
     member_destroy(hold);
 }
 
+/* What others own may have grown since it was held, and once it runs nobody can evict it. */
 static bool may_start(const struct member *hold)
 {
-    const struct allocation *allocation = hold->allocation;
-    return grant_fits_present(&hold->grant) &&
-           !accounts_admit(&allocation->board->accounts, allocation->stake.account, BOOK_PRESENT,
-                           &hold->grant.amount)
-                .kind;
+    const struct accounts *accounts = &hold->allocation->board->accounts;
+    struct account *leaf = hold->allocation->stake.account;
+    const struct assets *amount = &hold->grant.amount;
+    bool may = grant_fits_present(&hold->grant) &&
+               !accounts_admit(accounts, leaf, BOOK_PRESENT, amount).kind;
+    if (!may || hold->allocation->stake.is_preemptible)
+        return may;
+    account_enter(leaf, BOOK_UNPREEMPTIBLE, amount, -1);
+    may = !accounts_admit(accounts, leaf, BOOK_UNPREEMPTIBLE, amount).kind;
+    account_enter(leaf, BOOK_UNPREEMPTIBLE, amount, 1);
+    return may;
 }
 
 size_t allocation_start(struct allocation *allocation, size_t least, int64_t now_ms)

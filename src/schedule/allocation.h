@@ -26,9 +26,9 @@ struct member {
     bool ended;
     int64_t rank; /* MEMBER_NO_RANK while it is only held */
     int64_t started_at_ms;
-    int64_t due_at_ms; /* while it is leaving */
-    struct list link;  /* among its board's leaving */
-    char *boot_id;     /* of its host when it started: the member cannot outlive that boot */
+    int64_t leaving_since_ms;
+    struct list link; /* among its board's leaving */
+    char *boot_id;    /* of its host when it started: the member cannot outlive that boot */
 };
 
 typedef ARRAY(struct member *) member_array;
@@ -59,6 +59,7 @@ struct allocation {
     const struct consumer *consumer; /* NULL if the configuration no longer has it */
     member_array members;            /* those that have started, by rank */
     member_array holds;
+    int64_t held_at_ms; /* when it got the last of those */
     size_t ended_count;
     bool binds;            /* each member to whole CPUs of its own */
     struct list hold_link; /* among the scheduler's `holding` */

@@ -2,6 +2,11 @@
 #include "schedule/ask.h"
 #include "schedule/transition.h"
 
+enum {
+    /* Beyond its grace, how long a member may take to be killed and reported. */
+    LEAVING_SLACK_MS = 10000
+};
+
 #define HOLDER_EACH(holder, scheduler)                                                             \
     LIST_EACH (struct allocation, holder, &(scheduler)->holding, hold_link)
 
@@ -10,7 +15,8 @@ static bool mark_stuck(struct board *board, int64_t now_ms)
 {
     bool any = false;
     LIST_EACH (struct member, member, &board->leaving, link) {
-        if (member->due_at_ms > now_ms && member->grant.machine->up)
+        int64_t due_ms = member->leaving_since_ms + member->allocation->grace_ms + LEAVING_SLACK_MS;
+        if (due_ms > now_ms && member->grant.machine->up)
             continue;
         list_remove(&member->link);
         any = member->is_stuck = true;
@@ -86,17 +92,29 @@ void holds_move_to_idle(struct scheduler *scheduler)
     }
 }
 
+/* In any group, since groups may share hosts. */
+static int64_t oldest_leaving_ms(const struct scheduler *scheduler)
+{
+    int64_t oldest_ms = INT64_MAX;
+    for (size_t group = 0; group < scheduler->governance->groups.count; group++) {
+        const struct list *leaving = &scheduler->boards[group].leaving;
+        int64_t since_ms = list_is_empty(leaving)
+                               ? INT64_MAX
+                               : CONTAINER_OF(leaving->next, struct member, link)->leaving_since_ms;
+        oldest_ms = since_ms < oldest_ms ? since_ms : oldest_ms;
+    }
+    return oldest_ms;
+}
+
 void holds_start(struct scheduler *scheduler)
 {
-    bool any_leaving = false; /* in any group, since they may share hosts */
-    for (size_t group = 0; group < scheduler->governance->groups.count; group++)
-        any_leaving |= !list_is_empty(&scheduler->boards[group].leaving);
+    int64_t leaving_since_ms = oldest_leaving_ms(scheduler);
     HOLDER_EACH (holder, scheduler) {
         struct job *job = job_of(holder);
         if (holder->holds.count)
             transition_start(scheduler, job);
-        /* With nothing left to stop, what it waits for will not come. */
-        if (holder->holds.count && !any_leaving)
+        /* Once all that was stopping has gone, what it waits for will not come. */
+        if (holder->holds.count && leaving_since_ms > holder->held_at_ms)
             transition_unhold(scheduler, job, NULL);
         if (job->has_unsaved_holds)
             transition_emit(scheduler, EFFECT_CHANGED, job);

@@ -5,11 +5,6 @@
 
 #include "base/text.h"
 
-enum {
-    /* Beyond its grace, how long a member may take to be killed and reported. */
-    LEAVING_SLACK_MS = 10000
-};
-
 void transition_emit(struct scheduler *scheduler, enum effect_type type, struct job *job)
 {
     size_t count = scheduler->effects.count;
@@ -106,6 +101,7 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
     for (int64_t i = 0; i < count; i++)
         allocation_hold(allocation, grants[i],
                         fleet_lot(&scheduler->fleet, grants[i].machine, board->accounts.group));
+    allocation->held_at_ms = scheduler->now_ms;
     if (list_is_empty(&allocation->hold_link))
         list_append(&scheduler->holding, &allocation->hold_link);
     job->has_unsaved_holds = true;
@@ -181,7 +177,7 @@ void transition_mark_leaving(struct scheduler *scheduler, struct member *member)
         return;
     const struct allocation *allocation = member->allocation;
     member_enter(member, TENSE_PLANNED, false);
-    member->due_at_ms = scheduler->now_ms + allocation->grace_ms + LEAVING_SLACK_MS;
+    member->leaving_since_ms = scheduler->now_ms;
     list_append(&allocation->board->leaving, &member->link);
     pool_reopen(allocation->board->pool, member->grant.lot);
 }

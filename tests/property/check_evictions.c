@@ -215,11 +215,13 @@ static void check_turn(struct world *world, const struct job *job)
 {
     struct story *story = &world->stories[job->id];
     uint64_t changes = world->changes;
-    JOB_EACH (other, world)
+    JOB_EACH (other, world) {
         changes += job_has_ended(other);
+        ARRAY_EACH (member, &other->allocation.members)
+            changes += (*member)->is_stuck && (*member)->is_in[TENSE_PRESENT];
+    }
     EXPECT(world,
-           story->evicted_in != changes ||
-               job->allocation.planned_count > story->evicted_with,
+           story->evicted_in != changes || job->allocation.planned_count > story->evicted_with,
            "job %" PRId64 " evicts twice between two outside changes", job->id);
     story->evicted_in = changes;
     story->evicted_with = job->allocation.planned_count;

@@ -82,9 +82,11 @@ static void check_own_work(struct world *world, const struct job *job, uint32_t 
                         other->started_at_ms >= job->allocation.ticket.since_ms &&
                         assets_dominant_share(&other->allocation.stake.size, whole) <
                             assets_dominant_share(&need, whole);
-        bool may_be_owners = request_has_gpus(&other->request) && !need.of[ASSET_GPU] && world->figures[group][0].own.of[ASSET_GPU];
-        view.is_gone[other->id] = !may_be_owners &&
-            other->request.preemptible && other->allocation.consumer == job->allocation.consumer &&
+        bool may_be_owners = request_has_gpus(&other->request) && !need.of[ASSET_GPU] &&
+                             world->figures[group][0].own.of[ASSET_GPU];
+        view.is_gone[other->id] =
+            !may_be_owners && other->request.preemptible &&
+            other->allocation.consumer == job->allocation.consumer &&
             other->allocation.board == &world->scheduler.boards[group] &&
             (other->request.priority < job->request.priority || (overtook && is_in_scale));
     }

@@ -53,7 +53,7 @@ static void check_job(struct world *world, const struct job *job, struct host_us
            !story->was_held || !is_waiting || job->allocation.holds.count || story->may_lose_hold,
            "job %" PRId64 " has lost the room that was held for it", job->id);
     story->was_held = is_waiting && job->allocation.holds.count;
-    story->may_lose_hold = false;
+    story->may_lose_hold &= story->was_held;
 }
 
 static void check_host(struct world *world, size_t index, const struct host_use *use)

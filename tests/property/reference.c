@@ -128,7 +128,8 @@ int64_t reference_room_in(const struct world *world, const struct job *job, cons
             shares += shares_of(&demand, &use.gpus[gpu], machine->gpus.items[gpu].mem_bytes);
     }
     if (view && demand.gpu_milli)
-        members = least(members, (lot->capacity.of[ASSET_GPU] - use.in_lot.of[ASSET_GPU]) / demand.gpu_milli);
+        members = least(members, (lot->capacity.of[ASSET_GPU] - use.in_lot.of[ASSET_GPU]) /
+                                     demand.gpu_milli);
     if (demand_has_gpus(&demand))
         members =
             least(members, demand.gpu_milli > 1000 ? shares * 1000 / demand.gpu_milli : shares);
