@@ -34,6 +34,7 @@ static const struct flag own_flags[] = {
     {FLAGS_APPLY, "revision", "N", "restore that revision, instead of a file", AT(revision)},
     {FLAGS_ASSET, "asset", "NAME", "gpu, cpu or mem (gpu where there are any, else cpu)",
      AT(asset)},
+    {FLAGS_SIM, "html", "FILE", "also write a page that draws the run", AT(html)},
     {FLAGS_CLUSTER, "cluster", "FILE", "answer from this file, with no broker", AT(cluster)},
     {FLAGS_JSON, "json", NULL, "print JSON", AT(json)},
     {FLAGS_STATE, "state", "DIR", "the state folder ($TUTTI_STATE, else $XDG_STATE_HOME/tutti)",

@@ -20,6 +20,7 @@ enum flag_set {
     FLAGS_LOGS = 1 << 4,
     FLAGS_UP = 1 << 5,
     FLAGS_JOB = 1 << 6, /* the request's fields; the first operand then ends the flags */
+    FLAGS_SIM = 1 << 10,
     FLAGS_APPLY = 1 << 12,
     FLAGS_ASSET = 1 << 13,
 };
@@ -52,6 +53,7 @@ struct invocation {
     const char *state;
     const char *cluster;
     const char *columns;
+    const char *html;
     const char *rank;
     const char *config;
     const char *listen;

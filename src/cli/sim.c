@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -7,6 +9,8 @@
 #include "cli/sim_view.h"
 #include "cli/site.h"
 #include "os/clock.h"
+#include "os/file.h"
+#include "sim/page.h"
 
 enum {
     FIRST_PROGRESS_MS = 1500,
@@ -46,6 +50,55 @@ static bool play(struct sim *sim, struct error *error)
     return ok;
 }
 
+/* It is opened before the run, so that a bad path is found at once, but emptied only after. */
+static int open_page(const char *path, const char *scenario_path, struct error *error)
+{
+    struct stat page, scenario;
+    if (stat(path, &page) == 0 && stat(scenario_path, &scenario) == 0 &&
+        page.st_dev == scenario.st_dev && page.st_ino == scenario.st_ino) {
+        error_invalid(error, "--html names the scenario itself; give the page another name");
+        return -1;
+    }
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0)
+        error_system(error, "cannot write %s", path);
+    return fd;
+}
+
+static bool write_page(int fd, const char *path, struct sim *sim, const struct sim_summary *summary,
+                       const char *title, struct error *error)
+{
+    struct buffer page = {0};
+    struct stat status;
+    page_write(sim, summary, title, &page);
+    bool ok = (fstat(fd, &status) == 0 && (!S_ISREG(status.st_mode) || ftruncate(fd, 0) == 0) &&
+               file_write_all(fd, buffer_slice(&page))) ||
+              error_system(error, "cannot write %s", path);
+    buffer_free(&page);
+    return ok;
+}
+
+/* `page_fd` is -1 if no page is wanted. */
+static bool run(const struct invocation *invocation, const struct config *config, int page_fd,
+                struct error *error)
+{
+    struct sim *sim = sim_create(config, page_fd >= 0);
+    bool ok = play(sim, error);
+    if (ok) {
+        struct sim_summary summary;
+        summary_make(&summary, sim);
+        if (invocation->json)
+            sim_view_print_json(sim, &summary);
+        else
+            sim_view_print(sim, &summary);
+        ok = page_fd < 0 || write_page(page_fd, invocation->html, sim, &summary,
+                                       basename(invocation->operands.items[0]), error);
+        summary_free(&summary);
+    }
+    sim_destroy(sim);
+    return ok;
+}
+
 int command_sim(struct invocation *invocation, struct error *error)
 {
     const char *path = invocation->operands.items[0];
@@ -54,15 +107,12 @@ int command_sim(struct invocation *invocation, struct error *error)
         return COMMAND_FAILED;
     ARRAY_EACH (warning, &config->warnings)
         print_notice("%s", *warning);
-    struct sim *sim = sim_create(config, false);
-    bool ok = play(sim, error);
-    if (ok) {
-        struct sim_summary summary;
-        summary_make(&summary, sim);
-        (invocation->json ? sim_view_print_json : sim_view_print)(sim, &summary);
-        summary_free(&summary);
-    }
-    sim_destroy(sim);
+    if (!config->scenario.job_count)
+        print_notice("%s has no jobs to play; list them under 'jobs'", path);
+    int page_fd = invocation->html ? open_page(invocation->html, path, error) : -1;
+    bool ok = (!invocation->html || page_fd >= 0) && run(invocation, config, page_fd, error);
+    if (page_fd >= 0)
+        close(page_fd);
     config_destroy(config);
     return ok ? EXIT_SUCCESS : COMMAND_FAILED;
 }

@@ -1,16 +1,10 @@
 #include "cli/sim_view.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 
-#include "base/text.h"
 #include "cli/print.h"
 #include "wire/msgpack_json.h"
-
-enum {
-    MOST_JOBS_TOLD = 10 /* in each state */
-};
 
 static void add_row(struct table *table, const struct sim_summary *summary,
                     const struct summary_row *row)
@@ -24,44 +18,15 @@ static void add_row(struct table *table, const struct sim_summary *summary,
     buffer_free(&cells);
 }
 
-static void print_job(struct sim *sim, struct job *job, int64_t others)
+static void print_list(struct sim *sim, const struct summary_list *list)
 {
-    struct buffer line = {0}, printable = {0};
-    buffer_printf(&line, "%s (job %" PRId64 ", %s)", job->request.name, job->id, job_consumer(job));
-    if (others)
-        buffer_printf(&line, " and %" PRId64 " more of its copies", others);
-    buffer_append_text(&line, ": ");
-    scheduler_explain(&sim->scheduler, job, &line);
-    text_append_printable(&printable, buffer_slice(&line));
-    printf("  %s\n", buffer_text(&printable));
-    buffer_free(&printable);
-    buffer_free(&line);
-}
-
-/* The first of an entry's copies speaks for the rest. */
-static void print_jobs(struct sim *sim, enum job_state state, int64_t count, const char *title)
-{
-    struct {
-        struct job *first;
-        int64_t count;
-    } told[MOST_JOBS_TOLD] = {0};
-    ARRAY_EACH (job, &sim->scheduler.jobs) {
-        for (size_t i = 0; (*job)->state == state && i < MOST_JOBS_TOLD; i++) {
-            told[i].first = told[i].first ? told[i].first : *job;
-            if (sim_source(sim, told[i].first) == sim_source(sim, *job)) {
-                told[i].count++;
-                break;
-            }
-        }
-    }
-    if (count)
-        printf("\n%s:\n", title);
-    for (size_t i = 0; i < MOST_JOBS_TOLD && told[i].first; i++) {
-        print_job(sim, told[i].first, told[i].count - 1);
-        count -= told[i].count;
-    }
-    if (count)
-        printf("  and %" PRId64 " more, which --json lists\n", count);
+    struct buffer lines = {0};
+    summary_format_jobs(sim, list->state, &lines);
+    if (lines.size)
+        printf("\n%s:\n", list->title);
+    for (struct slice rest = buffer_slice(&lines); rest.size;)
+        printf("  %s\n", slice_cut(&rest, '\0').data);
+    buffer_free(&lines);
 }
 
 void sim_view_print(struct sim *sim, const struct sim_summary *summary)
@@ -80,9 +45,8 @@ void sim_view_print(struct sim *sim, const struct sim_summary *summary)
         add_row(&table, summary, &summary->total);
     putchar('\n');
     table_print(&table);
-    print_jobs(sim, JOB_WAITING, summary->total.states[JOB_WAITING], "Still waiting");
-    print_jobs(sim, JOB_REFUSED, summary->total.states[JOB_REFUSED], "Refused");
-    print_jobs(sim, JOB_FAILED, summary->total.states[JOB_FAILED], "Failed");
+    for (const struct summary_list *list = summary_lists; list->title; list++)
+        print_list(sim, list);
 }
 
 /* One job at a time, so that a million take no more memory than one. */

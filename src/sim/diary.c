@@ -38,7 +38,7 @@ static void note(struct diary *diary, struct diary_change change, const struct a
 {
     change.milli[ASSET_GPU] = sign * amount->of[ASSET_GPU];
     change.milli[ASSET_CPU] = sign * amount->of[ASSET_CPU];
-    if (diary->keeps_changes && (assets_present(amount) || change.kind == DIARY_EVICTION))
+    if (diary->keeps_changes && assets_present(amount))
         ARRAY_PUSH(&diary->changes, change);
 }
 
@@ -110,7 +110,7 @@ static void look_at(struct diary *diary, struct diary_job *entry, const struct j
     count_time(diary, entry, now_ms);
     note_job(diary, entry, entry->state == JOB_WAITING ? DIARY_WAITING : DIARY_HELD, -1);
     if (job->evictions > entry->evictions || job->shrinks > entry->shrinks)
-        note_job(diary, entry, DIARY_EVICTION, 0);
+        note_job(diary, entry, DIARY_EVICTION, 1);
     entry->is_doomed |= job->evictions > entry->evictions;
     if (!job_is_active(job))
         close_attempt(entry, entry->is_doomed || job->state == JOB_WAITING);

@@ -35,7 +35,7 @@ enum diary_kind {
     DIARY_HELD,
     DIARY_WAITING,
     DIARY_CAPACITY,
-    DIARY_EVICTION, /* or a shrink; it has no amounts */
+    DIARY_EVICTION, /* or a shrink, of a job that held so much */
 };
 
 /* One step up or down in a group. */

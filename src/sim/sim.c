@@ -21,21 +21,16 @@ static int64_t later(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static int64_t within_reason(int64_t ms)
-{
-    return earlier(ms, SCENARIO_LONGEST_MS);
-}
-
 static void note_lifetime(struct sim *sim, const struct job *job)
 {
     const struct request *request = &job->request;
-    int64_t runs_for_ms = script_of(&sim->script, job->id)->runs_for_ms;
-    int64_t ms = later(later(request->time_limit_ms, request->wait_limit_ms),
-                       later(request->idle_limit_ms, runs_for_ms % SCENARIO_NEVER));
+    int64_t runs_for_ms = sim_source(sim, job)->runs_for_ms;
+    int64_t ms =
+        later(later(request->time_limit_ms, request->wait_limit_ms),
+              later(request->idle_limit_ms, runs_for_ms == SCENARIO_NEVER ? 0 : runs_for_ms));
     if (job_is_active(job))
-        ms = within_reason(ms) + within_reason(job->allocation.grace_ms) +
-             within_reason(job->allocation.stake.account->terms.min_runtime_ms);
-    sim->longest_ms = later(sim->longest_ms, within_reason(ms));
+        ms += job->allocation.grace_ms + job->allocation.stake.account->terms.min_runtime_ms;
+    sim->longest_ms = later(sim->longest_ms, ms);
 }
 
 static void take_effects(struct sim *sim)
@@ -51,8 +46,7 @@ static void take_effects(struct sim *sim)
         if (effect->type == EFFECT_CHANGED)
             note_lifetime(sim, job);
         if (effect->type == EFFECT_LAUNCH || effect->type == EFFECT_STOP)
-            shims_obey(&sim->shims, scheduler, effect, script_of(&sim->script, job->id),
-                       sim->now_ms);
+            shims_obey(&sim->shims, scheduler, effect, sim_source(sim, job), sim->now_ms);
         sim->needs_tick |=
             effect->type == EFFECT_LAUNCH && job->request.idle_limit_ms != REQUEST_UNSET;
     }
@@ -114,7 +108,7 @@ void sim_destroy(struct sim *sim)
 static int64_t horizon_ms(const struct governance *governance)
 {
     return (governance->plans.count ? PLAN_WEEK_MS : 0) +
-           HALF_LIVES_TO_REST * within_reason(governance->half_life_ms);
+           HALF_LIVES_TO_REST * governance->half_life_ms;
 }
 
 /* Plans and fading history never stop asking for cycles. `is_all` if nothing else is to come. */
@@ -123,8 +117,8 @@ static int64_t next_drift_ms(const struct sim *sim, bool is_all)
     const struct governance *governance = sim->scheduler.governance;
     int64_t at_ms = later(sim->scheduler.drifts_at_ms, sim->now_ms + 1);
     int64_t quiet_ms = sim->now_ms - later(sim->changed_at_ms, sim->woke_at_ms);
-    bool has_faded = !governance->plans.count &&
-                     quiet_ms > HALF_LIVES_TO_VANISH * within_reason(governance->half_life_ms);
+    bool has_faded =
+        !governance->plans.count && quiet_ms > HALF_LIVES_TO_VANISH * governance->half_life_ms;
     return has_faded || (is_all && quiet_ms > horizon_ms(governance)) ? INT64_MAX : at_ms;
 }
 
@@ -173,7 +167,7 @@ bool sim_step(struct sim *sim, struct error *error)
                              later(sim->scheduler.wakes_at_ms, sim->now_ms + 1));
     int64_t drift_ms = next_drift_ms(sim, !has_until && earlier(due_ms, arrival_ms) == INT64_MAX);
     int64_t next_ms = earlier(earlier(due_ms, drift_ms), arrival_ms);
-    int64_t last_ms = sim->origin_ms + within_reason(until_ms);
+    int64_t last_ms = sim->origin_ms + earlier(until_ms, SCENARIO_LONGEST_MS);
     if (!has_until && scripted_ms == INT64_MAX)
         last_ms = earlier(last_ms, cut_off_ms(sim));
 

@@ -31,10 +31,21 @@ double summary_share(const struct hours *used, const struct hours *offered, enum
 /* Appends a sentence on what was played, and how it ended. */
 void summary_format_ending(const struct sim *sim, struct buffer *out);
 
-/* The table by consumer, for terminals and pages alike. Appends a row's cells, or with NULL the
+/* Appends the cells of a row of the table by consumer, or with NULL the
  * headings, each ending in NUL. Returns how many. States that no job is in have no column. */
 size_t summary_format_row(const struct sim_summary *summary, const struct summary_row *row,
                           struct buffer *out);
+
+/* The states in which jobs are listed with their reasons. The last row has no title. */
+struct summary_list {
+    const char *title;
+    enum job_state state;
+};
+
+extern const struct summary_list summary_lists[];
+
+/* Appends a few printable lines on the jobs in that state, each ending in NUL. */
+void summary_format_jobs(struct sim *sim, enum job_state state, struct buffer *out);
 
 /* The JSON forms, as MessagePack: a map of all but the jobs, and one job. */
 void summary_describe(const struct sim_summary *summary, const struct sim *sim, struct buffer *out);
