@@ -20,6 +20,7 @@ BENCHMARKS = {
     "gateway_cost": "CPU time for a request in each proxy",
     "decision": "Time for a routing decision as the fleet grows",
     "streams": "CPU time and memory for streams",
+    "fair_queue": "Tokens served to consumers whose shares are 3 and 1",
     "scrape_cost": "CPU time for watching model servers",
     "run_latency": "Time to run a job",
 }

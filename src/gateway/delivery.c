@@ -33,6 +33,7 @@ static void note_progress(struct dispatch *dispatch)
         meter->first_token_us = desk->now_us > meter->began_us ? desk->now_us - meter->began_us : 1;
     if (is_first && dispatch->claim.ticket.is_awaited && dispatch->claim.ticket.is_open)
         router_note_first_token(desk->hub->router, &dispatch->claim, desk->now_us);
+    dispatch_note_progress(dispatch);
     /* An engine sends a stream's head, and comments, whether or not it is getting anywhere. */
     if (meter->usage.events || meter->usage.is_stated)
         health_note_progress(&desk->hub->router->rows[meter->row].health);

@@ -3,6 +3,10 @@
 #include "gateway/answer.h"
 #include "os/log.h"
 
+enum {
+    STREAM_STEP_TOKENS = 64 /* by which a stream's charge is raised */
+};
+
 static const struct route_prompt *hash_prompt(struct dispatch *dispatch)
 {
     struct desk *desk = dispatch->desk;
@@ -134,34 +138,73 @@ static uint64_t kind_of(struct dispatch *dispatch, const struct route_call *call
            hash_response(dispatch->body.previous_response);
 }
 
+static uint64_t input_estimate(const struct dispatch *dispatch)
+{
+    return dispatch->meter->prompt_bytes / ROUTE_BYTES_PER_TOKEN;
+}
+
+/* A client that leaves before its reply has still had the instance's time, so the estimate stands.
+ * An instance's failure costs the consumer nothing, and its refusal costs the prompt. */
+static void close_ticket(struct dispatch *dispatch, bool has_failed)
+{
+    struct waitlist *waitlist = &dispatch->desk->hub->waitlist;
+    const struct meter *meter = dispatch->meter;
+    if (!waitlist_ticket_is_open(&dispatch->ticket))
+        return;
+    uint64_t input = meter->usage.is_stated ? meter->usage.input_tokens : input_estimate(dispatch);
+    if (meter->is_whole) {
+        waitlist_settle(waitlist, &dispatch->ticket, input, meter_output_tokens(meter));
+        return;
+    }
+    if (meter->was_relayed || has_failed)
+        waitlist_correct(waitlist, &dispatch->ticket,
+                         meter->was_relayed ? input + meter_output_tokens(meter) : 0);
+    waitlist_close(waitlist, &dispatch->ticket);
+}
+
+void dispatch_note_progress(struct dispatch *dispatch)
+{
+    if (!waitlist_ticket_is_open(&dispatch->ticket))
+        return;
+    uint64_t tokens = input_estimate(dispatch) + dispatch->meter->usage.events;
+    if ((double)tokens > dispatch->ticket.charge.tokens)
+        waitlist_correct(&dispatch->desk->hub->waitlist, &dispatch->ticket,
+                         tokens + STREAM_STEP_TOKENS);
+}
+
 static bool join_queue(struct dispatch *dispatch, const struct route_call *call)
 {
     struct desk *desk = dispatch->desk;
+    close_ticket(dispatch, true);
     dispatch->waiter.owner = &desk->bell;
     if (!waitlist_join(&desk->hub->waitlist, &dispatch->waiter, kind_of(dispatch, call),
+                       dispatch->meter->account->consumer,
                        (size_t)desk->snapshot->fleet->settings->queue_limit))
         return false;
     dispatch->waiting_since_us = desk->now_us;
     books_add(&desk->hub->books->waits, 1);
-    hub_wake_waiters(desk->hub); /* room may have come since the vote */
     return true;
+}
+
+static void count_wait(struct dispatch *dispatch)
+{
+    dispatch->meter->waited_us += dispatch->desk->now_us - dispatch->waiting_since_us;
 }
 
 static void leave_queue(struct dispatch *dispatch)
 {
     if (dispatch_is_waiting(dispatch))
-        dispatch->meter->waited_us += dispatch->desk->now_us - dispatch->waiting_since_us;
-    if (waitlist_leave(&dispatch->desk->hub->waitlist, &dispatch->waiter))
-        hub_wake_waiters(dispatch->desk->hub);
+        count_wait(dispatch);
+    waitlist_leave(&dispatch->desk->hub->waitlist, &dispatch->waiter);
     dispatch->is_woken = false;
 }
 
-static void wait_or_refuse(struct dispatch *dispatch, const struct route_call *call)
+static void refuse_for_full_queue(struct dispatch *dispatch)
 {
-    if (!dispatch_is_waiting(dispatch) && !join_queue(dispatch, call))
-        answer_problem(
-            dispatch->outlet, ANSWER_QUEUE_FULL,
-            "every instance is saturated and the gateway's queue is full; try again shortly");
+    leave_queue(dispatch);
+    answer_problem(
+        dispatch->outlet, ANSWER_QUEUE_FULL,
+        "every instance is saturated and the gateway's queue is full; try again shortly");
 }
 
 static void explain(struct dispatch *dispatch, struct route_request *request)
@@ -183,10 +226,77 @@ static void refuse(struct dispatch *dispatch, const struct error *error)
         answer_unrouted(dispatch->outlet, error);
 }
 
-const struct route_member *dispatch_first(struct dispatch *dispatch, const struct route_call *call)
+static void refuse_for_ballot(struct dispatch *dispatch, const struct route_request *request)
+{
+    struct error error;
+    route_explain_failure(request, &dispatch->desk->ballot, &error);
+    refuse(dispatch, &error);
+}
+
+static const struct route_member *arrive(struct dispatch *dispatch, const struct route_call *call,
+                                         struct route_request request)
+{
+    struct desk *desk = dispatch->desk;
+    struct route_rows reserved = {0};
+    bool may_pass = true;
+    if (!waitlist_is_empty(&desk->hub->waitlist)) {
+        may_pass = waitlist_may_pass(&desk->hub->waitlist, kind_of(dispatch, call), &reserved);
+        request.reserved = &reserved;
+    }
+    const struct route_member *member =
+        may_pass ? choose(dispatch, &request, HEALTH_NO_VERDICT) : NULL;
+    if (!member && may_pass && !desk->ballot.is_saturated)
+        refuse_for_ballot(dispatch, &request);
+    else if (!member && !join_queue(dispatch, call))
+        refuse_for_full_queue(dispatch);
+    route_rows_free(&reserved);
+    return member;
+}
+
+/* After a vote that has claimed nothing. */
+static void stay_or_refuse(struct dispatch *dispatch, const struct route_request *request,
+                           const struct waitlist_turn *turn)
+{
+    struct desk *desk = dispatch->desk;
+    if (!desk->ballot.winner && !desk->ballot.is_saturated) {
+        refuse_for_ballot(dispatch, request);
+        return;
+    }
+    struct route_rows reach = {0};
+    route_ballot_add_reach(&desk->ballot, &reach);
+    if (desk->pair.ballot.is_saturated && !desk->ballot.winner)
+        route_ballot_add_reach(&desk->pair.ballot, &reach);
+    waitlist_stay(&desk->hub->waitlist, &dispatch->waiter, turn, &reach);
+    route_rows_free(&reach);
+}
+
+static const struct route_member *answer_call(struct dispatch *dispatch,
+                                              struct route_request request)
 {
     struct desk *desk = dispatch->desk;
     struct waitlist *waitlist = &desk->hub->waitlist;
+    struct waitlist_turn turn = waitlist_take_turn(waitlist, &dispatch->waiter);
+    const struct route_member *member = NULL;
+    request.reserved = &turn.reserved;
+    if (turn.call == WAITLIST_DISPLACED) {
+        refuse_for_full_queue(dispatch);
+    } else if (turn.call == WAITLIST_SURVEY) {
+        route_pair_vote(desk->hub->router, &request, intake_body(dispatch->intake), &desk->ballot,
+                        &desk->pair);
+        stay_or_refuse(dispatch, &request, &turn);
+    } else if ((member = choose(dispatch, &request, HEALTH_NO_VERDICT))) {
+        count_wait(dispatch);
+        dispatch->ticket =
+            waitlist_admit(waitlist, &dispatch->waiter, &turn, input_estimate(dispatch));
+    } else {
+        stay_or_refuse(dispatch, &request, &turn);
+    }
+    route_rows_free(&turn.reserved);
+    return member;
+}
+
+const struct route_member *dispatch_first(struct dispatch *dispatch, const struct route_call *call)
+{
     struct route_request request;
     struct error error;
     dispatch->is_woken = false;
@@ -198,19 +308,8 @@ const struct route_member *dispatch_first(struct dispatch *dispatch, const struc
         explain(dispatch, &request);
         return NULL;
     }
-    bool is_behind = !waitlist_is_empty(waitlist) && !dispatch_is_waiting(dispatch) &&
-                     waitlist_has_line(waitlist, kind_of(dispatch, call));
-    const struct route_member *member =
-        is_behind ? NULL : choose(dispatch, &request, HEALTH_NO_VERDICT);
-    if (member) {
-        leave_queue(dispatch);
-    } else if (is_behind || desk->ballot.is_saturated) {
-        wait_or_refuse(dispatch, call);
-    } else {
-        route_explain_failure(&request, &desk->ballot, &error);
-        refuse(dispatch, &error);
-    }
-    return member;
+    return dispatch_is_waiting(dispatch) ? answer_call(dispatch, request)
+                                         : arrive(dispatch, call, request);
 }
 
 /* A request that has been under way goes even to a saturated instance. */
@@ -343,7 +442,7 @@ static void release(struct desk *desk, struct router_claim *claim, enum health_o
             "instance %s keeps failing requests, so others are preferred until one succeeds there",
             desk_instance_name(desk, claim->row));
     }
-    hub_wake_waiters(desk->hub);
+    waitlist_note_room(&desk->hub->waitlist, claim->row);
 }
 
 void dispatch_release_prefill(struct dispatch *dispatch, enum health_outcome outcome)
@@ -368,6 +467,7 @@ void dispatch_release(struct dispatch *dispatch, enum health_outcome outcome)
 
 void dispatch_stop(struct dispatch *dispatch)
 {
+    close_ticket(dispatch, dispatch->outlet->status != 0);
     dispatch_release(dispatch, HEALTH_NO_VERDICT);
     leave_queue(dispatch);
     route_tried_clear(&dispatch->tried);
@@ -376,17 +476,14 @@ void dispatch_stop(struct dispatch *dispatch)
     dispatch->stays_whole = false;
 }
 
-static void wake_if_ours(void *context, struct waiter *waiter)
+static void wake(struct waiter *waiter)
 {
-    struct desk *desk = context;
-    if (waiter->owner == &desk->bell) {
-        struct dispatch *dispatch = CONTAINER_OF(waiter, struct dispatch, waiter);
-        dispatch->is_woken = true;
-        desk_enqueue(desk, dispatch->turn);
-    }
+    struct dispatch *dispatch = CONTAINER_OF(waiter, struct dispatch, waiter);
+    dispatch->is_woken = true;
+    desk_enqueue(dispatch->desk, dispatch->turn);
 }
 
 void dispatch_wake(struct desk *desk)
 {
-    waitlist_visit_first(&desk->hub->waitlist, wake_if_ours, desk);
+    waitlist_collect(&desk->hub->waitlist, &desk->bell, wake);
 }

@@ -25,7 +25,8 @@ struct dispatch {
     bool awaits_id;                    /* of the response that the instance stores */
     struct waiter waiter;
     int64_t waiting_since_us;
-    bool is_woken; /* it is first in line, and there may be room */
+    bool is_woken;                 /* the queue has called on it */
+    struct waitlist_ticket ticket; /* open if it was admitted from the queue */
 };
 
 /* Reads the body. False if the client has been answered instead. */
@@ -49,7 +50,7 @@ const struct route_member *dispatch_first(struct dispatch *dispatch, const struc
 
 static inline bool dispatch_is_waiting(const struct dispatch *dispatch)
 {
-    return dispatch->waiter.line != NULL;
+    return dispatch->waiter.party != NULL;
 }
 
 /* Claims an instance other than that of the current claim, which is then released with `outcome`.
@@ -87,6 +88,9 @@ void dispatch_retract(struct dispatch *dispatch);
 /* Remembers where a response is stored, if this piece of the reply has its id. */
 void dispatch_note_response(struct dispatch *dispatch, struct slice piece);
 
+/* Keeps the queue's charge ahead of a stream that outruns its estimate. */
+void dispatch_note_progress(struct dispatch *dispatch);
+
 /* Call it before the intake lets the request go. */
 void dispatch_forget_prompt(struct dispatch *dispatch);
 
@@ -97,5 +101,6 @@ void dispatch_release_prefill(struct dispatch *dispatch, enum health_outcome out
 void dispatch_release(struct dispatch *dispatch, enum health_outcome outcome);
 void dispatch_stop(struct dispatch *dispatch);
 
-/* For a worker whose bell has rung: gives a turn to each of its requests that is first in line. */
+/* For a worker whose bell has rung: gives a turn to each of its requests that the queue has called.
+ */
 void dispatch_wake(struct desk *desk);

@@ -3,6 +3,12 @@
 #include <sys/eventfd.h>
 
 #include "gateway/tracker.h"
+#include "os/clock.h"
+
+static void ring(void *bell)
+{
+    eventfd_write(*(const int *)bell, 1);
+}
 
 struct hub *hub_create(const struct gateway_limits *limits, size_t expected_instances)
 {
@@ -13,7 +19,7 @@ struct hub *hub_create(const struct gateway_limits *limits, size_t expected_inst
     hub->suspects = memory_zeroed(ROUTER_MAX_ROWS, sizeof(*hub->suspects));
     hub->recent = recent_create();
     hub->tokenize_from_us = memory_zeroed(ROUTER_MAX_ROWS, sizeof(*hub->tokenize_from_us));
-    waitlist_init(&hub->waitlist);
+    waitlist_init(&hub->waitlist, ring);
     pthread_mutex_init(&hub->lock, NULL);
     hub->tracker = tracker_create(hub);
     return hub;
@@ -56,8 +62,22 @@ void hub_snapshot_drop(struct hub_snapshot *snapshot)
     }
 }
 
+static void govern(struct hub *hub, const struct hub_snapshot *snapshot)
+{
+    const struct governance *governance = &snapshot->setup->config->governance;
+    uint32_t plan = POLICY_ANY;
+    if (governance->plans.count)
+        plan =
+            governance_plan_at(governance, clock_wall_ms() + clock_utc_offset_ms(), &(int64_t){0});
+    if (governance->consumers != hub->tree || plan != hub->plan)
+        waitlist_govern(&hub->waitlist, governance->consumers, plan);
+    hub->tree = governance->consumers;
+    hub->plan = plan;
+}
+
 void hub_publish(struct hub *hub, struct hub_snapshot *snapshot)
 {
+    govern(hub, snapshot); /* while the old snapshot still holds the old tree */
     pthread_mutex_lock(&hub->lock);
     struct hub_snapshot *old = atomic_exchange(&hub->latest, snapshot);
     pthread_mutex_unlock(&hub->lock);
@@ -76,15 +96,10 @@ void hub_refresh(struct hub *hub, struct hub_snapshot **held)
     hub_snapshot_drop(old);
 }
 
-static void ring(void *unused, struct waiter *waiter)
-{
-    (void)unused;
-    eventfd_write(*(const int *)waiter->owner, 1);
-}
-
 void hub_wake_waiters(struct hub *hub)
 {
-    waitlist_visit_first(&hub->waitlist, ring, NULL);
+    govern(hub, hub->latest);
+    waitlist_review(&hub->waitlist, clock_steady_us());
 }
 
 bool hub_charge(struct hub *hub, size_t *charged, size_t wanted)

@@ -30,6 +30,8 @@ struct hub {
     struct gateway_limits limits;
     struct router *router;
     struct waitlist waitlist; /* each waiter's owner is the descriptor of its worker's bell */
+    const struct consumer_tree *tree; /* these two are what the waitlist was last given */
+    uint32_t plan;
     struct books *books;
     atomic_bool *suspects; /* by row: a request could not reach the instance */
     struct tracker *tracker;
@@ -60,7 +62,8 @@ static inline void hub_suspect(struct hub *hub, uint32_t row)
     atomic_store(&hub->suspects[row], true);
 }
 
-/* Says that there may be room for a request that waits. It costs nothing if none does. */
+/* Has the requests that wait look again, under the plan that is now in force. For the thread that
+ * publishes, every so often. */
 void hub_wake_waiters(struct hub *hub);
 
 /* Changes what one holder has of the budget for buffered requests. False, with nothing changed, if

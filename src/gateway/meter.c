@@ -45,16 +45,21 @@ void meter_note_model(struct meter *meter, struct slice name)
 
 /* A stream that is cut short, or that nobody asked for its usage, states none, or only what
  * it had at its start. Its events are then taken as its tokens. */
+uint64_t meter_output_tokens(const struct meter *meter)
+{
+    const struct usage *usage = &meter->usage;
+    bool is_known = usage->is_stated && (meter->is_whole || usage->events <= usage->output_tokens);
+    return is_known ? usage->output_tokens : usage->events;
+}
+
 static void charge(struct meter *meter, int status)
 {
     struct usage *usage = &meter->usage;
-    if (!usage->is_stated) {
+    uint64_t output_tokens = meter_output_tokens(meter);
+    if (!usage->is_stated)
         usage->input_tokens = status < 300 ? meter->prompt_bytes / ROUTE_BYTES_PER_TOKEN : 0;
-        usage->output_tokens = usage->events;
-    } else if (!meter->is_whole && usage->events > usage->output_tokens) {
-        usage->output_tokens = usage->events;
-        usage->is_stated = false;
-    }
+    usage->is_stated &= output_tokens == usage->output_tokens;
+    usage->output_tokens = output_tokens;
     books_add(&meter->account->requests, 1);
     books_add(&meter->account->input_tokens[!usage->is_stated], usage->input_tokens);
     books_add(&meter->account->output_tokens[!usage->is_stated], usage->output_tokens);

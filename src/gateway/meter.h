@@ -26,5 +26,8 @@ void meter_start(struct meter *meter, const struct desk *desk, const struct http
                  struct books_account *account);
 void meter_note_model(struct meter *meter, struct slice name);
 
+/* What the reply states, or else its events so far. */
+uint64_t meter_output_tokens(const struct meter *meter);
+
 /* `status` is what the client was sent, or 0 for nothing. Safe to repeat. */
 void meter_stop(struct meter *meter, const struct desk *desk, int status);

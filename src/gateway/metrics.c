@@ -115,6 +115,18 @@ static void write_accounts(struct books *books, struct buffer *out)
     pthread_mutex_unlock(&books->lock);
 }
 
+static void write_waiting(struct hub *hub, struct buffer *out)
+{
+    prometheus_declare(out, NAMED("consumer_waiting_requests"), "gauge",
+                       "Requests in the gateway's queue, by consumer.");
+    pthread_mutex_lock(&hub->books->lock);
+    ARRAY_EACH (account, &hub->books->accounts)
+        prometheus_put(out, NAMED("consumer_waiting_requests"),
+                       PROMETHEUS_LABELS("consumer", (*account)->consumer),
+                       (double)waitlist_count_of(&hub->waitlist, (*account)->consumer));
+    pthread_mutex_unlock(&hub->books->lock);
+}
+
 static void write_refusals(const struct books *books, struct buffer *out)
 {
     prometheus_declare(out, NAMED("refusals_total"), "counter",
@@ -134,6 +146,7 @@ void gateway_metrics_write(const struct desk *desk, struct buffer *out)
     write_counts(desk, out);
     write_gauges(desk, out);
     write_accounts(books, out);
+    write_waiting(desk->hub, out);
     write_refusals(books, out);
     write_histogram(&books->first_token, NAMED("first_token_seconds"),
                     "From a request's head to its stream's first event.", out);

@@ -42,6 +42,8 @@ static enum route_verdict judge(const struct route_request *request,
         if (request->resreq && !resreq_selects(request->resreq, &view.subject))
             return ROUTE_UNSELECTED;
     }
+    if (request->reserved && route_rows_has(request->reserved, candidate->member->row))
+        return ROUTE_AT_CAP;
     return candidate->active < candidate->member->max_requests ? ROUTE_CANDIDATE : ROUTE_AT_CAP;
 }
 
@@ -245,6 +247,16 @@ void route_vote(const struct router *router, const struct route_request *request
         if (candidate->verdict == ROUTE_CANDIDATE &&
             (!ballot->winner || is_better(router, request, ordered, candidate, ballot->winner)))
             ballot->winner = candidate;
+    }
+}
+
+void route_ballot_add_reach(const struct route_ballot *ballot, struct route_rows *reach)
+{
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        bool works = candidate->standing <= HEALTH_BUSY || candidate->member->is_saturated;
+        if (candidate == ballot->winner || candidate->verdict == ROUTE_AT_CAP ||
+            (candidate->verdict == ROUTE_CANDIDATE && works))
+            route_rows_add(reach, candidate->member->row);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "route/fleet.h"
 #include "route/recent.h"
 #include "route/router.h"
+#include "route/rows.h"
 
 /* The instances that a request has already been to, by row. Zeroed, it is empty. */
 struct route_tried {
@@ -37,7 +38,8 @@ struct route_request {
     bool is_urgent;                    /* it goes even to a saturated instance, if under its cap */
     bool may_split;                    /* between a prefill instance and a decode instance */
     int64_t now_us;
-    struct route_exact exact; /* only with a prompt */
+    struct route_exact exact;          /* only with a prompt */
+    const struct route_rows *reserved; /* for requests that wait, so as good as full; or NULL */
 };
 
 bool route_policy_reads_prompts(const struct route_settings *settings);
@@ -84,6 +86,9 @@ void route_ballot_free(struct route_ballot *ballot);
  * it was chosen. */
 void route_vote(const struct router *router, const struct route_request *request,
                 struct route_ballot *ballot);
+
+/* Adds the members that the request could go to, now or once they have room. */
+void route_ballot_add_reach(const struct route_ballot *ballot, struct route_rows *reach);
 
 /* Counts the request on the winner, unless another thread has just counted one there. */
 bool route_take(struct router *router, const struct route_request *request,
