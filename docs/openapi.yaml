@@ -52,6 +52,28 @@ paths:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Resource"}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/consumers:
+    get:
+      summary: Where each consumer stands, in each group that has capacity
+      parameters:
+        - {name: consumer, in: query, schema: {type: string}, description: Only this path and its branch.}
+      responses:
+        "200":
+          description: By group, and each consumer is followed by its branch.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Standing"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/revisions:
+    get:
+      summary: The configurations that have been in force, without their text
+      responses:
+        "200":
+          description: The oldest first. The last is in force.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Revision"}}
+        default: {$ref: "#/components/responses/Error"}
   /api/v1/jobs:
     get:
       summary: Every job, ended ones too
@@ -140,6 +162,41 @@ components:
             properties:
               error: {type: object, properties: {message: {type: string}}}
   schemas:
+    Amounts:
+      type: object
+      description: Devices, hardware threads and bytes. In a cap, null is no bound.
+      properties:
+        gpu: {type: [number, "null"]}
+        cpu: {type: [number, "null"]}
+        mem: {type: [integer, "null"]}
+    Standing:
+      type: object
+      properties:
+        consumer: {type: string}
+        group: {type: string}
+        plan: {type: [string, "null"], description: The plan in force.}
+        depth: {type: integer, description: 0 for the root.}
+        share: {type: number}
+        priority: {type: integer}
+        capacity: {$ref: "#/components/schemas/Amounts"}
+        own: {$ref: "#/components/schemas/Amounts"}
+        kept: {$ref: "#/components/schemas/Amounts"}
+        entitled: {$ref: "#/components/schemas/Amounts"}
+        cap: {$ref: "#/components/schemas/Amounts"}
+        used: {$ref: "#/components/schemas/Amounts"}
+        lent: {$ref: "#/components/schemas/Amounts"}
+        borrowed: {$ref: "#/components/schemas/Amounts"}
+        unassigned_used: {$ref: "#/components/schemas/Amounts"}
+        waiting: {$ref: "#/components/schemas/Amounts"}
+    Revision:
+      type: object
+      properties:
+        revision: {type: integer}
+        applied_at: {type: number, description: Seconds since the epoch.}
+        user: {type: string}
+        origin: {enum: [up, apply, restore]}
+        restores: {type: [integer, "null"]}
+        path: {type: [string, "null"], description: Null for the defaults.}
     Entity:
       type: object
       required: [name, values]

@@ -1,8 +1,19 @@
-/* Changing the live configuration. The broker reads the file, has the gateway read the same and
- * switch to it, and only then switches itself. So a change is made whole or not at all. */
+/* Changing the live configuration, whole or not at all.
+ *
+ *     broker                                   gateway
+ *     reads the text, and judges it
+ *                     -- config.prepare -->    reads the same text, and tries its new instances
+ *     judges it again, since jobs have moved
+ *     switches, and stores the revision
+ *                     -- config.commit  -->    switches, which cannot fail
+ *
+ * A refusal at any point before the broker switches leaves both as they were. One change is under
+ * way at a time. */
 #pragma once
 
 #include "broker/call.h"
 
-/* {path}, which is absolute. It answers {added, draining, removed, warnings}. */
-call_handler_fn apply_config;
+/* Each takes {path}, which is absolute, or {revision}, a string; the first also takes `yes`, which
+ * lets it evict. Each answers in pieces (broker/inquiries.h) with a proposal's report, `applied`,
+ * and the `revision` that is then in force. */
+call_handler_fn apply_config, apply_preview;

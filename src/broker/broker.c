@@ -23,10 +23,17 @@ enum {
 
 static bool load(struct broker *broker, struct error *error)
 {
+    const struct governance *in_force = broker->scheduler.governance;
     scheduler_free(&broker->scheduler);
-    scheduler_init(&broker->scheduler, broker->ontology, &broker->options.config->governance);
+    scheduler_init(&broker->scheduler, broker->ontology, in_force);
     broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
-    broker->available = records_load(broker->journal, &broker->scheduler, clock_wall_ms(), error);
+    revisions_forget_stored(broker->options.revisions);
+    broker->available = records_load(broker->journal, &broker->scheduler, broker->options.revisions,
+                                     clock_wall_ms(), error);
+    if (broker->available) {
+        revisions_save(broker->options.revisions, broker->journal);
+        journal_seal(broker->journal);
+    }
     return broker->available;
 }
 
@@ -92,7 +99,8 @@ struct broker *broker_start(uv_loop_t *loop, const struct broker_options *option
                             struct error *error)
 {
     struct broker *broker = MEMORY_NEW(struct broker);
-    *broker = (struct broker){.options = *options, .loop = loop};
+    *broker =
+        (struct broker){.options = *options, .loop = loop, .digests = options->config->digests};
     list_init(&broker->peers);
     broker->ontology = ontology_clone(options->config->ontology);
     scheduler_init(&broker->scheduler, broker->ontology, &options->config->governance);
@@ -123,6 +131,7 @@ void broker_stop(struct broker *broker)
     ticker_destroy(broker->tick);
     sharing_destroy(broker->sharing);
     scheduler_free(&broker->scheduler);
+    config_destroy(broker->applied);
     ontology_destroy(broker->ontology);
     map_free(&broker->agents);
     map_free(&broker->job_waits);

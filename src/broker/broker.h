@@ -3,6 +3,7 @@
 
 #include <uv.h>
 
+#include "broker/revisions.h"
 #include "config/source.h"
 
 /* What these point at must outlive the broker. */
@@ -15,6 +16,7 @@ struct broker_options {
     void (*joined)(void *context, const char *role);
     void *context;
     struct config_source source;
+    struct revisions *revisions; /* `config` is the newest; the broker stores them and adds more */
 };
 
 struct broker *broker_start(uv_loop_t *loop, const struct broker_options *options,

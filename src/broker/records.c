@@ -62,6 +62,7 @@ void records_save_history(struct journal *journal, const struct scheduler *sched
 struct loader {
     struct journal *journal;
     struct scheduler *scheduler;
+    struct revisions *revisions;
     int64_t now_ms;
     struct job *job; /* whose state has not been seen yet */
 };
@@ -107,6 +108,10 @@ static bool load_record(void *context, struct slice key, struct slice value, str
         scheduler_restore_history(loader->scheduler, value);
         return true;
     }
+    if (slice_starts_with(key, REVISIONS_PREFIX)) {
+        revisions_note_stored(loader->revisions, key);
+        return true;
+    }
     struct slice part = key;
     int64_t id;
     bool ok = (slice_is(slice_cut(&part, '/'), "job") ||
@@ -124,10 +129,10 @@ static bool load_record(void *context, struct slice key, struct slice value, str
     return error_prefix(error, "the store is damaged at %s", TEXT_SHOWN(key));
 }
 
-bool records_load(struct journal *journal, struct scheduler *scheduler, int64_t now_ms,
-                  struct error *error)
+bool records_load(struct journal *journal, struct scheduler *scheduler, struct revisions *revisions,
+                  int64_t now_ms, struct error *error)
 {
-    struct loader loader = {journal, scheduler, now_ms};
+    struct loader loader = {journal, scheduler, revisions, now_ms};
     if (!journal_load(journal, load_record, &loader, error)) {
         job_destroy(loader.job);
         return false;

@@ -7,6 +7,7 @@
  * Beside them, `history` holds consumers' past use. */
 #pragma once
 
+#include "broker/revisions.h"
 #include "schedule/scheduler.h"
 #include "store/journal.h"
 
@@ -16,5 +17,5 @@ void records_save_outcome(struct journal *journal, const struct job *job);
 void records_save_history(struct journal *journal, const struct scheduler *scheduler);
 
 /* Loads the journal into an empty scheduler. */
-bool records_load(struct journal *journal, struct scheduler *scheduler, int64_t now_ms,
-                  struct error *error);
+bool records_load(struct journal *journal, struct scheduler *scheduler, struct revisions *revisions,
+                  int64_t now_ms, struct error *error);

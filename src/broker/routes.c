@@ -3,6 +3,7 @@
 #include "broker/apply.h"
 #include "broker/entities.h"
 #include "broker/executors.h"
+#include "broker/inquiries.h"
 #include "broker/jobs.h"
 #include "broker/relay.h"
 #include "net/feed.h"
@@ -52,6 +53,16 @@ const struct route routes[] = {
      ROUTE_OUTPUT,
      {"rank", "follow"}},
     {"config.apply", PERMISSION_APPLY, apply_config},
+    {"config.preview", PERMISSION_APPLY, apply_preview},
+    {"revisions.list", PERMISSION_READ, inquiries_list_revisions, "GET", "revisions", ROUTE_LIST},
+    {"revisions.get", PERMISSION_READ, inquiries_get_revision},
+    {"consumers.list",
+     PERMISSION_READ,
+     inquiries_list_consumers,
+     "GET",
+     "consumers",
+     ROUTE_LIST,
+     {"consumer"}},
     {"agent.register", PERMISSION_SERVE, executors_register_agent},
     {"gateway.register", PERMISSION_SERVE, executors_register_gateway},
     {"member.report", PERMISSION_SERVE, executors_report},

@@ -17,6 +17,11 @@ struct broker {
     struct secret token;
     struct secret environment_key;
     struct journal *journal;
+    /* The last that changed the policy, or NULL while the first's holds. Only its governance is
+     * used: the ontology keeps the first's schema, whose resources have the same ids. */
+    struct config *applied;
+    struct config_digests digests; /* of the configuration in force */
+    bool is_applying;
     struct ontology *ontology;
     struct scheduler scheduler;
     bool available;     /* false from a failed commit until the state has been read again */

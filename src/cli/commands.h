@@ -8,7 +8,8 @@ typedef int command_fn(struct invocation *invocation, struct error *error);
 command_fn command_up;                                                        /* up.c */
 command_fn command_hosts, command_devices, command_instances, command_schema; /* query.c */
 command_fn command_validate;                                                  /* site.c */
-command_fn command_apply;                                                     /* apply.c */
+command_fn command_consumers;                                                 /* consumers.c */
+command_fn command_apply, command_revisions;                                  /* apply.c */
 command_fn command_sim;                                                       /* sim.c */
 command_fn command_run, command_submit;                                       /* submit.c */
 command_fn command_jobs, command_job, command_why, command_cancel;            /* jobs.c */

@@ -13,13 +13,23 @@ static bool is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-struct config *site_read(const char *path, enum config_use use, struct error *error)
+static const struct config_files files = {file_read, is_folder};
+
+static struct config *blame_input(struct config *config, struct error *error)
 {
-    static const struct config_files files = {file_read, is_folder};
-    struct config *config = config_read(path, use, &files, error);
     if (!config)
         error->code = ERROR_INVALID;
     return config;
+}
+
+struct config *site_read(const char *path, enum config_use use, struct error *error)
+{
+    return blame_input(config_read(path, use, &files, error), error);
+}
+
+struct config *site_read_text(const char *path, struct slice text, struct error *error)
+{
+    return blame_input(config_read_text(path, text, CONFIG_LIVE, &files, error), error);
 }
 
 int command_validate(struct invocation *invocation, struct error *error)

@@ -191,8 +191,8 @@ static bool start_roles(struct up *up, unsigned threads, struct error *error)
     struct config_source source = up_config_source(&up->config);
     struct agent_options agent = {config, up->state_dir, up->system.nodename, raise_file_limit()};
     struct broker_options broker = {
-        config, up->state_dir, hand_over(&up->api), up->invocation->root_token, on_joined,
-        up,     source};
+        config, up->state_dir, hand_over(&up->api),  up->invocation->root_token, on_joined,
+        up,     source,        &up->config.revisions};
     if (!(up->broker = broker_start(&up->loop, &broker, error)) ||
         !(up->agent_thread = loop_thread_start(&agent_role, &agent, error)))
         return false;
@@ -207,12 +207,13 @@ static bool start(struct up *up, struct error *error)
     uname(&up->system);
     up->config = (struct up_config){up->invocation, up->system.nodename};
     if (!count_threads(up->invocation, &threads, error) || !parse_addresses(up, error) ||
-        !start_demos(up, error) || !up_config_read_first(&up->config, error))
+        !start_demos(up, error) || !lock_state(up, error) ||
+        !up_config_read_first(&up->config, &up->loop, up->state_dir, error))
         return false;
     ARRAY_EACH (warning, &up->config.first->warnings)
         log_warning("%s", *warning);
     up->gateway.address.is_tls = up->config.first->gateway.cert_pem != NULL;
-    return lock_state(up, error) && listen_on(&up->api, error) && listen_on(&up->gateway, error) &&
+    return listen_on(&up->api, error) && listen_on(&up->gateway, error) &&
            start_roles(up, (unsigned)threads, error);
 }
 

@@ -2,11 +2,23 @@
 #pragma once
 
 #include "config/config.h"
+#include "wire/msgpack.h"
 #include "wire/yaml.h"
 
-/* For the reader: fills `section_digests` from the file's document. */
-void change_digest_sections(struct config *config, const struct yaml_node *root);
+/* For the reader. A section's layout and comments do not count. */
+struct config_digests change_digest_sections(const struct yaml_node *root);
 
 /* Whether `next` differs from `running` only in what can change without a restart. */
 bool config_check_change(const struct config *running, const struct config *next,
                          struct error *error);
+
+/* Whether they differ in anything that the scheduler goes by. */
+bool config_changes_policy(const struct config_digests *old, const struct config_digests *next);
+
+/* Puts the names of the sections that differ, as an array. */
+void config_describe_sections(const struct config_digests *old, const struct config_digests *next,
+                              struct buffer *out);
+
+/* Puts [{name, change, in_force}] for the plans that are "added", "changed" or "removed". */
+void config_describe_plans(const struct governance *old, const struct governance *next,
+                           int64_t local_ms, struct buffer *out);

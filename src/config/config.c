@@ -1,7 +1,5 @@
 #include "config/config.h"
 
-#include <xxhash.h>
-
 #include "base/map.h"
 #include "base/text.h"
 #include "config/change.h"
@@ -143,7 +141,7 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
     if (count > 1)
         return reader_fail(reader, documents[1],
                            "a configuration is one document; remove the '---' above");
-    change_digest_sections(reader->config, documents[0]);
+    reader->config->digests = change_digest_sections(documents[0]);
     return reader_fields(reader, documents[0], sections, reader->config) &&
            scenario_check(reader, documents[0]);
 }
@@ -170,7 +168,6 @@ struct config *config_read_text(const char *path, struct slice text, enum config
     config->gateway.routing = route_settings_default();
     config->scenario.until_ms = SCENARIO_NEVER;
     config->gateway.drain_timeout_ms = DEFAULT_DRAIN_TIMEOUT_MS;
-    config->digest = XXH3_64bits(text.data, text.size);
     if (!path || read_text(&(struct reader){config, files, use, path, .error = error}, text))
         return config;
     config_destroy(config);

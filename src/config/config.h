@@ -41,6 +41,11 @@ enum {
     CONFIG_MAX_SECTIONS = 24
 };
 
+/* Of what each section says; see config/change.h. */
+struct config_digests {
+    uint64_t of[CONFIG_MAX_SECTIONS];
+};
+
 struct config {
     struct schema *schema;
     struct ontology *ontology; /* the file's hosts, devices and instances, with pinned values */
@@ -61,8 +66,7 @@ struct config {
     } gateway;
     struct scenario scenario;
     ARRAY(const char *) warnings; /* as FILE:LINE:COLUMN: sentence */
-    uint64_t digest;              /* of the file's bytes */
-    uint64_t section_digests[CONFIG_MAX_SECTIONS];
+    struct config_digests digests;
     struct arena arena; /* holds the strings above */
 };
 

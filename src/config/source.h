@@ -4,8 +4,8 @@
 #include "config/config.h"
 
 struct config_source {
-    /* Reads the file as the first was read, and refuses it unless config_check_change() passes. It
-     * may be called from any thread. */
-    struct config *(*read)(void *context, const char *path, struct error *error);
+    /* Reads a file's text as the first was read, and refuses it unless config_check_change()
+     * passes. A NULL path gives the defaults. It may be called from any thread. */
+    struct config *(*read)(void *context, const char *path, struct slice text, struct error *error);
     void *context;
 };

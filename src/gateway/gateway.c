@@ -2,8 +2,8 @@
  * snapshot for the workers and then one report for the sink. In that order: whatever a query shows,
  * routing already obeys.
  *
- * A new configuration waits, as `next`, until the instances that it adds have been tried. Only then
- * do the old ones go, so there is no moment with neither. */
+ * A new configuration waits, as `next`, until the instances that it adds have been tried and the
+ * broker has committed to it. Only then do the old ones go, so there is no moment with neither. */
 #include "gateway/gateway.h"
 
 #include <unistd.h>
@@ -30,6 +30,7 @@ struct gateway {
     resource_id active_requests;
     bool outdated; /* the workers' snapshot */
     bool ready;
+    bool is_preparing; /* `next` has instances that have not been tried */
 };
 
 static void publish(struct gateway *gateway)
@@ -115,9 +116,9 @@ static void beat(void *context)
             engine_suspect(gateway->watches.rows.items[row]->engine);
     }
     bool all_tried = watches_all_tried(&gateway->watches);
-    if (gateway->next && all_tried) {
-        switch_to_next(gateway);
-        options->applied(options->sink.context);
+    if (gateway->is_preparing && all_tried) {
+        gateway->is_preparing = false;
+        options->prepared(options->sink.context);
     }
     watches_review(&gateway->watches, &gateway->setup->config->gateway.routing, clock_steady_us());
     report(gateway, false);
@@ -185,14 +186,32 @@ struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *opt
     return NULL;
 }
 
-bool gateway_apply(struct gateway *gateway, struct config *config, struct error *error)
+bool gateway_prepare(struct gateway *gateway, struct config *config, struct error *error)
 {
-    if (gateway->next)
-        error_set(error, ERROR_UNAVAILABLE, "another configuration is being applied; try again");
-    else if (prepare(gateway, config, error))
-        return (gateway->next->owned = config) != NULL;
-    config_destroy(config);
-    return false;
+    gateway_discard(gateway);
+    if (!prepare(gateway, config, error)) {
+        config_destroy(config);
+        return false;
+    }
+    gateway->next->owned = config;
+    return gateway->is_preparing = true;
+}
+
+bool gateway_commit(struct gateway *gateway, struct error *error)
+{
+    if (!gateway->next || gateway->is_preparing)
+        return error_set(error, ERROR_FAILED, "the gateway has no configuration prepared");
+    switch_to_next(gateway);
+    ticker_once(gateway->ticker, 0);
+    return true;
+}
+
+void gateway_discard(struct gateway *gateway)
+{
+    watches_discard(&gateway->watches);
+    setup_drop(gateway->next);
+    gateway->next = NULL;
+    gateway->is_preparing = false;
 }
 
 void gateway_stop(struct gateway *gateway)

@@ -17,8 +17,8 @@ struct gateway_options {
     /* Called once, from the loop, when every instance has been tried and requests can be routed.
      * Its context is the sink's. */
     void (*ready)(void *context);
-    /* Called likewise when a configuration given to gateway_apply() has come into force. */
-    void (*applied)(void *context);
+    /* Called likewise when a configuration given to gateway_prepare() can be committed. */
+    void (*prepared)(void *context);
     struct gateway_drain *drain; /* must outlive the gateway */
     /* What the gateway itself learns of instances, `active_requests` too. Parts are their names. */
     struct reading_sink sink;
@@ -27,9 +27,15 @@ struct gateway_options {
 struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *options,
                               struct error *error);
 
-/* Takes over a configuration that config_check_change() has passed, and switches to it once its new
- * instances have been tried. Requests under way go on as they were. */
-bool gateway_apply(struct gateway *gateway, struct config *config, struct error *error);
+/* Takes over a configuration that config_check_change() has passed, in place of any that is
+ * prepared already, and tries its new instances. Nothing is routed by it yet. */
+bool gateway_prepare(struct gateway *gateway, struct config *config, struct error *error);
+
+/* Switches to it, and fails only if there is none. Requests under way go on as they were. */
+bool gateway_commit(struct gateway *gateway, struct error *error);
+
+/* Drops it, if there is one. */
+void gateway_discard(struct gateway *gateway);
 
 /* Joins the workers and calls back no more. The memory is freed as the loop runs out. */
 void gateway_stop(struct gateway *gateway);

@@ -9,7 +9,8 @@ struct role {
     const char *state_dir;
     struct feed feed;
     struct config_source source;
-    struct rpc_stream *applying; /* the broker's call, until it is answered or gone */
+    struct buffer text;           /* of the next configuration, as far as it has come */
+    struct rpc_stream *preparing; /* the broker's call, until it is answered or gone */
     struct gateway *gateway;
     struct uplink *uplink; /* NULL until every instance has been tried */
 };
@@ -19,39 +20,54 @@ static void learn(void *context, const struct reading *readings, size_t count)
     gateway_learn(context, readings, count);
 }
 
-static void on_applied(void *context)
+static void on_prepared(void *context)
 {
     struct role *role = context;
-    if (role->applying)
-        rpc_reply(role->applying, (struct slice){0});
-    /* Only now does the broker know the new instances, so it is told their values after. */
-    feed_attach(&role->feed, uplink_rpc(role->uplink));
-    role->applying = NULL;
+    if (role->preparing)
+        rpc_reply(role->preparing, (struct slice){0});
+    role->preparing = NULL;
 }
 
-static void on_apply_abandoned(void *context, struct slice result, const struct error *error)
+static void on_prepare_abandoned(void *context, struct slice result, const struct error *error)
 {
     (void)result;
     (void)error;
-    ((struct role *)context)->applying = NULL;
+    ((struct role *)context)->preparing = NULL;
 }
 
-static void apply(struct role *role, struct rpc_stream *stream, struct slice params)
+/* broker/apply.h describes the exchange. */
+static void prepare(struct role *role, struct rpc_stream *stream, struct slice params)
 {
-    static const struct rpc_stream_handlers handlers = {.ended = on_apply_abandoned};
+    static const struct rpc_stream_handlers handlers = {.ended = on_prepare_abandoned};
     struct error error;
-    char *path = slice_copy(msgpack_get_bytes(params, "path"));
-    struct config *config = role->source.read(role->source.context, path, &error);
-    if (config && (int64_t)config->digest != msgpack_get_int(params, "digest", 0)) {
-        error_set(&error, ERROR_FAILED, "%s changed while it was being read; apply it again", path);
-        config_destroy(config);
-        config = NULL;
-    }
+    char *path = msgpack_copy_text(msgpack_get(params, "path"));
+    buffer_append_slice(&role->text, msgpack_get_bytes(params, "text"));
+    struct config *config =
+        role->source.read(role->source.context, path, buffer_slice(&role->text), &error);
+    buffer_free(&role->text);
     free(path);
-    if (config && gateway_apply(role->gateway, config, &error))
-        rpc_listen(role->applying = stream, &handlers, role);
+    if (config && gateway_prepare(role->gateway, config, &error))
+        rpc_listen(role->preparing = stream, &handlers, role);
     else
         rpc_fail(stream, &error);
+}
+
+static void commit(struct role *role, struct rpc_stream *stream)
+{
+    struct error error;
+    if (!gateway_commit(role->gateway, &error)) {
+        rpc_fail(stream, &error);
+        return;
+    }
+    /* The new instances' values go first, so that whoever applied them finds them listed. */
+    feed_attach(&role->feed, uplink_rpc(role->uplink));
+    rpc_reply(stream, (struct slice){0});
+}
+
+static void discard(struct role *role)
+{
+    gateway_discard(role->gateway);
+    buffer_free(&role->text);
 }
 
 static void on_called(void *context, struct rpc_stream *stream, struct slice method,
@@ -61,8 +77,16 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
     if (slice_is(method, FEED_METHOD)) {
         feed_read(params, role->feed.schema, (struct reading_sink){learn, role->gateway});
         rpc_reply(stream, (struct slice){0});
-    } else if (slice_is(method, "config.apply")) {
-        apply(role, stream, params);
+    } else if (slice_is(method, "config.text")) {
+        buffer_append_slice(&role->text, msgpack_get_bytes(params, "text"));
+        rpc_reply(stream, (struct slice){0});
+    } else if (slice_is(method, "config.prepare")) {
+        prepare(role, stream, params);
+    } else if (slice_is(method, "config.commit")) {
+        commit(role, stream);
+    } else if (slice_is(method, "config.discard")) {
+        discard(role);
+        rpc_reply(stream, (struct slice){0});
     } else {
         rpc_fail_unknown(stream, method);
     }
@@ -70,7 +94,7 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
 
 static void on_connected(void *context, struct rpc *rpc)
 {
-    (void)context;
+    discard(context); /* the broker has given up whatever it began on the last connection */
     rpc_call(rpc, "gateway.register", (struct slice){0}, NULL, NULL);
 }
 
@@ -105,7 +129,7 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
                                                             .listener = options->listener,
                                                             .threads = options->threads,
                                                             .ready = on_ready,
-                                                            .applied = on_applied,
+                                                            .prepared = on_prepared,
                                                             .drain = options->drain,
                                                             .sink = {on_readings, role}},
                                   error);
@@ -120,6 +144,7 @@ static void stop(void *context)
     struct role *role = context;
     uplink_stop(role->uplink);
     gateway_stop(role->gateway);
+    buffer_free(&role->text);
     free(role);
 }
 

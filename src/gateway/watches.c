@@ -85,6 +85,13 @@ void watches_prepare(struct watch_list *list, const struct config *config,
     }
 }
 
+void watches_discard(struct watch_list *list)
+{
+    ARRAY_EACH (watched, &list->incoming)
+        destroy(*watched);
+    list->incoming.count = 0;
+}
+
 bool watches_all_tried(const struct watch_list *list)
 {
     bool all = true;

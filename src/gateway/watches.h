@@ -40,6 +40,9 @@ void watches_free(struct watch_list *list);
 void watches_prepare(struct watch_list *list, const struct config *config,
                      const struct secure *secure);
 
+/* Undoes that. */
+void watches_discard(struct watch_list *list);
+
 /* Whether every instance, in service or incoming, has been tried. */
 bool watches_all_tried(const struct watch_list *list);
 

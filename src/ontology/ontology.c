@@ -19,6 +19,8 @@ struct ontology {
     struct table tables[ENTITY_KIND_COUNT];
     struct column held;    /* by device: how many reported and pinned values it has */
     struct column removed; /* by instance */
+    /* By resource and host: reports that a pin hides. An agent sends a static value only once. */
+    ARRAY(struct column) covered;
     struct {
         resource_id hname, ngpus, device_type, device_index;
     } ids;
@@ -44,6 +46,8 @@ struct ontology *ontology_clone(const struct ontology *ontology)
     clone->ids = ontology->ids;
     clone->held = column_share(&ontology->held);
     clone->removed = column_share(&ontology->removed);
+    ARRAY_EACH (column, &ontology->covered)
+        ARRAY_PUSH(&clone->covered, column_share(column));
     for (size_t kind = 0; kind < ENTITY_KIND_COUNT; kind++) {
         clone->tables[kind].roster = roster_share(ontology->tables[kind].roster);
         ARRAY_EACH (column, &ontology->tables[kind].columns)
@@ -63,6 +67,9 @@ void ontology_destroy(struct ontology *ontology)
             column_free(column);
         ARRAY_FREE(&table->columns);
     }
+    ARRAY_EACH (column, &ontology->covered)
+        column_free(column);
+    ARRAY_FREE(&ontology->covered);
     column_free(&ontology->held);
     column_free(&ontology->removed);
     free(ontology);
@@ -220,16 +227,31 @@ bool ontology_is_present(const struct ontology *ontology, struct entity entity)
            column_get(&ontology->held, entity.row).origin != CELL_EMPTY;
 }
 
+/* Replaces the report that a host's pin hides. */
+static void cover(struct ontology *ontology, uint32_t host, resource_id resource, struct cell cell)
+{
+    if (cell.value.type == VALUE_UNKNOWN && resource >= ontology->covered.count)
+        return;
+    while (ontology->covered.count <= resource)
+        ARRAY_PUSH(&ontology->covered, (struct column){0});
+    column_set(&ontology->covered.items[resource], host,
+               cell.value.type == VALUE_UNKNOWN ? (struct cell){0} : cell);
+}
+
 bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
                      struct value value, int64_t now_ms)
 {
     const struct resource *declared = schema_resource(ontology->schema, resource);
     enum cell_origin origin = own_cell(ontology, entity, resource).origin;
-    if (declared->administered || origin == CELL_PINNED || origin == CELL_DERIVED ||
+    struct cell cell = {CELL_REPORTED, value, now_ms};
+    if (declared->administered || origin == CELL_DERIVED ||
         (value.type != VALUE_UNKNOWN && value.type != declared->type))
         return false;
-    set_cell(ontology, entity, resource, (struct cell){CELL_REPORTED, value, now_ms});
-    return true;
+    if (origin != CELL_PINNED)
+        set_cell(ontology, entity, resource, cell);
+    else if (entity.kind == ENTITY_HOST)
+        cover(ontology, entity.row, resource, cell);
+    return origin != CELL_PINNED;
 }
 
 void ontology_pin(struct ontology *ontology, struct entity entity, resource_id resource,
@@ -246,6 +268,53 @@ void ontology_withdraw(struct ontology *ontology, struct entity entity)
         if (own_cell(ontology, entity, id).origin == CELL_REPORTED)
             set_cell(ontology, entity, id, (struct cell){0});
     }
+    for (resource_id id = 0; entity.kind == ENTITY_HOST && id < ontology->covered.count; id++)
+        cover(ontology, entity.row, id, (struct cell){0});
+}
+
+static void restate_host_value(struct ontology *ontology, struct entity host, resource_id resource,
+                               struct cell pin)
+{
+    struct cell cell = own_cell(ontology, host, resource);
+    if (pin.origin == CELL_PINNED) {
+        if (cell.origin == CELL_REPORTED)
+            cover(ontology, host.row, resource, cell);
+        set_cell(ontology, host, resource, pin);
+    } else if (cell.origin == CELL_PINNED) {
+        set_cell(ontology, host, resource,
+                 resource < ontology->covered.count
+                     ? column_get(&ontology->covered.items[resource], host.row)
+                     : (struct cell){0});
+        cover(ontology, host.row, resource, (struct cell){0});
+    }
+}
+
+static bool hosts_have(const struct ontology *ontology, resource_id resource)
+{
+    const struct table *hosts = &ontology->tables[ENTITY_HOST];
+    return resource < hosts->columns.count && hosts->columns.items[resource].page_count;
+}
+
+static void restate_hosts(struct ontology *ontology, const struct ontology *stated)
+{
+    ARRAY(resource_id) in_use = {0};
+    for (resource_id id = 0; id < schema_count(ontology->schema); id++) {
+        if (hosts_have(ontology, id) || hosts_have(stated, id))
+            ARRAY_PUSH(&in_use, id);
+    }
+    for (uint32_t row = 0; row < ontology_count(stated, ENTITY_HOST); row++)
+        ontology_add_host(ontology,
+                          slice_of(ontology_name(stated, (struct entity){ENTITY_HOST, row})));
+    for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_HOST); row++) {
+        struct entity host = {ENTITY_HOST, row};
+        struct entity model;
+        bool is_stated =
+            ontology_find(stated, ENTITY_HOST, slice_of(ontology_name(ontology, host)), &model);
+        ARRAY_EACH (id, &in_use)
+            restate_host_value(ontology, host, *id,
+                               is_stated ? own_cell(stated, model, *id) : (struct cell){0});
+    }
+    ARRAY_FREE(&in_use);
 }
 
 static void restate_base(struct ontology *ontology, struct entity instance,
@@ -269,6 +338,7 @@ static void restate_base(struct ontology *ontology, struct entity instance,
 
 void ontology_restate(struct ontology *ontology, const struct ontology *stated)
 {
+    restate_hosts(ontology, stated);
     for (uint32_t row = 0; row < ontology_count(stated, ENTITY_INSTANCE); row++)
         ontology_add_instance(
             ontology, slice_of(ontology_name(stated, (struct entity){ENTITY_INSTANCE, row})));

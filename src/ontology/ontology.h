@@ -44,7 +44,8 @@ const uint32_t *ontology_devices_of(const struct ontology *ontology, struct enti
                                     size_t *count);
 
 /* Makes the instances those of another ontology with the same resources: what each stands on, and
- * its pinned values. Those that stay keep their rows and their reports. */
+ * its pinned values. Those that stay keep their rows and their reports. Hosts take its pinned
+ * values too, and one that loses a pin has its last report again. */
 void ontology_restate(struct ontology *ontology, const struct ontology *stated);
 
 /* False for a device that holds no reported or pinned value, as when all have been withdrawn, and

@@ -78,7 +78,7 @@ def test_keys_routes_and_policy_change_too_and_flags_stay(cluster, engines, tutt
     "more, mention",
     [
         ({"gateway": {"polcy": "cost"}}, "next.yaml:"),
-        ({"consumers": {"/a": {"share": 2}}}, "'consumers' differs"),
+        ({"resources": {"fabric": {"type": "string"}}}, "'resources' differs"),
         ({"gateway": {"access_log": "no/such/folder/log"}}, "access log"),
     ],
 )
