@@ -1,11 +1,16 @@
 #include "auth/principal.h"
 
+#include <pwd.h>
+
+#include "base/text.h"
+
 bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principal,
                              struct error *error)
 {
     if (peer != owner && peer != 0)
         return error_set(error, ERROR_DENIED,
                          "this broker serves only user %u; start your own with `tutti up`", owner);
+    principal->user = peer;
     principal->permissions = PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL |
                              PERMISSION_SERVE | PERMISSION_APPLY;
     return true;
@@ -14,8 +19,17 @@ bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principa
 struct principal principal_of_token(uid_t owner, bool may_be_root)
 {
     bool submits = owner != 0 || may_be_root;
-    return (struct principal){PERMISSION_READ | PERMISSION_CANCEL |
-                              (submits ? PERMISSION_SUBMIT : 0)};
+    return (struct principal){
+        PERMISSION_READ | PERMISSION_CANCEL | (submits ? PERMISSION_SUBMIT : 0), owner};
+}
+
+char *principal_user_name(struct principal principal)
+{
+    char room[16384];
+    struct passwd entry;
+    struct passwd *found = NULL;
+    getpwuid_r(principal.user, &entry, room, sizeof(room), &found);
+    return found ? text_copy(found->pw_name) : text_format("%u", principal.user);
 }
 
 bool principal_check(struct principal principal, enum permission needed, struct error *error)

@@ -15,6 +15,7 @@ enum permission {
 
 struct principal {
     unsigned permissions;
+    uid_t user;
 };
 
 /* The user at the other end of the local socket: the broker's own, or root, and nobody else. */
@@ -23,5 +24,8 @@ bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principa
 
 /* The bearer of the broker's token, who stands for its user, but for root only if allowed. */
 struct principal principal_of_token(uid_t owner, bool may_be_root);
+
+/* The name of its Unix account, or else the number. The caller frees it. */
+char *principal_user_name(struct principal principal);
 
 bool principal_check(struct principal principal, enum permission needed, struct error *error);

@@ -135,5 +135,6 @@ void broker_stop(struct broker *broker)
     ontology_destroy(broker->ontology);
     map_free(&broker->agents);
     map_free(&broker->job_waits);
+    free(broker->last_submitter_name);
     free(broker);
 }

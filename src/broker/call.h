@@ -28,6 +28,7 @@ struct call {
     struct peer *peer; /* NULL for HTTP */
     const struct call_transport *transport;
     void *transport_state;
+    struct principal principal;
     const struct call_deferral *deferral; /* NULL unless it is deferred */
     void *deferral_state;
     struct buffer items; /* values, one after another */

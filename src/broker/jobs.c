@@ -87,6 +87,16 @@ static bool read_submission(struct broker *broker, struct job *job, struct slice
             error_set(error, ERROR_FAILED, "OpenSSL could not encrypt the job's environment"));
 }
 
+static const char *name_of_submitter(struct broker *broker, struct principal principal)
+{
+    if (!broker->last_submitter_name || broker->last_submitter != principal.user) {
+        free(broker->last_submitter_name);
+        broker->last_submitter = principal.user;
+        broker->last_submitter_name = principal_user_name(principal);
+    }
+    return broker->last_submitter_name;
+}
+
 enum call_outcome jobs_submit(struct call *call, struct slice params, struct error *error)
 {
     struct broker *broker = call->broker;
@@ -94,6 +104,7 @@ enum call_outcome jobs_submit(struct call *call, struct slice params, struct err
     if (job)
         return answer_with(call, job);
     job = job_create();
+    job->user = text_copy(name_of_submitter(broker, call->principal));
     int64_t now_ms = clock_wall_ms();
     if (!read_submission(broker, job, params, error) ||
         !scheduler_submit(&broker->scheduler, job, now_ms, error)) {

@@ -75,6 +75,7 @@ void route_serve(const struct route *route, struct call *call, struct principal 
 {
     struct error error;
     enum call_outcome outcome = CALL_FAILED;
+    call->principal = principal;
     if (!call->broker->available)
         error = call->broker->fault;
     else if (principal_check(principal, route->permission, &error))

@@ -17,7 +17,7 @@ struct route {
     const char *http_method; /* NULL if there is no HTTP route */
     const char *http_path;   /* below /api/v1/; the segment "{id}" becomes the parameter `id` */
     enum route_form form;
-    const char *parameters[3]; /* the others that HTTP may give */
+    const char *parameters[5]; /* the others that HTTP may give */
 };
 
 /* Ends with a row that has no method. */

@@ -37,4 +37,6 @@ struct broker {
     struct map job_waits; /* see broker/jobs.c */
     struct sharing *sharing;
     uint64_t call_count;
+    uid_t last_submitter; /* with its name, since looking one up may ask a directory server */
+    char *last_submitter_name;
 };

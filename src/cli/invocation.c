@@ -89,6 +89,11 @@ static const struct flag *find_flag(const struct flags *flags, const char *word,
     return NULL;
 }
 
+static bool may_repeat(const struct flag *flag)
+{
+    return flag->field ? flag->field->type == REQUEST_PAIRS : flag->offset == AT(backends);
+}
+
 static bool set_flag(struct invocation *invocation, const struct flag *flag, const char *value,
                      struct error *error)
 {
@@ -117,7 +122,7 @@ static bool take_flag(struct invocation *invocation, struct flags *flags, char *
     if (!flag)
         return false;
     uint64_t bit = UINT64_C(1) << (flag - flags->all.items);
-    if (flags->given & bit && flag->placeholder && flag->offset != AT(backends))
+    if (flags->given & bit && flag->placeholder && !may_repeat(flag))
         return error_invalid(error, "--%s is given twice; keep one", flag->name);
     flags->given |= bit;
     if (value && !flag->placeholder)

@@ -9,6 +9,7 @@
 #include "cli/print.h"
 #include "cli/session.h"
 #include "os/clock.h"
+#include "request/labels.h"
 
 static int64_t time_ms(struct slice job, const char *key, int64_t fallback)
 {
@@ -137,13 +138,19 @@ static void add_request(struct table *table, struct slice encoded)
 
 static void print_job(struct slice job)
 {
-    static const char *const keys[] = {"id", "name", "consumer", "state", "reason"};
+    static const char *const keys[] = {"id", "name", "consumer", "user", "state", "reason"};
     struct table table = {2};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (msgpack_get_bytes(job, keys[i]).size) {
             table_add(&table, slice_of(keys[i]));
             table_add(&table, msgpack_get_bytes(job, keys[i]));
         }
+    }
+    struct buffer labels = {0};
+    labels_format(&labels, msgpack_get(job, "labels"));
+    if (labels.size) {
+        table_add(&table, SLICE("labels"));
+        table_take(&table, &labels);
     }
     if (job_view_has_ended(job)) {
         table_add(&table, SLICE("exit code"));

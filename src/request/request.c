@@ -6,6 +6,7 @@
 #include "base/suggest.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "request/labels.h"
 #include "request/signals.h"
 #include "wire/msgpack.h"
 
@@ -20,6 +21,8 @@ enum {
 const struct request_field request_fields[] = {
     {"name", REQUEST_LABEL, AT(name), "name", "NAME", "what to call the job (the command's name)"},
     {"consumer", REQUEST_LABEL, AT(consumer), "consumer", "PATH", "whose work it is (/default)"},
+    {"labels", REQUEST_PAIRS, AT(labels), "label", "KEY=VALUE",
+     "a tag that `tutti usage` can report by; may be repeated"},
     {"group", REQUEST_NAMES, AT(groups), "group", "NAME,...",
      "the groups that it may run in, best first (all)"},
     {"cpus", REQUEST_MILLI, AT(cpu_milli), "cpus", "N",
@@ -76,6 +79,7 @@ void request_free(struct request *request)
     free(request->name);
     free(request->consumer);
     free(request->groups);
+    free(request->labels);
     free(request->resreq);
     free(request->workdir);
     ARRAY_EACH (word, &request->command)
@@ -146,6 +150,8 @@ bool request_set(struct request *request, const struct request_field *field, str
     case REQUEST_LABEL:
     case REQUEST_TEXT:
         return set_text(target, field->type, text, error);
+    case REQUEST_PAIRS:
+        return labels_add(target, text, error);
     case REQUEST_NAMES:
         return set_names(target, text, error);
     case REQUEST_MILLI:
@@ -239,6 +245,8 @@ void request_encode(const struct request *request, struct buffer *out)
             msgpack_put_bool(msgpack_field(map, field->key), *(const bool *)source);
         else if (!is_textual(field))
             encode_number(map, field, *(const int64_t *)source);
+        else if (field->type == REQUEST_PAIRS && *(char *const *)source)
+            labels_encode(*(char *const *)source, msgpack_field(map, field->key));
         else if (*(char *const *)source)
             msgpack_put_text(msgpack_field(map, field->key), *(char *const *)source);
     }
@@ -273,6 +281,9 @@ static void join_names(struct buffer *text, struct slice array)
 static bool decode_field(struct request *request, const struct request_field *field,
                          struct slice value, struct error *error)
 {
+    if (field->type == REQUEST_PAIRS && !msgpack_is(value, MSGPACK_NIL))
+        return labels_decode((char **)((char *)request + field->offset), value, error) ||
+               error_prefix(error, "%s", field->key);
     struct buffer text = {0};
     if (msgpack_is(value, MSGPACK_STRING))
         buffer_append_slice(&text, msgpack_bytes(value));
@@ -350,7 +361,7 @@ void request_format_flags(const struct request *request, struct buffer *out)
         size_t size = field->type == REQUEST_BOOLEAN ? sizeof(bool)
                       : is_textual(field)            ? sizeof(char *)
                                                      : sizeof(int64_t);
-        if (!field->flag || field->type == REQUEST_LABEL ||
+        if (!field->flag || field->type == REQUEST_LABEL || field->type == REQUEST_PAIRS ||
             memcmp(value, (const char *)&defaults + field->offset, size) == 0)
             continue;
         buffer_printf(out, "%s--%s%s", separator, field->flag, field->placeholder ? " " : "");

@@ -22,6 +22,7 @@ struct request {
     char *name;
     char *consumer;
     char *groups; /* names, with commas between */
+    char *labels; /* see request/labels.h */
     char *resreq;
     char *workdir;
     int64_t cpu_milli;
@@ -44,6 +45,7 @@ struct request {
 enum request_type {
     REQUEST_LABEL, /* a short line of printable UTF-8 */
     REQUEST_TEXT,
+    REQUEST_PAIRS, /* a map, or KEY=VALUE; setting it adds one */
     REQUEST_NAMES, /* a list of them, or one text with commas */
     REQUEST_MILLI,
     REQUEST_SIZE,

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "request/labels.h"
+
 static const char *const state_names[] = {
     [JOB_WAITING] = "waiting", [JOB_RUNNING] = "running",     [JOB_STOPPING] = "stopping",
     [JOB_DONE] = "done",       [JOB_CANCELLED] = "cancelled", [JOB_FAILED] = "failed",
@@ -27,6 +29,7 @@ void job_destroy(struct job *job)
     request_free(&job->request);
     allocation_clear(&job->allocation);
     buffer_free(&job->environment);
+    free(job->user);
     free(job->submission_key);
     free(job->reason);
     free(job->setback);
@@ -49,12 +52,14 @@ void job_encode_submission(const struct job *job, struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);
     msgpack_put_text(msgpack_field(map, "key"), job->submission_key);
+    msgpack_put_text(msgpack_field(map, "user"), job->user);
     request_encode(&job->request, msgpack_field(map, "request"));
 }
 
 bool job_decode_submission(struct job *job, struct slice record, struct error *error)
 {
     job->submission_key = msgpack_copy_text(msgpack_get(record, "key"));
+    job->user = msgpack_copy_text(msgpack_get(record, "user"));
     return request_decode(&job->request, msgpack_get(record, "request"), error);
 }
 
@@ -135,6 +140,8 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     put_id(msgpack_field(map, "id"), job->id);
     msgpack_put_text(msgpack_field(map, "name"), job->request.name);
     msgpack_put_text(msgpack_field(map, "consumer"), job_consumer(job));
+    msgpack_put_text(msgpack_field(map, "user"), job->user);
+    labels_encode(job->request.labels, msgpack_field(map, "labels"));
     msgpack_put_text(msgpack_field(map, "group"), job->group);
     msgpack_put_text(msgpack_field(map, "state"), state_names[job->state]);
     msgpack_put_text(msgpack_field(map, "reason"), reason);

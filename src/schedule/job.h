@@ -32,6 +32,7 @@ enum {
 struct job {
     int64_t id;
     struct request request;
+    char *user;                /* who submitted it, as the broker knows them; or NULL */
     char *submission_key;      /* the client's, which makes a repeat harmless; or NULL */
     struct buffer environment; /* sealed; empty once the job has ended */
 
