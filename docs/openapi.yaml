@@ -136,10 +136,51 @@ paths:
       responses:
         "200": {description: Standard output and error together., content: {text/plain: {}}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/usage:
+    get:
+      summary: GPU-hours, tokens and cost, as usage.md describes them
+      parameters:
+        - name: by
+          in: query
+          description: "With commas between: consumer, user, label:KEY, group, model, and day, week or month."
+          schema: {type: string, default: consumer}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/consumer"}
+      responses:
+        "200":
+          description: A row for each combination that has any use, keyed by the words of `by`.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/UsageRow"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/usage/attempts:
+    get:
+      summary: A page of the ledger's attempts, in order of job and attempt
+      parameters:
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/consumer"}
+        - {name: after, in: query, description: The last page's last JOB.ATTEMPT., schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, default: 1000, minimum: 1, maximum: 10000}}
+      responses:
+        "200":
+          description: Empty after the last.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: The file `token` in the state folder.}
   parameters:
+    since:
+      name: since
+      in: query
+      description: The first day, in UTC.
+      schema: {type: string, examples: ["2026-12-01", "2026-12", today, 7d]}
+    until: {name: until, in: query, description: The last day or month., schema: {type: string}}
+    consumer: {name: consumer, in: query, description: With those below it., schema: {type: string}}
     id: {name: id, in: path, required: true, schema: {type: string}, description: An id or `last`.}
     resreq: {name: resreq, in: query, schema: {type: string, maxLength: 8192}}
   responses:
@@ -221,6 +262,39 @@ components:
         administered: {type: boolean, description: Only the configuration may set it.}
         builtin: {type: boolean}
         description: {type: [string, "null"]}
+    Charge:
+      type: object
+      properties:
+        gpu_hours: {type: number}
+        owned_gpu_hours: {type: number}
+        borrowed_gpu_hours: {type: number}
+        cpu_hours: {type: number}
+        mem_gib_hours: {type: number}
+        cost: {type: [number, "null"], description: Null if nothing had a price.}
+        unpriced_hours: {type: number}
+        unpriced_gpu_hours: {type: number}
+    UsageRow:
+      allOf: [{$ref: "#/components/schemas/Charge"}]
+      properties:
+        requests: {type: integer}
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        estimated_tokens: {type: integer}
+    Attempt:
+      allOf: [{$ref: "#/components/schemas/Charge"}]
+      properties:
+        job: {type: string}
+        attempt: {type: integer}
+        name: {type: string}
+        consumer: {type: string}
+        user: {type: [string, "null"]}
+        group: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        started_at: {type: number}
+        ended_at: {type: [number, "null"]}
+        members: {type: integer}
+        outcome: {enum: [running, done, failed, cancelled, evicted, lost]}
+        exit_code: {type: [integer, "null"]}
     Request:
       type: object
       description: The flags of `tutti submit`, with amounts written as they are there.
@@ -232,6 +306,7 @@ components:
         umask: {type: integer}
         name: {type: string}
         consumer: {type: string, default: /default}
+        labels: {type: object, maxProperties: 32, additionalProperties: {type: string}}
         cpus: {type: [number, string]}
         mem: {type: string, examples: [16GiB]}
         gpus: {type: [number, string]}
@@ -251,6 +326,8 @@ components:
         id: {type: string}
         name: {type: string}
         consumer: {type: string}
+        user: {type: [string, "null"], description: The Unix account that submitted it.}
+        labels: {type: object, additionalProperties: {type: string}}
         group: {type: string}
         state: {enum: [waiting, running, stopping, done, failed, cancelled, refused]}
         reason: {type: string}

@@ -6,7 +6,18 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-PURE = ["base", "wire", "ontology", "request", "govern", "place", "schedule", "route", "config"]
+PURE = [
+    "base",
+    "wire",
+    "ontology",
+    "request",
+    "govern",
+    "place",
+    "schedule",
+    "ledger",
+    "route",
+    "config",
+]
 EDGES = ["os", "net", "auth", "client", "store", "sense", "exec"]
 PROGRAMS = ["broker", "agent", "gateway", "demo", "sim"]
 ORDER = [*PURE, *EDGES, *PROGRAMS, "cli"]

@@ -7,6 +7,7 @@
 #include "broker/records.h"
 #include "broker/sharing.h"
 #include "broker/step.h"
+#include "broker/usage.h"
 #include "client/client.h"
 #include "net/listener.h"
 #include "net/socket.h"
@@ -24,12 +25,14 @@ enum {
 static bool load(struct broker *broker, struct error *error)
 {
     const struct governance *in_force = broker->scheduler.governance;
+    ledger_destroy(broker->ledger);
+    broker->ledger = usage_create_ledger(broker->journal);
     scheduler_free(&broker->scheduler);
     scheduler_init(&broker->scheduler, broker->ontology, in_force);
     broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
     revisions_forget_stored(broker->options.revisions);
     broker->available = records_load(broker->journal, &broker->scheduler, broker->options.revisions,
-                                     clock_wall_ms(), error);
+                                     broker->ledger, clock_wall_ms(), error);
     if (broker->available) {
         revisions_save(broker->options.revisions, broker->journal);
         journal_seal(broker->journal);
@@ -130,6 +133,7 @@ void broker_stop(struct broker *broker)
     journal_destroy(broker->journal);
     ticker_destroy(broker->tick);
     sharing_destroy(broker->sharing);
+    ledger_destroy(broker->ledger);
     scheduler_free(&broker->scheduler);
     config_destroy(broker->applied);
     ontology_destroy(broker->ontology);

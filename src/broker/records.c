@@ -63,6 +63,7 @@ struct loader {
     struct journal *journal;
     struct scheduler *scheduler;
     struct revisions *revisions;
+    struct ledger *ledger;
     int64_t now_ms;
     struct job *job; /* whose state has not been seen yet */
 };
@@ -112,6 +113,9 @@ static bool load_record(void *context, struct slice key, struct slice value, str
         revisions_note_stored(loader->revisions, key);
         return true;
     }
+    if (slice_starts_with(key, LEDGER_PREFIX))
+        return ledger_restore(loader->ledger, key, value, error) ||
+               error_prefix(error, "the store is damaged at %s", TEXT_SHOWN(key));
     struct slice part = key;
     int64_t id;
     bool ok = (slice_is(slice_cut(&part, '/'), "job") ||
@@ -130,9 +134,9 @@ static bool load_record(void *context, struct slice key, struct slice value, str
 }
 
 bool records_load(struct journal *journal, struct scheduler *scheduler, struct revisions *revisions,
-                  int64_t now_ms, struct error *error)
+                  struct ledger *ledger, int64_t now_ms, struct error *error)
 {
-    struct loader loader = {journal, scheduler, revisions, now_ms};
+    struct loader loader = {journal, scheduler, revisions, ledger, now_ms};
     if (!journal_load(journal, load_record, &loader, error)) {
         job_destroy(loader.job);
         return false;

@@ -4,10 +4,12 @@
  *     job/ID/request        what was submitted
  *     job/ID/state          the outcome; written last, so a job exists exactly when this does
  *
- * Beside them, `history` holds consumers' past use. */
+ * Beside them, `history` holds consumers' past use, and ledger/ledger.h lists the records under
+ * usage/. */
 #pragma once
 
 #include "broker/revisions.h"
+#include "ledger/ledger.h"
 #include "schedule/scheduler.h"
 #include "store/journal.h"
 
@@ -16,6 +18,6 @@ void records_save_outcome(struct journal *journal, const struct job *job);
 
 void records_save_history(struct journal *journal, const struct scheduler *scheduler);
 
-/* Loads the journal into an empty scheduler. */
+/* Loads the journal into an empty scheduler and an empty ledger. */
 bool records_load(struct journal *journal, struct scheduler *scheduler, struct revisions *revisions,
-                  int64_t now_ms, struct error *error);
+                  struct ledger *ledger, int64_t now_ms, struct error *error);

@@ -6,6 +6,7 @@
 #include "broker/inquiries.h"
 #include "broker/jobs.h"
 #include "broker/relay.h"
+#include "broker/usage.h"
 #include "net/feed.h"
 
 static enum call_outcome ping(struct call *call, struct slice params, struct error *error)
@@ -63,6 +64,21 @@ const struct route routes[] = {
      "consumers",
      ROUTE_LIST,
      {"consumer"}},
+    {"usage.report",
+     PERMISSION_READ,
+     usage_report,
+     "GET",
+     "usage",
+     ROUTE_LIST,
+     {"by", "since", "until", "consumer"}},
+    {"usage.attempts",
+     PERMISSION_READ,
+     usage_list_attempts,
+     "GET",
+     "usage/attempts",
+     ROUTE_LIST,
+     {"since", "until", "consumer", "after", "limit"}},
+    {"usage.tokens", PERMISSION_SERVE, usage_count_tokens},
     {"agent.register", PERMISSION_SERVE, executors_register_agent},
     {"gateway.register", PERMISSION_SERVE, executors_register_gateway},
     {"member.report", PERMISSION_SERVE, executors_report},

@@ -8,6 +8,7 @@
 
 #include "auth/secret.h"
 #include "broker/broker.h"
+#include "ledger/ledger.h"
 #include "schedule/scheduler.h"
 #include "store/journal.h"
 
@@ -24,6 +25,7 @@ struct broker {
     bool is_applying;
     struct ontology *ontology;
     struct scheduler scheduler;
+    struct ledger *ledger;
     bool available;     /* false from a failed commit until the state has been read again */
     struct error fault; /* why not */
 

@@ -70,15 +70,17 @@ static void on_committed(struct journal_waiter *waiter, const struct error *erro
     free(pending);
 }
 
-static void write_changes(struct pending *pending)
+static void write_changes(struct pending *pending, int64_t now_ms)
 {
     struct broker *broker = pending->broker;
     ARRAY_EACH (effect, &broker->scheduler.effects) {
         const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
-        if (effect->type == EFFECT_SUBMITTED)
+        if (effect->type == EFFECT_SUBMITTED) {
             records_save_submission(broker->journal, job);
-        else if (effect->type == EFFECT_CHANGED)
+        } else if (effect->type == EFFECT_CHANGED) {
             records_save_outcome(broker->journal, job);
+            ledger_follow(broker->ledger, job, now_ms);
+        }
         ARRAY_PUSH(&pending->effects, *effect);
     }
     broker->scheduler.effects.count = 0;
@@ -88,9 +90,10 @@ void step_run(struct broker *broker, int64_t now_ms)
 {
     struct pending *pending = MEMORY_NEW(struct pending);
     *pending = (struct pending){{on_committed}, broker};
-    write_changes(pending);
+    write_changes(pending, now_ms);
     scheduler_cycle(&broker->scheduler, now_ms);
-    write_changes(pending);
+    write_changes(pending, now_ms);
+    ledger_end_step(broker->ledger, &broker->scheduler, now_ms);
     journal_seal(broker->journal);
     if (broker->scheduler.wakes_at_ms < broker->next_tick_ms)
         broker->next_tick_ms = broker->scheduler.wakes_at_ms;

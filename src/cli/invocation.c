@@ -36,6 +36,14 @@ static const struct flag own_flags[] = {
      AT(asset)},
     {FLAGS_SIM, "html", "FILE", "also write a page that draws the run", AT(html)},
     {FLAGS_CLUSTER, "cluster", "FILE", "answer from this file, with no broker", AT(cluster)},
+    {FLAGS_USAGE, "by", "WHAT,...",
+     "consumer (the default), user, label:KEY, group, model, day, week, month", AT(by)},
+    {FLAGS_USAGE, "since", "DAY", "the first day, in UTC: 2026-12-01, 2026-12, today, or 7d ago",
+     AT(since)},
+    {FLAGS_USAGE, "until", "DAY", "the last day or month, which is included", AT(until)},
+    {FLAGS_USAGE, "consumer", "PATH", "only this consumer and those below it", AT(subtree)},
+    {FLAGS_USAGE, "attempts", NULL, "list jobs' attempts, rather than totals", AT(attempts)},
+    {FLAGS_USAGE, "csv", NULL, "print CSV, with every column", AT(csv)},
     {FLAGS_JSON, "json", NULL, "print JSON", AT(json)},
     {FLAGS_STATE, "state", "DIR", "the state folder ($TUTTI_STATE, else $XDG_STATE_HOME/tutti)",
      AT(state)},
@@ -91,7 +99,8 @@ static const struct flag *find_flag(const struct flags *flags, const char *word,
 
 static bool may_repeat(const struct flag *flag)
 {
-    return flag->field ? flag->field->type == REQUEST_PAIRS : flag->offset == AT(backends);
+    return flag->field ? flag->field->type == REQUEST_PAIRS
+                       : flag->offset == AT(backends) || flag->offset == AT(by);
 }
 
 static bool set_flag(struct invocation *invocation, const struct flag *flag, const char *value,
@@ -106,6 +115,8 @@ static bool set_flag(struct invocation *invocation, const struct flag *flag, con
         return error_invalid(error, "--%s is empty; give it a %s", flag->name, flag->placeholder);
     if (flag->offset == AT(backends))
         ARRAY_PUSH(&invocation->backends, value);
+    else if (flag->offset == AT(by))
+        ARRAY_PUSH(&invocation->by, value);
     else if (value)
         *(const char **)target = value;
     else
@@ -179,6 +190,7 @@ void invocation_free(struct invocation *invocation)
 {
     ARRAY_FREE(&invocation->operands);
     ARRAY_FREE(&invocation->backends);
+    ARRAY_FREE(&invocation->by);
     request_free(&invocation->request);
 }
 

@@ -23,6 +23,7 @@ enum flag_set {
     FLAGS_SIM = 1 << 10,
     FLAGS_APPLY = 1 << 12,
     FLAGS_ASSET = 1 << 13,
+    FLAGS_USAGE = 1 << 14,
 };
 
 struct invocation;
@@ -50,10 +51,14 @@ struct invocation {
     ARRAY(const char *) operands;
     struct request request;
     ARRAY(const char *) backends;
+    ARRAY(const char *) by;
     const char *state;
     const char *cluster;
     const char *columns;
     const char *html;
+    const char *since;
+    const char *until;
+    const char *subtree;
     const char *rank;
     const char *config;
     const char *listen;
@@ -65,6 +70,8 @@ struct invocation {
     bool yes;
     bool help;
     bool json;
+    bool csv;
+    bool attempts;
     bool all;
     bool follow;
     bool demo;

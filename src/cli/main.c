@@ -50,6 +50,8 @@ static const struct command commands[] = {
      CLIENT, 1, 1, .exits_as_job = true},
     {"cancel", "ID...", "Stop jobs, or take them out of the queue", "tutti cancel 7 8",
      command_cancel, FLAGS_STATE, 1, SIZE_MAX},
+    {"usage", "", "Report GPU-hours, tokens and cost",
+     "tutti usage --by consumer,month --since 2026-01 --csv", command_usage, CLIENT | FLAGS_USAGE},
 };
 
 static void print_overview(FILE *out)

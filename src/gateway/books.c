@@ -34,6 +34,11 @@ void books_destroy(struct books *books)
         free(*account);
     }
     ARRAY_FREE(&books->accounts);
+    ARRAY_EACH (counter, &books->counters) {
+        free((*counter)->model);
+        free(*counter);
+    }
+    ARRAY_FREE(&books->counters);
     map_free(&books->accounts_by_consumer);
     buffer_free(&books->unwritten);
     buffer_free(&books->writing);
@@ -63,6 +68,31 @@ struct books_account *books_account(struct books *books, const char *consumer)
     }
     pthread_mutex_unlock(&books->lock);
     return account;
+}
+
+static struct books_counter *find_counter(const struct books_account *account, struct slice model)
+{
+    struct books_counter *counter = account->counters;
+    while (counter && !slice_is(model, counter->model))
+        counter = counter->next;
+    return counter;
+}
+
+struct books_counter *books_counter(struct books *books, struct books_account *account,
+                                    struct slice model)
+{
+    struct books_counter *counter = find_counter(account, model);
+    if (counter)
+        return counter;
+    pthread_mutex_lock(&books->lock);
+    if (!(counter = find_counter(account, model))) {
+        counter = MEMORY_NEW(struct books_counter);
+        *counter = (struct books_counter){account, slice_copy(model), account->counters};
+        account->counters = counter;
+        ARRAY_PUSH(&books->counters, counter);
+    }
+    pthread_mutex_unlock(&books->lock);
+    return counter;
 }
 
 void books_log(struct books *books, struct slice line)

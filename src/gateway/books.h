@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/map.h"
+#include "ledger/tokens.h"
 
 enum books_count {
     BOOKS_REPLIES_OK, /* by the reply's status */
@@ -40,6 +41,15 @@ struct books_account {
     _Atomic uint64_t requests;
     _Atomic uint64_t input_tokens[2]; /* as engines stated them, and as estimated where none did */
     _Atomic uint64_t output_tokens[2];
+    struct books_counter *_Atomic counters; /* a list that only grows, at its head */
+};
+
+/* A consumer's use of one model, for the ledger. It lasts as long as the books. */
+struct books_counter {
+    const struct books_account *account;
+    char *model;
+    struct books_counter *next;
+    _Atomic uint64_t counts[TOKENS_COUNT];
 };
 
 struct books {
@@ -54,6 +64,7 @@ struct books {
     pthread_mutex_t lock; /* for what follows */
     ARRAY(struct books_account *) accounts;
     struct map accounts_by_consumer;
+    ARRAY(struct books_counter *) counters;
     struct buffer unwritten;
     struct buffer writing; /* these two are the writer's own */
     bool log_has_failed;
@@ -71,6 +82,10 @@ void books_observe(struct books_histogram *histogram, int64_t us);
 
 /* Opens it if it is new. */
 struct books_account *books_account(struct books *books, const char *consumer);
+
+/* Likewise, and only then takes the lock. The model is one that is served, or empty. */
+struct books_counter *books_counter(struct books *books, struct books_account *account,
+                                    struct slice model);
 
 /* Keeps a line for the access log, or loses it if the writer has fallen far behind. */
 void books_log(struct books *books, struct slice line);

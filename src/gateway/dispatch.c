@@ -55,6 +55,7 @@ static bool describe(struct dispatch *dispatch, const struct route_call *call,
     }
     if (!(request->model = route_fleet_find(fleet, name, error)))
         return false;
+    meter_choose_counter(dispatch->meter, desk, request->model->name);
     request->prompt = hash_prompt(dispatch);
     if (request->prompt && dispatch->tokens)
         tokens_offer(dispatch->tokens, request);

@@ -219,6 +219,7 @@ void gateway_stop(struct gateway *gateway)
     if (!gateway)
         return;
     workers_stop(gateway->workers);
+    gateway->options.closing(gateway->options.sink.context);
     close(gateway->options.listener);
     if (gateway->setup)
         books_write_log(gateway->hub->books, gateway->setup->config->gateway.access_log);
@@ -229,6 +230,11 @@ void gateway_stop(struct gateway *gateway)
     setup_drop(gateway->setup);
     setup_drop(gateway->next);
     free(gateway);
+}
+
+struct books *gateway_books(const struct gateway *gateway)
+{
+    return gateway->hub->books;
 }
 
 void gateway_replay(struct gateway *gateway)

@@ -19,6 +19,8 @@ struct gateway_options {
     void (*ready)(void *context);
     /* Called likewise when a configuration given to gateway_prepare() can be committed. */
     void (*prepared)(void *context);
+    /* Called likewise by gateway_stop(), when the books are complete and have yet to be freed. */
+    void (*closing)(void *context);
     struct gateway_drain *drain; /* must outlive the gateway */
     /* What the gateway itself learns of instances, `active_requests` too. Parts are their names. */
     struct reading_sink sink;
@@ -39,6 +41,8 @@ void gateway_discard(struct gateway *gateway);
 
 /* Joins the workers and calls back no more. The memory is freed as the loop runs out. */
 void gateway_stop(struct gateway *gateway);
+
+struct books *gateway_books(const struct gateway *gateway);
 
 /* Gives the sink every current value again, before it returns. */
 void gateway_replay(struct gateway *gateway);

@@ -43,6 +43,24 @@ void meter_note_model(struct meter *meter, struct slice name)
         log_text(&meter->line, "model", name);
 }
 
+void meter_choose_counter(struct meter *meter, const struct desk *desk, const char *model)
+{
+    if (!meter->counter)
+        meter->counter = books_counter(desk->hub->books, meter->account, slice_of(model));
+}
+
+static void count_for_ledger(struct meter *meter, const struct desk *desk)
+{
+    const struct usage *usage = &meter->usage;
+    meter_choose_counter(meter, desk, NULL);
+    books_add(&meter->counter->counts[TOKENS_REQUESTS], 1);
+    books_add(&meter->counter->counts[TOKENS_INPUT], usage->input_tokens);
+    books_add(&meter->counter->counts[TOKENS_OUTPUT], usage->output_tokens);
+    if (!usage->is_stated)
+        books_add(&meter->counter->counts[TOKENS_ESTIMATED],
+                  usage->input_tokens + usage->output_tokens);
+}
+
 /* A stream that is cut short, or that nobody asked for its usage, states none, or only what
  * it had at its start. Its events are then taken as its tokens. */
 uint64_t meter_output_tokens(const struct meter *meter)
@@ -105,6 +123,7 @@ void meter_stop(struct meter *meter, const struct desk *desk, int status)
         if (meter->first_token_us)
             books_observe(&books->first_token, meter->first_token_us);
         charge(meter, status);
+        count_for_ledger(meter, desk);
     } else if (status >= BOOKS_FIRST_STATUS) {
         books_add(&books->refusals[status - BOOKS_FIRST_STATUS], 1);
     }

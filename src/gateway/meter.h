@@ -18,6 +18,7 @@ struct meter {
     int64_t first_token_us; /* from the beginning; 0 if it is no stream, or none has come */
     size_t prompt_bytes;
     struct books_account *account; /* NULL if it had no good key */
+    struct books_counter *counter; /* NULL until its model has been found */
     struct usage usage;
     struct buffer line; /* of the access log, so far; empty if there is no log */
 };
@@ -28,6 +29,9 @@ void meter_note_model(struct meter *meter, struct slice name);
 
 /* What the reply states, or else its events so far. */
 uint64_t meter_output_tokens(const struct meter *meter);
+
+/* Says under which of the gateway's own names for models its tokens go. */
+void meter_choose_counter(struct meter *meter, const struct desk *desk, const char *model);
 
 /* `status` is what the client was sent, or 0 for nothing. Safe to repeat. */
 void meter_stop(struct meter *meter, const struct desk *desk, int status);

@@ -1,6 +1,7 @@
 #include "gateway/role.h"
 
 #include "client/uplink.h"
+#include "gateway/courier.h"
 #include "gateway/gateway.h"
 #include "wire/msgpack.h"
 
@@ -12,6 +13,7 @@ struct role {
     struct buffer text;           /* of the next configuration, as far as it has come */
     struct rpc_stream *preparing; /* the broker's call, until it is answered or gone */
     struct gateway *gateway;
+    struct courier *courier;
     struct uplink *uplink; /* NULL until every instance has been tried */
 };
 
@@ -94,7 +96,9 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
 
 static void on_connected(void *context, struct rpc *rpc)
 {
-    discard(context); /* the broker has given up whatever it began on the last connection */
+    struct role *role = context;
+    discard(role); /* the broker has given up whatever it began on the last connection */
+    courier_send(role->courier);
     rpc_call(rpc, "gateway.register", (struct slice){0}, NULL, NULL);
 }
 
@@ -118,6 +122,18 @@ static void replay(void *context)
     gateway_replay(role->gateway);
 }
 
+static struct rpc *broker_of(void *context)
+{
+    const struct role *role = context;
+    return uplink_rpc(role->uplink);
+}
+
+static void on_closing(void *context)
+{
+    struct role *role = context;
+    courier_stop(role->courier);
+}
+
 static void *start(uv_loop_t *loop, const void *role_options, struct error *error)
 {
     const struct gateway_role_options *options = role_options;
@@ -130,13 +146,17 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
                                                             .threads = options->threads,
                                                             .ready = on_ready,
                                                             .prepared = on_prepared,
+                                                            .closing = on_closing,
                                                             .drain = options->drain,
                                                             .sink = {on_readings, role}},
                                   error);
-    if (role->gateway)
-        return role;
-    free(role);
-    return NULL;
+    if (!role->gateway) {
+        free(role);
+        return NULL;
+    }
+    role->courier =
+        courier_start(loop, gateway_books(role->gateway), role->state_dir, broker_of, role);
+    return role;
 }
 
 static void stop(void *context)
