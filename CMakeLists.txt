@@ -55,6 +55,8 @@ endif()
 
 add_executable(bench_decision EXCLUDE_FROM_ALL bench/decision.c)
 target_link_libraries(bench_decision PRIVATE tutti_core)
+add_executable(bench_ledger EXCLUDE_FROM_ALL bench/ledger.c)
+target_link_libraries(bench_ledger PRIVATE tutti_core)
 
 include(GNUInstallDirs)
 install(TARGETS tutti)

@@ -12,7 +12,7 @@ import time
 
 import pytest
 from fake_engine import counted_stream
-from harness import BINARY, alive, chat, eventually
+from harness import BINARY, alive, apply, chat, eventually
 from test_gpu import machine  # noqa: F401
 
 HOST = os.uname().nodename
@@ -100,6 +100,22 @@ def test_a_killed_broker_loses_no_earlier_price_or_ownership(cluster, tutti):
     cluster.crash()
     cluster.up()
     assert attempts(tutti) == [first, second]
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_price_that_is_applied_holds_from_then_on(cluster, tutti):
+    cluster.up()
+    job = tutti.submit("echo x > began; " + SLEEP, "--gpus", 2)
+    tutti.read("began")
+    before = time.time()
+    apply(tutti, hosts=priced(3600))
+    after = time.time()
+    finish(tutti, job)
+    [attempt] = attempts(tutti)
+    unpriced = seconds(attempt, "unpriced_hours")
+    assert before - 1e-3 <= attempt["started_at"] + unpriced <= after
+    assert attempt["cost"] == pytest.approx(lasted(attempt) - unpriced, abs=1e-3)
+    assert seconds(attempt, "unpriced_gpu_hours") == pytest.approx(2 * unpriced, abs=1e-3)
 
 
 def test_the_ledger_needs_nothing_of_the_jobs_records(cluster, tutti):
