@@ -124,13 +124,6 @@ static void on_abandoned(struct call *call)
     ((struct applying *)call->deferral_state)->call = NULL;
 }
 
-static bool consider(struct proposal *proposal, const struct broker *broker, struct slice params,
-                     struct error *error)
-{
-    return proposal_read(proposal, broker, params, error) &&
-           proposal_judge(proposal, broker, clock_wall_ms(), error);
-}
-
 enum call_outcome apply_config(struct call *call, struct slice params, struct error *error)
 {
     static const struct call_deferral deferral = {.abandoned = on_abandoned};
@@ -146,9 +139,12 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
                                   .may_evict = msgpack_get_flag(params, "yes")};
     broker->is_applying = true;
     call_defer(call, &deferral, applying);
-    if (!consider(&applying->proposal, broker, params, error))
+    /* This first judgement only spares the gateway a change that is unlikely to be made. */
+    if (!proposal_read(&applying->proposal, broker, params, error) ||
+        (!applying->may_evict &&
+         !proposal_judge(&applying->proposal, broker, clock_wall_ms(), error)))
         finish(applying, false, error);
-    else if (applying->proposal.victim_count && !applying->may_evict)
+    else if (applying->proposal.victim_count)
         finish(applying, false, NULL);
     else
         prepare_gateway(applying);
@@ -158,7 +154,8 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
 enum call_outcome apply_preview(struct call *call, struct slice params, struct error *error)
 {
     struct proposal proposal = {0};
-    bool ok = consider(&proposal, call->broker, params, error);
+    bool ok = proposal_read(&proposal, call->broker, params, error) &&
+              proposal_judge(&proposal, call->broker, clock_wall_ms(), error);
     if (ok)
         put_answer(call, &proposal, false);
     proposal_free(&proposal);

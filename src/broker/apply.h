@@ -1,9 +1,9 @@
 /* Changing the live configuration, whole or not at all.
  *
  *     broker                                   gateway
- *     reads the text, and judges it
+ *     reads the text
  *                     -- config.prepare -->    reads the same text, and tries its new instances
- *     judges it again, since jobs have moved
+ *     judges it, on the jobs as they are now
  *     switches, and stores the revision
  *                     -- config.commit  -->    switches, which cannot fail
  *

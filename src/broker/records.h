@@ -4,8 +4,8 @@
  *     job/ID/request        what was submitted
  *     job/ID/state          the outcome; written last, so a job exists exactly when this does
  *
- * Beside them, `history` holds consumers' past use, and ledger/ledger.h lists the records under
- * usage/. */
+ * Beside them, `history` holds consumers' past use, ledger/ledger.h lists the records under usage/,
+ * and broker/revisions.h those under revision/. */
 #pragma once
 
 #include "broker/revisions.h"

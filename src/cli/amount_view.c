@@ -15,7 +15,7 @@ int64_t amount_view_get(struct slice amounts, enum asset asset)
 void amount_view_format(struct buffer *out, int64_t amount, enum asset asset)
 {
     if (amount == ASSETS_MOST || amount == 0)
-        buffer_append_text(out, amount ? "-" : "0");
+        buffer_append_text(out, amount ? "none" : "0");
     else
         (asset == ASSET_MEM ? units_format_size : units_format_milli)(out, amount);
 }

@@ -130,8 +130,9 @@ static void print_group(const node_array *nodes, enum asset asset)
     bool *goes_on = memory_zeroed(nodes->count, sizeof(*goes_on));
     ARRAY_EACH (node, nodes) {
         for (size_t i = 0; i < COUNT_OF(columns); i++) {
-            amount_view_format(&cell, amount_view_get(msgpack_get(node->row, columns[i][1]), asset),
-                               asset);
+            int64_t amount = amount_view_get(msgpack_get(node->row, columns[i][1]), asset);
+            if (amount != ASSETS_MOST)
+                amount_view_format(&cell, amount, asset);
             table_take(&table, &cell);
         }
         table_addf(&table, "%.15g", msgpack_number(msgpack_get(node->row, "share"), 0));

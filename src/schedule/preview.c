@@ -5,6 +5,12 @@
 
 #include "schedule/standing.h"
 
+enum {
+    /* With steady demand, evictions stop long before this. It is here so that a fault in the rules
+     * could not hang the broker. */
+    MOST_BUSY_CYCLES = 256
+};
+
 enum action {
     ACTION_EVICT,
     ACTION_SHRINK,
@@ -47,15 +53,15 @@ static bool end_leavers(struct scheduler *scheduler, int64_t now_ms)
     return any;
 }
 
-/* It ends, since with steady demand evictions stop. */
 static void play_out(struct scheduler *scheduler, int64_t now_ms)
 {
-    bool goes_on = true;
-    while (goes_on) {
+    for (int busy_cycles = 0; busy_cycles < MOST_BUSY_CYCLES;) {
         scheduler->effects.count = 0;
         scheduler_cycle(scheduler, now_ms);
-        goes_on = scheduler->effects.count || scheduler->is_unfinished;
-        goes_on |= end_leavers(scheduler, now_ms);
+        if (end_leavers(scheduler, now_ms) || scheduler->effects.count)
+            busy_cycles++;
+        else if (!scheduler->is_unfinished)
+            return;
     }
 }
 

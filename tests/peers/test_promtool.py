@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 
-from harness import chat
+from harness import apply, chat
 
 
 def complaints(page):
@@ -13,9 +13,11 @@ def complaints(page):
 
 def test_the_brokers_page_passes_promtool(cluster, tutti):
     cluster.up("--demo")
+    apply(tutti, consumers={"/a": {"own": {"cpu": 0.5, "mem": "1MiB"}}})
     tutti("run", "true")
     status, page = cluster.call_api("GET", "/metrics")
     assert status == 200
+    assert b'tutti_consumer_owned_cpus{consumer="/a",group="default"} 0.5' in page
     assert b'tutti_instance_up{name="simulated-1"} 1' in page
     assert complaints(page) == (0, b"", b"")
 
