@@ -237,27 +237,6 @@ static enum ruling judge_stranger(const struct claim *claim, const struct stake 
     return ruling;
 }
 
-/* An owner's devices let it hold CPUs and memory beyond its entitlement. If its other work could
- * take those over, another consumer would evict that, and the owner take them again, for ever. */
-static bool is_held_by_ownership(const struct claim *claim, const struct stake *victim,
-                                 const struct assets *freed, unsigned relieves)
-{
-    if (!victim->size.of[ASSET_GPU] || relieves & ASSET_BIT(ASSET_GPU))
-        return false;
-    bool is_owned = false, is_above = false;
-    for (const struct account *account = victim->account; account->parent;
-         account = account->parent) {
-        is_owned |= planned(account, ASSET_GPU) <= account->terms.own.of[ASSET_GPU];
-        ASSET_EACH (asset) {
-            int64_t after =
-                planned(account, asset) - freed->of[asset] + claim->stake.size.of[asset];
-            is_above |=
-                is_owned && relieves & ASSET_BIT(asset) && after > account->entitled.of[asset];
-        }
-    }
-    return is_above;
-}
-
 struct verdict rights_judge(const struct claim *claim, const struct stake *victim,
                             const struct assets *freed, unsigned lacks, unsigned relieves)
 {
@@ -272,8 +251,6 @@ struct verdict rights_judge(const struct claim *claim, const struct stake *victi
         return (struct verdict){ruling, side->depth,
                                 as_owner ? claim->footings.items[side->depth].owned : 0};
     }
-    if (!stake->size.of[ASSET_GPU] && is_held_by_ownership(claim, victim, freed, relieves))
-        return (struct verdict){RULING_OWNER};
     if (victim->priority < stake->priority)
         return (struct verdict){RULING_REQUEST_PRIORITY};
     bool overtook = victim->priority == stake->priority && claim->is_in_scale &&

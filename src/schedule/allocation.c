@@ -81,6 +81,33 @@ void allocation_unhold(struct member *hold)
     member_destroy(hold);
 }
 
+/* CPUs and memory have no names, so a later hold could take what was freed for an earlier one, and
+ * leave that to wait for the later one's victims. */
+static bool delays_another(const struct member *hold)
+{
+    const struct lot *lot = hold->grant.lot;
+    uint64_t first = hold->allocation->held_as;
+    struct assets excess = lot->used[TENSE_PRESENT];
+    ARRAY_EACH (grant, &lot->grants) {
+        const struct member *other = member_of(*grant);
+        if (!other->is_in[TENSE_PRESENT] &&
+            other->allocation->held_as < hold->allocation->held_as) {
+            assets_add(&excess, &(*grant)->amount, 1);
+            first = other->allocation->held_as < first ? other->allocation->held_as : first;
+        }
+    }
+    if (first == hold->allocation->held_as)
+        return false;
+    ARRAY_EACH (grant, &lot->grants) {
+        const struct member *other = member_of(*grant);
+        if (!other->is_in[TENSE_PLANNED] && other->leaving_as < first)
+            assets_add(&excess, &(*grant)->amount, -1);
+    }
+    assets_add(&excess, &hold->grant.amount, 1);
+    assets_add(&excess, &lot->capacity, -1);
+    return assets_present(&excess) & assets_present(&hold->grant.amount) & ~ASSET_BIT(ASSET_GPU);
+}
+
 /* What others own may have grown since it was held, and once it runs nobody can evict it. */
 static bool may_start(const struct member *hold)
 {
@@ -88,6 +115,7 @@ static bool may_start(const struct member *hold)
     struct account *leaf = hold->allocation->stake.account;
     const struct assets *amount = &hold->grant.amount;
     bool may = grant_fits_present(&hold->grant) &&
+               (list_is_empty(&hold->allocation->board->leaving) || !delays_another(hold)) &&
                !accounts_admit(accounts, leaf, BOOK_PRESENT, amount).kind;
     if (!may || hold->allocation->stake.is_preemptible)
         return may;

@@ -27,8 +27,9 @@ struct member {
     int64_t rank; /* MEMBER_NO_RANK while it is only held */
     int64_t started_at_ms;
     int64_t leaving_since_ms;
-    struct list link; /* among its board's leaving */
-    char *boot_id;    /* of its host when it started: the member cannot outlive that boot */
+    uint64_t leaving_as; /* likewise, on the scheduler's count of moves */
+    struct list link;    /* among its board's leaving */
+    char *boot_id;       /* of its host when it started: the member cannot outlive that boot */
 };
 
 typedef ARRAY(struct member *) member_array;
@@ -36,13 +37,17 @@ typedef ARRAY(struct member *) member_array;
 /* A place in a line; see schedule/line.h. */
 struct ticket {
     struct list link;
-    struct line *line;     /* or NULL */
-    int64_t members;       /* how many it would take, if there were room */
-    int64_t since_ms;      /* when it began to wait */
-    int64_t deadline_ms;   /* for starting, or INT64_MAX */
+    struct line *line;   /* or NULL */
+    int64_t members;     /* how many it would take, if there were room */
+    int64_t since_ms;    /* when it began to wait */
+    int64_t deadline_ms; /* for starting, or INT64_MAX */
+    /* For schedule/turn.c. */
     uint64_t evicted_in;   /* the scheduler's era when it last evicted... */
-    int64_t evicted_with;  /* ...and how many members it had then */
+    int64_t evicted_with;  /* ...how many members it had then... */
+    int64_t evicted_at_ms; /* ...and the time, until it loses that room; else 0 */
     uint64_t displaced_in; /* the cycle in which it last took room that was held for another */
+    unsigned bounces;
+    int64_t bounced_at_ms;
 };
 
 struct allocation {
@@ -59,7 +64,7 @@ struct allocation {
     const struct consumer *consumer; /* NULL if the configuration no longer has it */
     member_array members;            /* those that have started, by rank */
     member_array holds;
-    int64_t held_at_ms; /* when it got the last of those */
+    uint64_t held_as; /* when it got the last of those, on the scheduler's count of moves */
     size_t ended_count;
     bool binds;            /* each member to whole CPUs of its own */
     struct list hold_link; /* among the scheduler's `holding` */

@@ -94,12 +94,13 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
             member_enter(member, TENSE_PLANNED, true);
         else
             transition_mark_leaving(scheduler, member);
+        member->leaving_as = 0; /* any hold may count on it */
     }
     ARRAY_EACH (hold, &allocation->holds) {
         grant_join(&(*hold)->grant, fleet_lot(&scheduler->fleet, (*hold)->grant.machine, group));
         member_enter(*hold, TENSE_PLANNED, true);
     }
-    allocation->held_at_ms = scheduler->now_ms;
+    allocation->held_as = ++scheduler->moves;
     if (allocation->holds.count)
         list_append(&scheduler->holding, &allocation->hold_link);
     return true;

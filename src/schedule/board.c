@@ -22,8 +22,10 @@ void board_free(struct board *board)
     }
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
         ARRAY_FREE(&board->lines[tier]);
-    ARRAY_FREE(&board->suspects);
-    lineup_free(&board->lineup);
+    ASSET_EACH (asset) {
+        ARRAY_FREE(&board->suspects[asset].list);
+        lineup_free(&board->suspects[asset].lineup);
+    }
     free(board->tenants);
     queue_free(&board->queue);
     accounts_free(&board->accounts);
@@ -139,4 +141,56 @@ void lineup_clear(struct lineup *lineup)
 void lineup_free(struct lineup *lineup)
 {
     heap_free(&lineup->heap);
+}
+
+static bool is_above(const struct account *account, enum asset asset)
+{
+    return account->used[BOOK_PLANNED].of[asset] > account->entitled.of[asset];
+}
+
+void suspects_forget(struct board *board)
+{
+    ASSET_EACH (asset)
+        board->suspects[asset].list.count = 0;
+}
+
+static void list_suspects(struct board *board, enum asset asset)
+{
+    struct suspects *suspects = &board->suspects[asset];
+    ARRAY_PUSH(&suspects->list, (struct suspect){0});
+    lineup_clear(&suspects->lineup);
+    for (size_t i = 0; i < board->accounts.count; i++) {
+        if (is_above(&board->accounts.all[i], asset))
+            lineup_add(&suspects->lineup, &board->tenants[i]);
+    }
+}
+
+struct allocation *suspects_next(struct board *board, enum asset asset, size_t *position,
+                                 bool prunes)
+{
+    struct suspects *suspects = &board->suspects[asset];
+    if (!suspects->list.count)
+        list_suspects(board, asset);
+    for (;;) {
+        if (!suspects->list.items[*position].next) {
+            const struct allocation *last = suspects->lineup.last;
+            struct allocation *next = lineup_next(
+                &suspects->lineup, last && prunes && !is_above(last->stake.account, asset));
+            if (!next)
+                return NULL;
+            suspects->list.items[*position].next = suspects->list.count;
+            ARRAY_PUSH(&suspects->list, (struct suspect){next});
+        }
+        struct suspect *before = &suspects->list.items[*position];
+        const struct suspect *suspect = &suspects->list.items[before->next];
+        const struct stake *stake = &suspect->allocation->stake;
+        bool is_live =
+            stake->size.of[asset] && stake->is_preemptible && is_above(stake->account, asset);
+        if (is_live || !prunes)
+            *position = before->next;
+        else
+            before->next = suspect->next;
+        if (is_live)
+            return suspect->allocation;
+    }
 }

@@ -38,6 +38,13 @@ struct suspect {
     size_t next;
 };
 
+/* The work that holds an asset, of the consumers that are above their entitlements in it. It is
+ * listed only as far as searches get, and they all share the list. */
+struct suspects {
+    struct lineup lineup;
+    ARRAY(struct suspect) list; /* linked from a dummy; empty until it is first needed */
+};
+
 struct board {
     struct pool *pool;
     struct accounts accounts;
@@ -50,9 +57,7 @@ struct board {
     /* These last for one round of a cycle. */
     struct queue queue;
     line_array lines[TIER_COUNT];
-    bool has_suspects;
-    struct lineup lineup;           /* of the consumers that are above their entitlements... */
-    ARRAY(struct suspect) suspects; /* ...and what it has yielded, linked from a dummy */
+    struct suspects suspects[ASSET_COUNT];
 };
 
 void board_init(struct board *board, const struct fleet *fleet, uint32_t group);
@@ -77,6 +82,12 @@ static inline bool newest_may_overtake(const struct newest *newest, const struct
 {
     return newest->at_ms >= waiting->since_ms && newest->arrival > waiting->arrival;
 }
+
+/* The suspect after the one at *position, which starts as 0; or NULL. With `prunes` it unlinks
+ * those that it passes over, so that must be false while victims may yet be put back. */
+struct allocation *suspects_next(struct board *board, enum asset asset, size_t *position,
+                                 bool prunes);
+void suspects_forget(struct board *board);
 
 void lineup_add(struct lineup *lineup, const struct tenant *tenant);
 

@@ -7,8 +7,8 @@
 #include "schedule/transition.h"
 
 enum {
-    /* In members looked at, of which a core sees some 20,000 in a millisecond. */
-    PATIENCE = 40000,
+    /* In members looked at, of which a core sees some 10,000 in a millisecond. */
+    PATIENCE = 20000,
     LEISURE = 16000,
     /* How soon another cycle follows one that ran out of patience. */
     UNFINISHED_MS = 50,
@@ -73,7 +73,7 @@ static void divide(struct scheduler *scheduler)
 static void sort_lines(struct scheduler *scheduler)
 {
     BOARD_EACH (board, scheduler)
-        board->has_suspects = false;
+        suspects_forget(board);
     ARRAY_EACH (each, &scheduler->lines.all) {
         struct line *line = *each;
         if (!line_head(line))
@@ -108,8 +108,9 @@ static bool has_turn(struct scheduler *scheduler, const struct line *line)
 {
     if (line->failed_in == scheduler->lap)
         return false;
-    scheduler->is_unfinished |= scheduler->patience <= 0;
-    return scheduler->patience > 0;
+    bool has = (line->failed_in ? scheduler->patience : scheduler->fresh_patience) > 0;
+    scheduler->is_unfinished |= !has;
+    return has;
 }
 
 /* Returns whether its head got room. It takes idle room in any of its groups before it evicts. */
@@ -196,7 +197,7 @@ void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
 {
     scheduler_advance(scheduler, now_ms);
     scheduler->cycle++;
-    scheduler->patience = PATIENCE;
+    scheduler->patience = scheduler->fresh_patience = PATIENCE;
     scheduler->leisure = LEISURE;
     scheduler->is_unfinished = false;
     scheduler->wakes_at_ms = INT64_MAX;

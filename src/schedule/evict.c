@@ -1,10 +1,6 @@
 /* Victims are chosen a member at a time. Each lot is tried by itself, to see what one more member
  * there would cost, and the cheapest lot is then cleared. The lots to try come from where the
- * victims are likeliest to be, so a search seldom sees more than a few:
- *
- *     1. those of work whose consumers are above their entitlements, the cheapest first;
- *     2. those of the requester's own lower work;
- *     3. all the rest, if it may evict work that is within its entitlement.
+ * victims are likeliest to be, so a search seldom sees more than a few; see schedule/trail.h.
  *
  * Caps are then met, and last every victim is spared that the rest make needless. */
 #include "schedule/evict.h"
@@ -12,13 +8,8 @@
 #include <math.h>
 
 #include "schedule/reservation.h"
-
-enum source {
-    SOURCE_SUSPECTS,
-    SOURCE_OWN,
-    SOURCE_ALL,
-    SOURCE_COUNT,
-};
+#include "schedule/trail.h"
+#include "schedule/turn.h"
 
 struct candidate {
     const struct member *member;
@@ -32,10 +23,7 @@ struct hunt {
     struct heap options; /* lots, by the cost of one more member there */
     ARRAY(struct candidate) candidates;
     uint64_t serial; /* marks the lots that have been tried */
-    size_t suspect;
-    struct lineup own;
-    bool skips_own;
-    size_t lots_seen;
+    struct trail trail;
     const struct lot *lot; /* the one being cleared... */
     int64_t wanted;        /* ...and for how many */
     int64_t work;
@@ -66,13 +54,13 @@ static bool may_take(const struct hunt *hunt, struct victim *victim, unsigned la
 }
 
 /* By rank, then priority; then the work that is lost; and last the latest to come. */
-static struct heap_item cost_of(const struct victim *victim)
+static struct heap_item cost_of(const struct hunt *hunt, const struct victim *victim)
 {
     const struct stake *stake = &victim->allocation->stake;
     double rank = victim->only ? (double)victim->only->rank : 0;
     return (struct heap_item){
-        {0x1p32 * rights_rank(victim->verdict.ruling) + (double)stake->priority, victim->loss,
-         -(double)stake->arrival - rank * 0x1p-18}};
+        {0x1p32 * rights_rank(victim->verdict.ruling) + (double)stake->priority,
+         victim_loss(victim, hunt->claim.now_ms), -(double)stake->arrival - rank * 0x1p-18}};
 }
 
 static int compare_costs(const void *first, const void *second)
@@ -112,15 +100,15 @@ static bool list_candidates(struct hunt *hunt, unsigned lacks)
         hunt->work++;
         if (!member->is_in[TENSE_PLANNED] || !relieves)
             continue;
-        struct victim victim = victim_for(member, hunt->claim.now_ms);
+        struct victim victim = victim_for(member);
         if (!member->is_stuck && may_take(hunt, &victim, lacks, relieves)) {
-            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(&victim)});
+            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(hunt, &victim)});
             continue;
         }
         /* What may not be taken for its devices may still be taken for its CPUs. */
         if (!member->is_stuck && relieves != ASSET_BIT(ASSET_GPU) &&
             may_take(hunt, &victim, lacks, relieves & ~ASSET_BIT(ASSET_GPU)))
-            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(&victim)});
+            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(hunt, &victim)});
         else
             assets_add(&slack, &(*grant)->amount, -1);
         ASSET_EACH (asset) {
@@ -147,7 +135,7 @@ static bool take_in_order(struct hunt *hunt, unsigned lacks,
         const struct member *member = hunt->candidates.items[i].member;
         if (!member->is_in[TENSE_PLANNED])
             continue;
-        struct victim victim = victim_for(member, hunt->claim.now_ms);
+        struct victim victim = victim_for(member);
         if (!may_take(hunt, &victim, lacks, still & assets_present(&member->grant.amount)))
             continue;
         purge_take(&hunt->purge, victim);
@@ -176,7 +164,7 @@ static bool clear_lot(struct hunt *hunt, struct lot *lot, struct heap_item *cost
         return false;
     *cost = (struct heap_item){{-INFINITY}, lot};
     for (size_t i = first; i < hunt->purge.victims.count; i++) {
-        struct heap_item one = cost_of(&hunt->purge.victims.items[i]);
+        struct heap_item one = cost_of(hunt, &hunt->purge.victims.items[i]);
         if (!hunt->purge.victims.items[i].is_spared)
             *cost = (struct heap_item){
                 {fmax(cost->keys[0], one.keys[0]), cost->keys[1] + one.keys[1], one.keys[2]}, lot};
@@ -206,7 +194,7 @@ static void try_lot(struct hunt *hunt, struct lot *lot)
 /* Tries its lots, if any of it could be taken for any reason. Returns the last ruling. */
 static enum ruling try_allocation(struct hunt *hunt, const struct allocation *allocation)
 {
-    struct victim victim = victim_within(allocation, hunt->claim.now_ms);
+    struct victim victim = victim_within(allocation);
     unsigned assets = assets_present(&hunt->claim.stake.size) & assets_present(&victim.freed);
     bool may = false;
     hunt->work++;
@@ -219,104 +207,22 @@ static enum ruling try_allocation(struct hunt *hunt, const struct allocation *al
     return victim.verdict.ruling;
 }
 
-/* Whether the older work of that rung can be passed over, after that ruling on this. */
-static bool ends_rung(const struct hunt *hunt, const struct allocation *allocation,
-                      enum ruling ruling)
+/* Tries the next lots of the trail's stage. False if it has no more. */
+static bool draw(struct hunt *hunt)
 {
-    const struct claim *claim = &hunt->claim;
-    bool may_have_overtaken = claim->is_in_scale && claim->stake.arrival != INT64_MAX &&
-                              allocation->stake.since_ms >= claim->stake.since_ms;
-    return ruling == RULING_UNENTITLED ||
-           (ruling == RULING_PEER &&
-            (!may_have_overtaken || allocation->stake.priority > claim->stake.priority));
-}
-
-static void list_suspects(struct board *board)
-{
-    board->has_suspects = true;
-    board->suspects.count = 0;
-    ARRAY_PUSH(&board->suspects, (struct suspect){0});
-    lineup_clear(&board->lineup);
-    for (size_t i = 0; i < board->accounts.count; i++) {
-        if (rights_above(&board->accounts.all[i]))
-            lineup_add(&board->lineup, &board->tenants[i]);
-    }
-}
-
-/* All searches of a round share the list. Those that have become innocent are unlinked from it,
- * but not while this search has victims that it may yet put back. */
-static struct allocation *next_suspect(struct hunt *hunt)
-{
-    struct board *board = hunt->ask->board;
-    if (!board->has_suspects)
-        list_suspects(board);
-    for (;; hunt->work++) {
-        if (!board->suspects.items[hunt->suspect].next) {
-            const struct allocation *last = board->lineup.last;
-            bool skips = last && !hunt->purge.victims.count && !rights_above(last->stake.account);
-            struct allocation *next = lineup_next(&board->lineup, skips);
-            if (!next)
-                return NULL;
-            board->suspects.items[hunt->suspect].next = board->suspects.count;
-            ARRAY_PUSH(&board->suspects, (struct suspect){next});
-        }
-        struct suspect *before = &board->suspects.items[hunt->suspect];
-        const struct suspect *suspect = &board->suspects.items[before->next];
-        struct allocation *allocation = suspect->allocation;
-        bool is_live = allocation->planned_count && allocation->stake.is_preemptible &&
-                       rights_above(allocation->stake.account);
-        if (!is_live && !hunt->purge.victims.count) {
-            before->next = suspect->next;
-            continue;
-        }
-        hunt->suspect = before->next;
-        if (is_live)
-            return allocation;
-    }
-}
-
-static bool has_footing(const struct ask *ask)
-{
-    return rights_has_footing(&ask->board->accounts, ask->stake.account, &ask->stake.size);
-}
-
-/* Tries the next lots of a source. False if it has no more. */
-static bool draw(struct hunt *hunt, enum source source)
-{
-    const lot_array *lots = &hunt->ask->board->pool->lots;
-    if (source == SOURCE_ALL) {
-        if (hunt->lots_seen < lots->count)
-            try_lot(hunt, lots->items[hunt->lots_seen]);
-        return hunt->lots_seen++ < lots->count;
-    }
-    const struct allocation *allocation =
-        source == SOURCE_OWN ? lineup_next(&hunt->own, hunt->skips_own) : next_suspect(hunt);
-    bool skips = allocation && allocation->planned_count &&
-                 ends_rung(hunt, allocation, try_allocation(hunt, allocation));
-    hunt->skips_own = skips && source == SOURCE_OWN;
+    const struct allocation *allocation = trail_next(&hunt->trail, !hunt->purge.victims.count);
+    if (allocation && allocation->planned_count)
+        trail_note(&hunt->trail, allocation, try_allocation(hunt, allocation));
     return allocation;
 }
 
-static bool is_of_use(const struct hunt *hunt, enum source source)
-{
-    const struct claim *claim = &hunt->claim;
-    if (source == SOURCE_OWN)
-        return true;
-    unsigned within = 0;
-    ARRAY_EACH (footing, &claim->footings)
-        within |= footing->within;
-    return within &&
-           (source == SOURCE_SUSPECTS || claim_is_owners(claim) ||
-            (claim->is_in_scale && newest_may_overtake(&hunt->ask->board->newest, &claim->stake)));
-}
-
 /* Draws until there are enough options, and for a while longer in case better ones follow. Returns
- * false if the source has run out. */
-static bool gather(struct hunt *hunt, enum source source, int64_t missing)
+ * false if the stage has run out. */
+static bool gather(struct hunt *hunt, int64_t missing)
 {
     int64_t enough_at = INT64_MAX;
     while (hunt->work < enough_at) {
-        if (!draw(hunt, source))
+        if (!draw(hunt))
             return false;
         if (enough_at == INT64_MAX && (int64_t)hunt->options.all.count >= missing)
             enough_at = hunt->work + scheduler_take_leisure(hunt->ask->scheduler);
@@ -344,17 +250,15 @@ static bool clear_hosts(struct hunt *hunt)
 {
     int64_t members = hunt->ask->search.demand->members;
     hunt->serial = ++hunt->ask->scheduler->fleet.searches;
-    hunt->options.all.count = hunt->suspect = hunt->lots_seen = 0;
-    hunt->skips_own = false;
-    lineup_clear(&hunt->own);
-    lineup_add(&hunt->own, board_tenant(hunt->ask->board, hunt->claim.stake.account));
-    for (enum source source = 0; hunt->purge.room < members;) {
+    hunt->options.all.count = 0;
+    trail_begin(&hunt->trail, hunt->ask->board, &hunt->claim);
+    for (bool has_more = false; hunt->purge.room < members;) {
         if (heap_top(&hunt->options))
             take_best(hunt, members);
-        else if (source == SOURCE_COUNT)
+        else if (has_more || trail_advance(&hunt->trail, &hunt->work))
+            has_more = gather(hunt, members - hunt->purge.room);
+        else
             return false;
-        else if (!is_of_use(hunt, source) || !gather(hunt, source, members - hunt->purge.room))
-            source++;
     }
     return true;
 }
@@ -383,7 +287,7 @@ static enum ruling whittle(struct hunt *hunt, const struct allocation *allocatio
     struct victim victim = {0};
     while (allocation->planned_count && assets_present(excess)) {
         unsigned lacks = assets_present(excess);
-        victim = victim_within(allocation, hunt->claim.now_ms);
+        victim = victim_within(allocation);
         victim.is_groundwork = is_groundwork;
         hunt->work++;
         if (!may_take(hunt, &victim, lacks, lacks & assets_present(&victim.freed)) ||
@@ -414,7 +318,7 @@ static bool relieve(struct hunt *hunt, const struct account *top, bool is_ground
         for (bool skips = false;
              assets_present(&excess) && (allocation = lineup_next(&lineup, skips));) {
             enum ruling ruling = whittle(hunt, allocation, top, is_groundwork, rank, &excess);
-            skips = ends_rung(hunt, allocation, ruling);
+            skips = trail_ends_rung(&hunt->claim, allocation, ruling);
             if (ruling <= RULING_LAST_ALLOWED && rights_rank(ruling) > highest)
                 highest = rights_rank(ruling);
         }
@@ -487,32 +391,10 @@ bool evict_is_conceivable(const struct ask *ask)
 {
     const struct tenant *tenant = board_tenant(ask->board, ask->stake.account);
     return ask->allocation->ticket.deadline_ms > ask->scheduler->now_ms &&
-           (has_footing(ask) || tenant_lowest_priority(tenant) < ask->stake.priority ||
+           (rights_has_footing(&ask->board->accounts, ask->stake.account, &ask->stake.size) ||
+            tenant_lowest_priority(tenant) < ask->stake.priority ||
             (newest_may_overtake(&tenant->newest, &ask->stake) &&
              rights_is_in_scale(&ask->board->accounts, ask->stake.account, &ask->stake.size)));
-}
-
-/* Between two outside changes a request evicts once, or once for each size that it grows to. And
- * in one cycle it takes another's hold once. So whatever the rules allow, they come to rest. */
-static bool take_turn(struct hunt *hunt)
-{
-    const struct scheduler *scheduler = hunt->ask->scheduler;
-    const struct allocation *allocation = hunt->ask->allocation;
-    struct ticket *ticket = &hunt->ask->allocation->ticket;
-    bool evicts = purge_evicts(&hunt->purge);
-    bool has_had_turn =
-        ticket->evicted_in == scheduler->era && allocation->planned_count <= ticket->evicted_with;
-    if (!hunt->purge.victims.count)
-        return true;
-    if (evicts ? has_had_turn || scheduler->is_settling : ticket->displaced_in == scheduler->cycle)
-        return false;
-    if (evicts) {
-        ticket->evicted_in = scheduler->era;
-        ticket->evicted_with = allocation->planned_count;
-    } else {
-        ticket->displaced_in = scheduler->cycle;
-    }
-    return true;
 }
 
 bool evict_for(struct ask *ask)
@@ -535,20 +417,21 @@ bool evict_for(struct ask *ask)
             if ((*lot)->count)
                 ARRAY_PUSH(&offer.lots, *lot);
         }
-        found = ask_choose(ask, &offer) && take_turn(&hunt);
+        found = ask_choose(ask, &offer) &&
+                (!hunt.purge.victims.count || turn_take(ask, !purge_evicts(&hunt.purge)));
     }
     if (found) {
         purge_carry_out(&hunt.purge, ask->allocation);
         ask_accept(ask, &offer);
     } else {
         purge_truncate(&hunt.purge, 0);
-        scheduler->patience -= hunt.work;
+        *(ask->line->failed_in ? &scheduler->patience : &scheduler->fresh_patience) -= hunt.work;
     }
     offer_free(&offer, ask->search.demand->members);
     purge_free(&hunt.purge);
     claim_free(&hunt.claim);
     heap_free(&hunt.options);
-    lineup_free(&hunt.own);
+    lineup_free(&hunt.trail.lineup);
     ARRAY_FREE(&hunt.candidates);
     return found;
 }

@@ -56,7 +56,7 @@ static void whittle(struct purge *purge, struct trimming *trimming,
 {
     const struct stake *stake = &allocation->stake;
     while (allocation->planned_count && (stake->is_preemptible || stake->since_ms == INT64_MAX)) {
-        struct victim victim = victim_within(allocation, purge->scheduler->now_ms);
+        struct victim victim = victim_within(allocation);
         victim.lacks = assets_present(&trimming->remaining) & assets_present(&victim.freed) &
                        exposed_in(stake->account, trimming->top, pass);
         victim.verdict = (struct verdict){RULING_EXCESS, trimming->top->depth};

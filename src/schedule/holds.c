@@ -1,6 +1,7 @@
 /* What becomes of room that is held: it is started in, exchanged for idle room, or given up. */
 #include "schedule/ask.h"
 #include "schedule/transition.h"
+#include "schedule/turn.h"
 
 enum {
     /* Beyond its grace, how long a member may take to be killed and reported. */
@@ -40,10 +41,12 @@ void holds_review(struct scheduler *scheduler)
         struct board *board = &scheduler->boards[group];
         if (!mark_stuck(board, scheduler->now_ms))
             continue;
-        scheduler->era++;
         HOLDER_EACH (holder, scheduler) {
-            if (holder->board == board)
-                transition_unhold(scheduler, job_of(holder), NULL);
+            if (holder->board != board)
+                continue;
+            turn_note_loss(holder, scheduler->now_ms);
+            turn_restore(holder);
+            transition_unhold(scheduler, job_of(holder), NULL);
         }
     }
     HOLDER_EACH (holder, scheduler) {
@@ -93,28 +96,27 @@ void holds_move_to_idle(struct scheduler *scheduler)
 }
 
 /* In any group, since groups may share hosts. */
-static int64_t oldest_leaving_ms(const struct scheduler *scheduler)
+static uint64_t first_leaving(const struct scheduler *scheduler)
 {
-    int64_t oldest_ms = INT64_MAX;
+    uint64_t first = UINT64_MAX;
     for (size_t group = 0; group < scheduler->governance->groups.count; group++) {
         const struct list *leaving = &scheduler->boards[group].leaving;
-        int64_t since_ms = list_is_empty(leaving)
-                               ? INT64_MAX
-                               : CONTAINER_OF(leaving->next, struct member, link)->leaving_since_ms;
-        oldest_ms = since_ms < oldest_ms ? since_ms : oldest_ms;
+        const struct member *member = CONTAINER_OF(leaving->next, struct member, link);
+        if (!list_is_empty(leaving) && member->leaving_as < first)
+            first = member->leaving_as;
     }
-    return oldest_ms;
+    return first;
 }
 
 void holds_start(struct scheduler *scheduler)
 {
-    int64_t leaving_since_ms = oldest_leaving_ms(scheduler);
+    uint64_t leaving_as = first_leaving(scheduler);
     HOLDER_EACH (holder, scheduler) {
         struct job *job = job_of(holder);
         if (holder->holds.count)
             transition_start(scheduler, job);
         /* Once all that was stopping has gone, what it waits for will not come. */
-        if (holder->holds.count && leaving_since_ms > holder->held_at_ms)
+        if (holder->holds.count && leaving_as > holder->held_as)
             transition_unhold(scheduler, job, NULL);
         if (job->has_unsaved_holds)
             transition_emit(scheduler, EFFECT_CHANGED, job);

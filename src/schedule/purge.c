@@ -17,20 +17,15 @@ void purge_free(struct purge *purge)
 }
 
 /* An elastic job carries its work on, so a member costs it next to nothing, and a hold less. */
-struct victim victim_for(const struct member *member, int64_t now_ms)
+double victim_loss(const struct victim *victim, int64_t now_ms)
 {
-    struct allocation *allocation = member->allocation;
-    const struct stake *stake = &allocation->stake;
-    bool shrinks = allocation_can_shed(allocation, member);
-    bool is_held = shrinks ? member->rank == MEMBER_NO_RANK : stake->since_ms == INT64_MAX;
-    struct victim victim = {allocation, shrinks ? (struct member *)member : NULL,
-                            shrinks ? member->grant.amount : stake->size};
-    double age_ms = now_ms > stake->since_ms ? (double)(now_ms - stake->since_ms) : 0;
-    victim.loss = assets_dominant_share(&victim.freed, &allocation->board->accounts.nominal) *
-                  (is_held   ? 1e-6
-                   : shrinks ? 1e-3
-                             : 1 + age_ms);
-    return victim;
+    const struct allocation *allocation = victim->allocation;
+    int64_t since_ms = allocation->stake.since_ms;
+    double share = assets_dominant_share(&victim->freed, &allocation->board->accounts.nominal);
+    if (victim->only ? victim->only->rank == MEMBER_NO_RANK : since_ms == INT64_MAX)
+        return share * 1e-6;
+    return share *
+           (victim->only ? 1e-3 : 1 + (now_ms > since_ms ? (double)(now_ms - since_ms) : 0));
 }
 
 static const struct member *last_planned(const member_array *members)
@@ -42,12 +37,14 @@ static const struct member *last_planned(const member_array *members)
     return NULL;
 }
 
-struct victim victim_within(const struct allocation *allocation, int64_t now_ms)
+struct victim victim_within(const struct allocation *allocation)
 {
+    if (allocation->planned_count <= allocation->least)
+        return (struct victim){(struct allocation *)allocation, NULL, allocation->stake.size};
     const struct member *member = last_planned(&allocation->holds);
     member = member ? member : last_planned(&allocation->members);
     assert(member);
-    return victim_for(member, now_ms);
+    return victim_for(member);
 }
 
 void purge_count(struct purge *purge, struct lot *lot)

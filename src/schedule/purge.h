@@ -12,7 +12,6 @@ struct victim {
     struct allocation *allocation;
     struct member *only; /* or NULL */
     struct assets freed;
-    double loss; /* the work that would be lost: its share of the group, times its age */
     struct verdict verdict;
     unsigned lacks;     /* as it was judged */
     bool is_groundwork; /* it goes only so that the requester's side stays within its entitlement */
@@ -35,10 +34,19 @@ void purge_init(struct purge *purge, struct scheduler *scheduler, const struct s
 void purge_free(struct purge *purge);
 
 /* What it takes to be rid of that member. Precondition: it is planned, and not stuck. */
-struct victim victim_for(const struct member *member, int64_t now_ms);
+static inline struct victim victim_for(const struct member *member)
+{
+    struct allocation *allocation = member->allocation;
+    return allocation_can_shed(allocation, member)
+               ? (struct victim){allocation, (struct member *)member, member->grant.amount}
+               : (struct victim){allocation, NULL, allocation->stake.size};
+}
 
 /* The least that can be taken of an allocation. Precondition: some of it is planned. */
-struct victim victim_within(const struct allocation *allocation, int64_t now_ms);
+struct victim victim_within(const struct allocation *allocation);
+
+/* The work that would be lost: its share of the group, times its age. */
+double victim_loss(const struct victim *victim, int64_t now_ms);
 
 /* Brings the lot's part of `room` up to date. */
 void purge_count(struct purge *purge, struct lot *lot);

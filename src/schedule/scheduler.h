@@ -72,11 +72,15 @@ struct scheduler {
     bool has_unvetted;
     bool is_settling; /* hosts that have restored work may yet join, so nothing is evicted */
     uint64_t era;     /* counts outside changes: arrivals, ends, and those of hosts or policy */
+    uint64_t moves;   /* counts holds taken and members told to stop, so as to order them */
     uint64_t cycle;
     uint64_t round; /* a cycle goes round again while that gives lines new heads */
     uint64_t lap;   /* the cycles that it takes for every line to have had its search for victims */
-    int64_t patience; /* what this cycle may still spend on searches that fail... */
-    int64_t leisure;  /* ...and on bettering an answer that it has */
+    /* What this cycle may still spend: on searches that fail, on those of heads that have never had
+     * one, and on bettering an answer that it has. */
+    int64_t patience;
+    int64_t fresh_patience;
+    int64_t leisure;
     bool is_unfinished;
     bool has_new_heads;
     line_array failed;

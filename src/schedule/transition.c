@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "schedule/turn.h"
 
 void transition_emit(struct scheduler *scheduler, enum effect_type type, struct job *job)
 {
@@ -90,7 +91,7 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
     struct allocation *allocation = &job->allocation;
     if (job->state == JOB_WAITING && !allocation->holds.count) {
         if (allocation->board) /* it has lost a hold in this cycle, and may be in a lineup */
-            allocation->board->has_suspects = false;
+            suspects_forget(allocation->board);
         board_remove(allocation);
         board_add(board, allocation);
         board_note_newest(allocation, scheduler->now_ms);
@@ -101,7 +102,7 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
     for (int64_t i = 0; i < count; i++)
         allocation_hold(allocation, grants[i],
                         fleet_lot(&scheduler->fleet, grants[i].machine, board->accounts.group));
-    allocation->held_at_ms = scheduler->now_ms;
+    allocation->held_as = ++scheduler->moves;
     if (list_is_empty(&allocation->hold_link))
         list_append(&scheduler->holding, &allocation->hold_link);
     job->has_unsaved_holds = true;
@@ -178,6 +179,7 @@ void transition_mark_leaving(struct scheduler *scheduler, struct member *member)
     const struct allocation *allocation = member->allocation;
     member_enter(member, TENSE_PLANNED, false);
     member->leaving_since_ms = scheduler->now_ms;
+    member->leaving_as = ++scheduler->moves;
     list_append(&allocation->board->leaving, &member->link);
     pool_reopen(allocation->board->pool, member->grant.lot);
 }
@@ -253,6 +255,7 @@ static char *describe_eviction(const struct job *beneficiary, enum ruling ruling
 void transition_evict(struct scheduler *scheduler, struct job *job, struct member *only,
                       const struct job *beneficiary, enum ruling ruling)
 {
+    turn_note_loss(&job->allocation, scheduler->now_ms);
     if (only ? only->rank == MEMBER_NO_RANK : job->state == JOB_WAITING) {
         transition_unhold(scheduler, job, only);
         return;

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "schedule/evict.h"
 #include "schedule/reservation.h"
+#include "schedule/turn.h"
 
 enum {
     MOST_GROUPS_TOLD = 3,
@@ -96,7 +97,7 @@ static void count_rulings(const struct ask *ask, size_t counts[RULING_COUNT])
             unsigned relieves = lacks & assets_present(&(*grant)->amount);
             if (!member->is_in[TENSE_PLANNED] || member->is_stuck || !relieves)
                 continue;
-            struct victim victim = victim_for(member, claim.now_ms);
+            struct victim victim = victim_for(member);
             counts[evict_judge(ask, &claim, &victim, lacks, relieves).ruling]++;
         }
     }
@@ -126,6 +127,8 @@ static void explain_rulings(const struct ask *ask, struct buffer *out)
     }
     if (ask->allocation->ticket.evicted_in == ask->scheduler->era)
         buffer_append_text(out, "; it has evicted once, and may not again until something changes");
+    else if (!ask->scheduler->is_settling && !turn_may_evict(ask))
+        buffer_append_text(out, "; it has lost what it evicted for too often, and must pause");
 }
 
 static void explain_standing(const struct ask *ask, struct buffer *out)

@@ -2,6 +2,7 @@
 #include "world.h"
 
 #include "schedule/reservation.h"
+#include "schedule/turn.h"
 
 static bool fits(struct world *world, const struct job *job, uint32_t group,
                  const struct view *view)
@@ -82,11 +83,8 @@ static void check_own_work(struct world *world, const struct job *job, uint32_t 
                         other->started_at_ms >= job->allocation.ticket.since_ms &&
                         assets_dominant_share(&other->allocation.stake.size, whole) <
                             assets_dominant_share(&need, whole);
-        bool may_be_owners = request_has_gpus(&other->request) && !need.of[ASSET_GPU] &&
-                             world->figures[group][0].own.of[ASSET_GPU];
         view.is_gone[other->id] =
-            !may_be_owners && other->request.preemptible &&
-            other->allocation.consumer == job->allocation.consumer &&
+            other->request.preemptible && other->allocation.consumer == job->allocation.consumer &&
             other->allocation.board == &world->scheduler.boards[group] &&
             (other->request.priority < job->request.priority || (overtook && is_in_scale));
     }
@@ -134,7 +132,8 @@ void check_rest(struct world *world)
             EXPECT(world, !fits(world, job, group, &(struct view){BOOK_PLANNED}),
                    "job %" PRId64 " waits beside idle capacity", job->id);
             check_guarantee(world, job, group);
-            check_own_work(world, job, group);
+            if (job->allocation.ticket.bounces < TURN_FREE_BOUNCES)
+                check_own_work(world, job, group);
         }
     }
 }

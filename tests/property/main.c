@@ -28,7 +28,7 @@ static void report(const struct totals *totals, uint64_t count)
            totals->restarts);
     for (size_t i = 0; i < COUNT_OF(names); i++)
         printf("%s %s %" PRId64, i ? "," : "", names[i], totals->rulings[i]);
-    printf("\n");
+    printf("\ncircles that only the pauses slow down: %" PRId64 "\n", totals->circles);
 }
 
 /* Or the scenarios are too tame to show anything. */

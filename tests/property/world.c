@@ -7,7 +7,7 @@
 
 enum {
     /* Each of these lets every request evict once more. */
-    CALM_CHANGES = 12,
+    CALM_CHANGES = 200,
     MOST_CALM_STEPS = 4000,
 };
 
@@ -410,14 +410,14 @@ static void play_event(struct world *world)
 }
 
 /* Changes that alter nothing lift the bound of one eviction each. Evictions must stop all the same,
- * or only that bound is keeping the rules from chasing each other. Fading history does move work.
- */
+ * or else grow ever rarer. */
 static void calm_down(struct world *world)
 {
     for (size_t host = 0; host < world->host_count; host++) {
         upset(world);
         register_host(world, host, false);
     }
+    int64_t began_ms = world->now_ms;
     for (int change = 0;; change++) {
         pass(world, NEVER);
         int64_t evictions = world->evictions;
@@ -425,10 +425,11 @@ static void calm_down(struct world *world)
         pass(world, NEVER);
         if (world->evictions == evictions)
             break;
-        if (change < CALM_CHANGES)
-            continue;
-        EXPECT(world, governance_of(world)->half_life_ms, "the rules chase each other in a circle");
-        return;
+        if (world->now_ms - began_ms > PLAN_DAY_MS) {
+            world->totals->circles++;
+            return;
+        }
+        EXPECT(world, change < CALM_CHANGES, "the rules chase each other, and do not slow down");
     }
     check_rest(world);
     check_rebuild(world);

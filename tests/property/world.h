@@ -47,6 +47,7 @@ struct story {
 
 struct totals {
     int64_t steps, starts, evictions, shrinks, reservations, restarts;
+    int64_t circles; /* scenarios in which only the pauses slow evictions down */
     int64_t rulings[RULING_COUNT];
 };
 

@@ -1,0 +1,27 @@
+/* How often a request may evict. Private to the scheduler.
+ *
+ * Each rule is sound alone, but three or four can chase each other in a circle. So a request evicts
+ * once between two outside changes, which brings a quiet cluster to rest. In a busy one such
+ * changes never stop. There a circle shows as a request that evicts and then loses what it gained,
+ * again and again: it bounces. After a few bounces it must pause, twice as long each time, unless
+ * it evicts as an owner. */
+#pragma once
+
+#include "schedule/ask.h"
+
+enum {
+    TURN_FREE_BOUNCES = 3
+};
+
+/* Whether it may stop running work now. */
+bool turn_may_evict(const struct ask *ask);
+
+/* Spends its turn to evict, or with `only_holds` to take room that is held for others, which it may
+ * do once in a cycle. False if it has none. */
+bool turn_take(const struct ask *ask, bool only_holds);
+
+/* Says that an allocation has lost its room, or some of it. */
+void turn_note_loss(struct allocation *allocation, int64_t now_ms);
+
+/* Gives the turn back to one whose victims would not stop, unless that keeps happening. */
+void turn_restore(struct allocation *allocation);
