@@ -64,6 +64,7 @@ struct allocation {
     const struct consumer *consumer; /* NULL if the configuration no longer has it */
     member_array members;            /* those that have started, by rank */
     member_array holds;
+    int64_t held_at_ms;
     uint64_t held_as; /* when it got the last of those, on the scheduler's count of moves */
     size_t ended_count;
     bool binds;            /* each member to whole CPUs of its own */

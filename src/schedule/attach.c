@@ -100,6 +100,7 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
         grant_join(&(*hold)->grant, fleet_lot(&scheduler->fleet, (*hold)->grant.machine, group));
         member_enter(*hold, TENSE_PLANNED, true);
     }
+    allocation->held_at_ms = scheduler->now_ms;
     allocation->held_as = ++scheduler->moves;
     if (allocation->holds.count)
         list_append(&scheduler->holding, &allocation->hold_link);

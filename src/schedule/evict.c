@@ -184,14 +184,33 @@ static void offer_lot(struct hunt *hunt, struct lot *lot)
 static void try_lot(struct hunt *hunt, struct lot *lot)
 {
     hunt->work++;
-    if (!lot || lot->found_in == hunt->serial)
+    if (lot->found_in == hunt->serial)
         return;
     lot->found_in = hunt->serial;
     if (place_could_use(&hunt->ask->search, lot))
         offer_lot(hunt, lot);
 }
 
-/* Tries its lots, if any of it could be taken for any reason. Returns the last ruling. */
+static void try_member(struct hunt *hunt, const struct member *member)
+{
+    struct lot *lot = member->grant.lot;
+    if (!member->is_in[TENSE_PLANNED] || lot->found_in == hunt->serial)
+        return;
+    unsigned lacks = 0;
+    ASSET_EACH (asset) {
+        int64_t left = lot->capacity.of[asset] - lot->used[TENSE_PLANNED].of[asset];
+        lacks |= (unsigned)(left < hunt->ask->prospect->each.of[asset]) << asset;
+    }
+    struct victim victim = victim_for(member);
+    lacks &= assets_present(&hunt->claim.stake.size);
+    unsigned relieves = lacks & assets_present(&member->grant.amount);
+    /* What the totals lack is lacking for sure, but fractions or earmarks may add to it. */
+    if (!lacks || lacks & ~relieves || may_take(hunt, &victim, lacks, relieves) ||
+        may_take(hunt, &victim, lacks, relieves & ~ASSET_BIT(ASSET_GPU)))
+        try_lot(hunt, lot);
+}
+
+/* Tries its lots, if it could be taken for any reason. Returns the last ruling. */
 static enum ruling try_allocation(struct hunt *hunt, const struct allocation *allocation)
 {
     struct victim victim = victim_within(allocation);
@@ -201,10 +220,26 @@ static enum ruling try_allocation(struct hunt *hunt, const struct allocation *al
     ASSET_EACH (asset)
         may = may || may_take(hunt, &victim, ASSET_BIT(asset), assets & ASSET_BIT(asset));
     for (size_t i = 0; may && i < allocation->members.count; i++)
-        try_lot(hunt, allocation->members.items[i]->grant.lot);
+        try_member(hunt, allocation->members.items[i]);
     for (size_t i = 0; may && i < allocation->holds.count; i++)
-        try_lot(hunt, allocation->holds.items[i]->grant.lot);
+        try_member(hunt, allocation->holds.items[i]);
     return victim.verdict.ruling;
+}
+
+/* A side that is at its entitlement of CPUs has footing only where enough of them are free. Those
+ * lots are few, so they are tried directly, and the trail leaves such sides out. */
+static void try_open_lots(struct hunt *hunt)
+{
+    bool any = false;
+    ARRAY_EACH (footing, &hunt->claim.footings)
+        any |= footing->within && !(footing->within & ASSET_BIT(ASSET_CPU));
+    const lot_array *lots = &hunt->ask->board->pool->open[0];
+    for (size_t i = 0; any && i < lots->count; i++) {
+        struct lot *lot = lots->items[i];
+        if (lot->capacity.of[ASSET_CPU] - lot->used[TENSE_PLANNED].of[ASSET_CPU] >=
+            hunt->ask->prospect->each.of[ASSET_CPU])
+            try_lot(hunt, lot);
+    }
 }
 
 /* Tries the next lots of the trail's stage. False if it has no more. */
@@ -252,6 +287,8 @@ static bool clear_hosts(struct hunt *hunt)
     hunt->serial = ++hunt->ask->scheduler->fleet.searches;
     hunt->options.all.count = 0;
     trail_begin(&hunt->trail, hunt->ask->board, &hunt->claim);
+    if (hunt->purge.room < members)
+        try_open_lots(hunt);
     for (bool has_more = false; hunt->purge.room < members;) {
         if (heap_top(&hunt->options))
             take_best(hunt, members);
@@ -413,11 +450,14 @@ bool evict_for(struct ask *ask)
     if (found) {
         purge_trim(&hunt.purge, 0, all_suffices, &hunt);
         offer.lots.count = 0;
+        /* What a reservation leaves to others depends on what their consumers use. */
         ARRAY_EACH (lot, &hunt.purge.lots) {
+            if (!list_is_empty(&(*lot)->earmarks))
+                purge_count(&hunt.purge, *lot);
             if ((*lot)->count)
                 ARRAY_PUSH(&offer.lots, *lot);
         }
-        found = ask_choose(ask, &offer) &&
+        found = hunt.purge.room >= ask->search.demand->members && ask_choose(ask, &offer) &&
                 (!hunt.purge.victims.count || turn_take(ask, !purge_evicts(&hunt.purge)));
     }
     if (found) {

@@ -5,7 +5,8 @@
 
 enum {
     /* Beyond its grace, how long a member may take to be killed and reported. */
-    LEAVING_SLACK_MS = 10000
+    LEAVING_SLACK_MS = 10000,
+    LONGEST_HOLD_MS = 5 * 60 * 1000, /* beyond its own victims */
 };
 
 #define HOLDER_EACH(holder, scheduler)                                                             \
@@ -108,6 +109,14 @@ static uint64_t first_leaving(const struct scheduler *scheduler)
     return first;
 }
 
+/* Once all that was stopping has gone, what it waits for will hardly come. But a later holder may
+ * have taken its turn under a cap, and then that one's victims will do. */
+static bool is_in_vain(const struct allocation *holder, uint64_t leaving_as, int64_t now_ms)
+{
+    return leaving_as == UINT64_MAX ||
+           (leaving_as > holder->held_as && now_ms - holder->held_at_ms > LONGEST_HOLD_MS);
+}
+
 void holds_start(struct scheduler *scheduler)
 {
     uint64_t leaving_as = first_leaving(scheduler);
@@ -115,8 +124,7 @@ void holds_start(struct scheduler *scheduler)
         struct job *job = job_of(holder);
         if (holder->holds.count)
             transition_start(scheduler, job);
-        /* Once all that was stopping has gone, what it waits for will not come. */
-        if (holder->holds.count && leaving_as > holder->held_as)
+        if (holder->holds.count && is_in_vain(holder, leaving_as, scheduler->now_ms))
             transition_unhold(scheduler, job, NULL);
         if (job->has_unsaved_holds)
             transition_emit(scheduler, EFFECT_CHANGED, job);

@@ -17,7 +17,8 @@ static bool is_above(const struct account *account, enum asset asset)
 
 static bool has_footing(const struct claim *claim, const struct account *side, enum asset asset)
 {
-    return claim->footings.items[side->depth].within & ASSET_BIT(asset);
+    unsigned wanted = ASSET_BIT(asset) | ASSET_BIT(ASSET_CPU);
+    return (claim->footings.items[side->depth].within & wanted) == wanted;
 }
 
 static void add_above(struct trail *trail, const struct account *account, enum asset asset,
@@ -79,7 +80,7 @@ static void begin_entitled(struct trail *trail, int64_t *work)
     const struct claim *claim = trail->claim;
     for (const struct account *side = claim->stake.account; side->parent; side = side->parent) {
         struct footing footing = claim->footings.items[side->depth];
-        if (!footing.within ||
+        if (!has_footing(claim, side, ASSET_CPU) ||
             !(footing.owned || may_have_been_overtaken(claim, &trail->board->newest)))
             continue;
         for (size_t i = 0; i < side->parent->child_count; i++) {

@@ -5,7 +5,7 @@
  *     2. the requester's own;
  *     3. work that is within its entitlement, if it may be in an owner's way or have overtaken.
  *
- * It keeps to the branch of the tree in which the requester has any footing. */
+ * It keeps to the branch of the tree in which the requester has footing, for CPUs too. */
 #pragma once
 
 #include "schedule/board.h"

@@ -102,6 +102,7 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
     for (int64_t i = 0; i < count; i++)
         allocation_hold(allocation, grants[i],
                         fleet_lot(&scheduler->fleet, grants[i].machine, board->accounts.group));
+    allocation->held_at_ms = scheduler->now_ms;
     allocation->held_as = ++scheduler->moves;
     if (list_is_empty(&allocation->hold_link))
         list_append(&scheduler->holding, &allocation->hold_link);
