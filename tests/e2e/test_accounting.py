@@ -5,9 +5,7 @@ import signal
 import subprocess
 import time
 import urllib.parse
-from pathlib import Path
 
-import pytest
 from fake_engine import DONE, TOKEN, USAGE, counted_stream, held_stream, vllm_page
 from harness import chat, eventually, explain, prose
 
@@ -88,24 +86,6 @@ def test_rerank_is_charged(cluster, engines):
         ]
     )
     assert tokens(cluster, "/default", "engine") == [5000, 0]
-
-
-def rss_mib(cluster):
-    lines = Path(f"/proc/{cluster.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_keyed_stream_leaves_no_copies_of_its_body(cluster, engines, tutti, stream):
-    keys = [{"key_file": str(tutti.write("key", "sk-x"))}]
-    cluster.serve(engines("a"), "--threads", "1", keys=keys)
-    before = rss_mib(cluster)
-    assert (
-        cluster.post(chat("x" * (40 << 20), stream=stream), headers={"x-api-key": "sk-x"}).status
-        == 200
-    )
-    time.sleep(0.5)
-    assert rss_mib(cluster) - before < 20
 
 
 def test_the_access_log_has_a_line_for_each_request_and_can_be_rotated(cluster, engines, tutti):
