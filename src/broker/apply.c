@@ -21,7 +21,7 @@ struct applying {
     struct call *call; /* or NULL */
     struct rpc *gateway;
     struct proposal proposal;
-    uid_t user;
+    struct principal author;
     bool may_evict;
 };
 
@@ -52,7 +52,7 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
     struct broker *broker = applying->broker;
     struct proposal *proposal = &applying->proposal;
     struct revisions *revisions = broker->options.revisions;
-    revisions_add(revisions, &proposal->revision, applying->user, now_ms);
+    revisions_add(revisions, &proposal->revision, applying->author, now_ms);
     revisions_save(revisions, broker->journal);
     ontology_restate(broker->ontology, proposal->config->ontology);
     bool is_new_policy = config_changes_policy(&broker->digests, &proposal->config->digests);
@@ -135,7 +135,7 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
         return error_set(error, ERROR_UNAVAILABLE,
                          "another configuration is being applied; try again");
     struct applying *applying = MEMORY_NEW(struct applying);
-    *applying = (struct applying){broker, call, gateway, .user = call->peer->user,
+    *applying = (struct applying){broker, call, gateway, .author = call->peer->principal,
                                   .may_evict = msgpack_get_flag(params, "yes")};
     broker->is_applying = true;
     call_defer(call, &deferral, applying);

@@ -1,8 +1,6 @@
 #include "broker/revisions.h"
 
 #include <inttypes.h>
-#include <pwd.h>
-#include <stdio.h>
 #include <xxhash.h>
 
 #include "base/text.h"
@@ -182,14 +180,6 @@ const struct revision *revisions_to_resume(const struct revisions *revisions,
     return is_unedited && is_superseded ? newest : NULL;
 }
 
-static char *name_of_user(uid_t user)
-{
-    char room[4096];
-    struct passwd entry, *found = NULL;
-    getpwuid_r(user, &entry, room, sizeof(room), &found);
-    return found ? text_copy(found->pw_name) : text_format("%u", user);
-}
-
 static void drop_oldest(struct revisions *revisions)
 {
     size_t bytes = 0;
@@ -204,7 +194,7 @@ static void drop_oldest(struct revisions *revisions)
     }
 }
 
-void revisions_add(struct revisions *revisions, struct revision *revision, uid_t user,
+void revisions_add(struct revisions *revisions, struct revision *revision, struct principal author,
                    int64_t now_ms)
 {
     bool is_file = revision->origin != REVISION_RESTORE;
@@ -214,15 +204,16 @@ void revisions_add(struct revisions *revisions, struct revision *revision, uid_t
         revisions->start_path = text_copy(revision->path);
         revisions->start_digest = digest_of(revision);
     }
-    const struct revision *newest = revisions_newest(revisions);
-    if (is_file && newest && same_text(newest, revision) &&
-        same_path(newest->path, revision->path)) {
+    size_t count = revisions->all.count;
+    const struct revision *all = revisions->all.items;
+    if (is_file && count && same_text(&all[count - 1], revision) &&
+        same_path(all[count - 1].path, revision->path)) {
         revision_free(revision);
         return;
     }
-    revision->number = newest ? newest->number + 1 : 1;
+    revision->number = count ? all[count - 1].number + 1 : 1;
     revision->at_ms = now_ms;
-    revision->user = name_of_user(user);
+    revision->user = principal_user_name(author);
     ARRAY_PUSH(&revisions->all, *revision);
     *revision = (struct revision){0};
     drop_oldest(revisions);

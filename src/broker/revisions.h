@@ -8,6 +8,7 @@
 
 #include <uv.h>
 
+#include "auth/principal.h"
 #include "base/array.h"
 #include "store/journal.h"
 #include "wire/msgpack.h"
@@ -66,7 +67,7 @@ const struct revision *revisions_to_resume(const struct revisions *revisions,
 
 /* Takes over a revision as the newest, leaving it empty. A file that is the newest already adds
  * nothing, so that applying it again and again does not push out the others. */
-void revisions_add(struct revisions *revisions, struct revision *revision, uid_t user,
+void revisions_add(struct revisions *revisions, struct revision *revision, struct principal author,
                    int64_t now_ms);
 
 /* Memory has the last word, since it has what is in force. Around a load of the journal: forget

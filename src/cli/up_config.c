@@ -87,7 +87,7 @@ static bool take_file(struct up_config *self, struct revision *file, struct erro
         return false;
     const struct revision *last = revisions_newest(&self->revisions);
     int64_t before = last ? last->number : 0;
-    revisions_add(&self->revisions, file, geteuid(), clock_wall_ms());
+    revisions_add(&self->revisions, file, (struct principal){.user = geteuid()}, clock_wall_ms());
     last = revisions_newest(&self->revisions);
     if (before && last->number != before)
         log_info("%s is new or edited, so it becomes revision %" PRId64 "; `tutti apply "

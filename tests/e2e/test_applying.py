@@ -294,3 +294,17 @@ def test_a_policy_outlasts_a_failed_write_and_is_stored_once_it_can_be(cluster, 
     cluster.crash()
     cluster.up()
     assert numbers(tutti) == [1, 2, 3]
+
+
+def test_the_defaults_are_a_revision_that_can_be_restored(tutti):
+    up = ("up", "--listen", "127.0.0.1:0", "--gateway", "127.0.0.1:0")
+    for _ in range(2):
+        process = tutti.spawn(*up)
+        assert b"is up" in process.stderr.readline()
+        assert [row["path"] for row in tutti.json("revisions")] == [None]
+        process.terminate()
+        process.wait()
+    assert b"is up" in tutti.spawn(*up).stderr.readline()
+    apply(tutti, **OPEN)
+    assert tutti.json("apply", "--revision", 1)["sections"] == ["groups", "consumers"]
+    assert tutti("revisions", 3).stdout == ""
