@@ -37,7 +37,7 @@ CASES = {
     "b: 10× prompts": (Load(), Load(prompt=1000)),
     "a: 10× replies": (Load(reply=1000), Load()),
     "b: 10× replies": (Load(), Load(reply=1000)),
-    "b: 10× clients": (Load(clients=20), Load(clients=200)),
+    "b: 10× clients": (Load(clients=16), Load(clients=160)),
 }
 
 

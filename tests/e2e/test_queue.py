@@ -319,3 +319,52 @@ def test_a_few_connections_get_their_share_against_many(shop):
             shop.places.release(100)
     assert [client.result() for client in clients] == [None] * 14
     assert ratio(orders) == pytest.approx(3, rel=0.1)
+
+
+def test_nothing_is_left_behind_by_a_crowd_that_overflows_and_hangs_up(shop):
+    shop.open(THREE_TO_ONE, models="mm", routes={"alias": {}}, queue={"limit": 5})
+    shop.places.release(1000)
+
+    def visit(i):
+        request = shop.request("/a" if i % 3 else "/b", model="m" if i % 2 else "alias")
+        if i % 5:
+            return shop.cluster.post(**request).status
+        return shop.cluster.send(**request).close()
+
+    with concurrent.futures.ThreadPoolExecutor(24) as pool:
+        assert set(pool.map(visit, range(800))) - {429} == {200, None}
+    eventually(lambda: shop.waiting() == shop.waiting("/a") == shop.waiting("/b") == 0)
+    assert shop.cluster.post(**shop.request("/a")).status == 200
+
+
+def test_a_stream_is_charged_before_it_ends(shop):
+    shop.open({"/a": {}, "/b": {}}, cap=2)
+
+    def never_end(call):
+        call.engine.behave = shop.serve
+        shop.served.append(json.loads(call.body))
+        call.start_stream()
+        call.chunk(TOKEN * 2000)
+        call.wait_for_release()
+
+    shop.send("/b", 2)
+    shop.send("/a", 1, stream=True)
+    shop.send("/b", 20)
+    shop.send("/a", 20)
+    shop.fleet[0].behave = never_end
+    assert shop.admit(1)[0]["who"] == "/a"
+    stream = shop.sent[2].getresponse()
+    stream.read(len(TOKEN) * 2000)
+    assert [order["who"] for order in shop.admit(15)] == ["/b"] * 15
+
+
+def test_a_new_tree_takes_over_the_requests_that_wait(shop, tutti):
+    shop.open({"/a": {}, "/b": {"share": 3}, "/gone": {}, "/split": {}})
+    for who, count in [("/b", 120), ("/a", 160), ("/gone", 8), ("/split", 8)]:
+        shop.send(who, count)
+    assert ratio(shop.admit(24)) < 1
+    apply(tutti, **shop.config({**THREE_TO_ONE, "/split/x": {}}))
+    orders = shop.admit(170)
+    assert ratio(orders) == pytest.approx(3, rel=0.1)
+    assert "/gone" not in tokens(orders)
+    assert set(shop.finish()) == {200}

@@ -362,7 +362,8 @@ static struct ask *reference_serve(struct reference *reference, struct rig *rig,
             continue;
         if (!reference->was_served[row][child->index])
             start[child->index] = clock[rank_of(child)];
-        double order = !best ? -1 : rank_of(best) - rank_of(child);
+        best = best ? best : child;
+        double order = rank_of(best) - rank_of(child);
         order = order ? order : start[child->index] - start[best->index];
         if (order < 0 || (!order && oldest_under(rig, child, row) < oldest_under(rig, best, row)))
             best = child;
