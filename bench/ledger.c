@@ -159,7 +159,7 @@ int main(void)
         step(&bench);
     printf("%d hosts, %d consumers, %d running members; medians\n", HOSTS, LEAVES, JOBS);
     measure(&bench, "a step that starts a job", 1, true);
-    measure(&bench, "the step of each second", SCHEDULER_TICK_MS, false);
+    measure(&bench, "a step that changes nothing", SCHEDULER_TICK_MS, false);
     measure_report(&bench, 1);
     measure_report(&bench, 30);
     measure(&bench, "the first step of a day", CALENDAR_DAY_MS, false);

@@ -23,13 +23,13 @@ struct principal principal_of_token(uid_t owner, bool may_be_root)
         PERMISSION_READ | PERMISSION_CANCEL | (submits ? PERMISSION_SUBMIT : 0), owner};
 }
 
-char *principal_user_name(struct principal principal)
+char *principal_name_of_user(uid_t user)
 {
     char room[16384];
     struct passwd entry;
     struct passwd *found = NULL;
-    getpwuid_r(principal.user, &entry, room, sizeof(room), &found);
-    return found ? text_copy(found->pw_name) : text_format("%u", principal.user);
+    getpwuid_r(user, &entry, room, sizeof(room), &found);
+    return found ? text_copy(found->pw_name) : text_format("%u", user);
 }
 
 bool principal_check(struct principal principal, enum permission needed, struct error *error)

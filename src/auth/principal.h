@@ -25,7 +25,7 @@ bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principa
 /* The bearer of the broker's token, who stands for its user, but for root only if allowed. */
 struct principal principal_of_token(uid_t owner, bool may_be_root);
 
-/* The name of its Unix account, or else the number. The caller frees it. */
-char *principal_user_name(struct principal principal);
+/* The name of a Unix account, or else its number. The caller frees it. */
+char *principal_name_of_user(uid_t user);
 
 bool principal_check(struct principal principal, enum permission needed, struct error *error);

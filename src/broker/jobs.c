@@ -92,7 +92,7 @@ static const char *name_of_submitter(struct broker *broker, struct principal pri
     if (!broker->last_submitter_name || broker->last_submitter != principal.user) {
         free(broker->last_submitter_name);
         broker->last_submitter = principal.user;
-        broker->last_submitter_name = principal_user_name(principal);
+        broker->last_submitter_name = principal_name_of_user(principal.user);
     }
     return broker->last_submitter_name;
 }

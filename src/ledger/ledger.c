@@ -251,7 +251,6 @@ static void catch_up(struct ledger *ledger, const struct scheduler *scheduler)
                 ledger_follow(ledger, *job, ledger->now_ms);
         }
         ledger->has_checked_jobs = true;
-        ledger->surveyed_under = NULL;
     }
 }
 
@@ -268,14 +267,9 @@ void ledger_end_step(struct ledger *ledger, const struct scheduler *scheduler, i
 {
     advance(ledger, now_ms);
     catch_up(ledger, scheduler);
-    if (scheduler->governance != ledger->surveyed_under ||
-        now_ms / SCHEDULER_TICK_MS != ledger->surveyed_at_ms / SCHEDULER_TICK_MS) {
-        if (calendar_day(now_ms) != calendar_day(ledger->surveyed_at_ms))
-            forget_old_readings(ledger);
-        rates_touch_all(&ledger->rates);
-        ledger->surveyed_under = scheduler->governance;
-        ledger->surveyed_at_ms = now_ms;
-    }
+    if (ledger->tidied_on_day != calendar_day(ledger->now_ms))
+        forget_old_readings(ledger);
+    ledger->tidied_on_day = calendar_day(ledger->now_ms);
     rates_save(&ledger->rates, scheduler, ledger->now_ms, ledger->sink);
 }
 

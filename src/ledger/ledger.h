@@ -33,8 +33,7 @@ struct ledger {
     struct arena arena;
     struct rates rates;
     struct list tabs;
-    const struct governance *surveyed_under;
-    int64_t surveyed_at_ms;
+    int64_t tidied_on_day;
     bool has_checked_tabs; /* against the jobs, since the load */
     bool has_checked_jobs;
 };
@@ -49,7 +48,7 @@ bool ledger_restore(struct ledger *ledger, struct slice key, struct slice value,
 /* Enters whatever has started or ended of a job. Safe to repeat. */
 void ledger_follow(struct ledger *ledger, const struct job *job, int64_t now_ms);
 
-/* Sets the dials. Every price and `own` is read once a second, and at once under a new policy. */
+/* Brings prices and ownership up to date. */
 void ledger_end_step(struct ledger *ledger, const struct scheduler *scheduler, int64_t now_ms);
 
 void ledger_count_tokens(struct ledger *ledger, const struct token_line *line);

@@ -30,6 +30,7 @@ void rates_free(struct rates *rates)
     map_free(&rates->branches);
     ARRAY_FREE(&rates->changed_tariffs);
     ARRAY_FREE(&rates->changed_branches);
+    ARRAY_FREE(&rates->bases);
 }
 
 struct tariff *rates_tariff(struct rates *rates, struct slice host)
@@ -89,12 +90,35 @@ void rates_use_branch(struct rates *rates, struct branch *branch, int64_t gpu_mi
     }
 }
 
-void rates_touch_all(struct rates *rates)
+static bool renew_bases(struct rates *rates, const struct scheduler *scheduler)
 {
-    MAP_EACH (entry, &rates->tariffs)
-        rates_use_tariff(rates, entry->value, 0);
-    MAP_EACH (entry, &rates->branches)
-        rates_use_branch(rates, entry->value, 0);
+    bool any = false;
+    for (size_t group = 0; group < scheduler->governance->groups.count; group++) {
+        const struct accounts *accounts = &scheduler->boards[group].accounts;
+        struct group_basis now = {accounts->plan, accounts->nominal.of[ASSET_GPU],
+                                  scheduler->is_settling};
+        if (group == rates->bases.count)
+            ARRAY_PUSH(&rates->bases, now);
+        struct group_basis *basis = &rates->bases.items[group];
+        any |= basis->plan != now.plan || basis->gpu_milli != now.gpu_milli ||
+               basis->is_settling != now.is_settling;
+        *basis = now;
+    }
+    return any;
+}
+
+static void touch_outdated(struct rates *rates, const struct scheduler *scheduler)
+{
+    bool is_new_policy = scheduler->governance != rates->governance;
+    rates->governance = scheduler->governance;
+    if (is_new_policy) {
+        MAP_EACH (entry, &rates->tariffs)
+            rates_use_tariff(rates, entry->value, 0);
+    }
+    if (renew_bases(rates, scheduler) || is_new_policy) {
+        MAP_EACH (entry, &rates->branches)
+            rates_use_branch(rates, entry->value, 0);
+    }
 }
 
 /* Writes the record, or with NULL deletes it. */
@@ -197,6 +221,7 @@ static void save_branch(struct branch *branch, int64_t now_ms, struct ledger_sin
 void rates_save(struct rates *rates, const struct scheduler *scheduler, int64_t now_ms,
                 struct ledger_sink sink)
 {
+    touch_outdated(rates, scheduler);
     if (rates->changed_tariffs.count)
         save_tariffs(rates, scheduler->fleet.ontology, now_ms, sink);
     read_ownership(rates, scheduler);

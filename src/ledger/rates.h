@@ -48,12 +48,21 @@ struct branch {
     struct dial owned;
 };
 
+/* With the policy, all that `own` in a group depends on. */
+struct group_basis {
+    uint32_t plan;
+    int64_t gpu_milli;
+    bool is_settling;
+};
+
 /* Zeroed, it is empty. */
 struct rates {
     struct map tariffs; /* by host */
     struct map branches;
     ARRAY(struct tariff *) changed_tariffs;
     ARRAY(struct branch *) changed_branches;
+    const struct governance *governance; /* at the last save; only ever compared */
+    ARRAY(struct group_basis) bases;
 };
 
 void rates_free(struct rates *rates);
@@ -66,11 +75,8 @@ struct branch *rates_branch(struct rates *rates, struct slice group, struct slic
 void rates_use_tariff(struct rates *rates, struct tariff *tariff, int64_t members);
 void rates_use_branch(struct rates *rates, struct branch *branch, int64_t gpu_milli);
 
-/* Has the next rates_save() look at every price and every `own`. */
-void rates_touch_all(struct rates *rates);
-
-/* Sets the dials that were touched by the scheduler's state after a cycle, and writes those that
- * changed. */
+/* Sets the dials by the scheduler's state after a cycle, and writes those that changed. It looks at
+ * all of them only if the policy, a plan or a group's size is new. Prices come with a policy. */
 void rates_save(struct rates *rates, const struct scheduler *scheduler, int64_t now_ms,
                 struct ledger_sink sink);
 

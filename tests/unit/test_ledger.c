@@ -124,13 +124,14 @@ static void close_books(struct books *books)
     buffer_free(&books->text);
 }
 
-/* The ledger reads it at the next tick, so a test sets it before time passes. */
+/* A price comes with a policy, here an empty one. */
 static void set_price(struct books *books, double price)
 {
     struct rig *rig = &books->rig;
     for (const char *const *host = (const char *const[]){"a", "b", NULL}; *host; host++)
         ontology_pin(rig->ontology, rig_machine(rig, *host)->entity,
                      schema_builtin(rig->schema, "cost_per_hour"), value_number(price));
+    govern(books, "{}");
 }
 
 static void submit(struct books *books, const char *fields)
@@ -204,14 +205,13 @@ UNIT_TEST(earlier_time_keeps_its_price_and_an_unknown_price_is_not_zero)
     struct books books;
     open_books(&books, "{}");
     submit(&books, "'gpus': 1, 'mem': '4GiB'");
-    rig_pass(&books.rig, HOUR);
+    pass(&books, HOUR);
     const char *keys = "gpu_hours cpu_hours mem_gib_hours cost unpriced_hours";
     assert_string_equal(ask(&books, "by=consumer", keys), "1 1 4 - 1");
     set_price(&books, 10);
-    end_step(&books);
-    set_price(&books, 40);
     pass(&books, 2 * HOUR);
     reload(&books);
+    set_price(&books, 40);
     pass(&books, HOUR);
     assert_string_equal(ask(&books, "by=consumer", keys), "4 4 16 30 1");
     end_member(&books, (struct member_id){1, 1, 0}, 3, 0);
@@ -242,6 +242,37 @@ UNIT_TEST(ownership_follows_the_siblings_over_time_and_is_shared_pro_rata)
     close_books(&books);
 }
 
+UNIT_TEST(ownership_follows_plans_and_the_size_of_the_group)
+{
+    struct books books;
+    open_books(&books, "plans: {early: {from: '00:00', to: '02:00', "
+                       "consumers: {/a: {own: {gpu: 2}}}}}\n"
+                       "consumers: {/a: {own: {gpu: 25%}}}");
+    submit(&books, "'gpus': 2, 'consumer': '/a'");
+    pass(&books, 2 * HOUR);
+    pass(&books, HOUR);
+    assert_string_equal(ask(&books, "by=consumer", OWNERSHIP), "/a 5 1");
+    rig_register(&books.rig, "c", "boot", NULL, 0);
+    end_step(&books);
+    pass(&books, 2 * HOUR);
+    assert_string_equal(ask(&books, "by=consumer", OWNERSHIP), "/a 8 2");
+    close_books(&books);
+}
+
+UNIT_TEST(work_that_is_moved_to_another_group_is_owned_by_the_terms_there)
+{
+    struct books books;
+    open_books(&books, "consumers: {/a: {}}");
+    submit(&books, "'gpus': 2, 'consumer': '/a'");
+    pass(&books, HOUR);
+    govern(&books, "groups: {all: {select: 'ngpus > 0'}}\n"
+                   "consumers: {/a: {groups: {all: {own: {gpu: 2}}}}}");
+    reload(&books);
+    pass(&books, 2 * HOUR);
+    assert_string_equal(ask(&books, "by=consumer", OWNERSHIP), "/a 4 2");
+    close_books(&books);
+}
+
 UNIT_TEST(periods_split_an_attempt_though_nothing_is_written_as_they_pass)
 {
     struct books books;
@@ -254,8 +285,8 @@ UNIT_TEST(periods_split_an_attempt_though_nothing_is_written_as_they_pass)
         pass(&books, HOUR);
     assert_int_equal(books.writes, writes);
     for (int price = 2; price < 22; price++) { /* more changes than a dial remembers */
-        set_price(&books, price);
         pass(&books, HOUR);
+        set_price(&books, price);
     }
     for (int ended = 0; ended < 2; ended++) {
         assert_string_equal(ask(&books, "by=day", "day cost"),
@@ -278,8 +309,8 @@ UNIT_TEST(an_end_that_is_heard_late_is_charged_to_when_it_happened)
     set_price(&books, 10);
     submit(&books, "'gpus': 2");
     reload(&books);
+    books.rig.now_ms += 30 * HOUR;
     set_price(&books, 1000);
-    pass(&books, 30 * HOUR);
     end_member(&books, (struct member_id){1, 1, 0}, 0, 27 * HOUR);
     assert_string_equal(ask(&books, "by=day", "day gpu_hours cost"), "2026-01-31 6 30");
     close_books(&books);
@@ -388,6 +419,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(earlier_time_keeps_its_price_and_an_unknown_price_is_not_zero),
         cmocka_unit_test(ownership_follows_the_siblings_over_time_and_is_shared_pro_rata),
+        cmocka_unit_test(ownership_follows_plans_and_the_size_of_the_group),
+        cmocka_unit_test(work_that_is_moved_to_another_group_is_owned_by_the_terms_there),
         cmocka_unit_test(periods_split_an_attempt_though_nothing_is_written_as_they_pass),
         cmocka_unit_test(an_end_that_is_heard_late_is_charged_to_when_it_happened),
         cmocka_unit_test(an_elastic_job_pays_for_each_member_while_it_has_it),
