@@ -213,7 +213,7 @@ void revisions_add(struct revisions *revisions, struct revision *revision, struc
     }
     revision->number = count ? all[count - 1].number + 1 : 1;
     revision->at_ms = now_ms;
-    revision->user = principal_user_name(author);
+    revision->user = principal_name_of_user(author.user);
     ARRAY_PUSH(&revisions->all, *revision);
     *revision = (struct revision){0};
     drop_oldest(revisions);

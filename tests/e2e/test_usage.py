@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pwd
+import resource
 import sqlite3
 import subprocess
 import time
@@ -165,6 +166,27 @@ def test_tokens_are_counted_once_across_a_stop_and_a_kill(cluster, engines, tutt
         eventually(lambda: not spool.exists())
         cluster.crash()
         spool.write_bytes(unsent)
+
+
+def test_what_ends_while_the_store_fails_is_counted_once(cluster, engines, tutti):
+    cluster.serve(engines("a", behave=counted_stream))
+    job = tutti.submit("echo x > began; until [ -e go ]; do sleep 0.02; done")
+    tutti.read("began")
+    asked = chat(stream=True, stream_options={"include_usage": True})
+    _, most = resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (8192, most))
+    assert cluster.post(asked).status == 200
+    eventually(lambda: "a write failed" in (tutti.dir / "up.log").read_text(), 15)
+    tutti.write("go", "")
+    assert cluster.post(asked).status == 200
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (most, most))
+    eventually(lambda: tutti("wait", job).returncode == 0, 15)
+    eventually(lambda: tutti.json("usage")[0]["requests"] >= 2, 15)
+    cluster.crash()
+    cluster.up()
+    [row], [attempt] = tutti.json("usage"), attempts(tutti)
+    assert (row["requests"], row["input_tokens"], attempt["outcome"]) == (2, 22, "done")
+    assert seconds(row, "cpu_hours") == pytest.approx(lasted(attempt) / 10, abs=1e-3)
 
 
 def test_csv_keeps_users_text_as_text(cluster, tutti):
