@@ -23,6 +23,8 @@ enum {
     WAITING_PER_HOST = 20,
     MOST_ROUNDS = 99,
     SIZES = 2,
+    CALM_CYCLES = 5,
+    MOST_CYCLES = 200,
 };
 
 enum figure {
@@ -149,15 +151,14 @@ static double cycle(struct trial *trial, int *evictions)
     return took_ms;
 }
 
-/* Until every line has had its search for victims, and none has found any. */
+/* Until nothing has been evicted for a while. */
 static void settle(struct trial *trial)
 {
-    uint64_t calm_from = trial->scheduler.lap;
-    while (trial->scheduler.lap < calm_from + 2) {
+    for (int calm = 0, cycles = 0; calm < CALM_CYCLES && cycles < MOST_CYCLES; cycles++) {
         int evictions;
         trial->now_ms++;
         cycle(trial, &evictions);
-        calm_from = evictions ? trial->scheduler.lap : calm_from;
+        calm = evictions ? 0 : calm + 1;
     }
 }
 

@@ -7,9 +7,10 @@
 #include "schedule/transition.h"
 
 enum {
-    /* In members looked at, of which a core sees some 10,000 in a millisecond. */
-    PATIENCE = 20000,
+    /* In members looked at, of which a core sees some 5,000 in a millisecond. */
+    PATIENCE = 12000,
     LEISURE = 16000,
+    MOST_LOOKS = 500,
     /* How soon another cycle follows one that ran out of patience. */
     UNFINISHED_MS = 50,
     /* Past use is looked at again in this part of its half-life, if nothing else happens. */
@@ -26,14 +27,14 @@ static void count_demand(struct scheduler *scheduler)
         for (size_t i = 0; i < board->accounts.count; i++)
             memset(board->accounts.all[i].waiting, 0, sizeof(board->accounts.all[i].waiting));
     }
-    ARRAY_EACH (each, &scheduler->lines.all) {
-        const struct line *line = *each;
+    for (size_t i = 0; i < scheduler->lines.all.count; i++) {
+        const struct line *line = line_at(&scheduler->lines, i);
         struct shape *shape = line->key.shape;
         enum bundle bundle = demand_has_gpus(&shape->demand) ? BUNDLE_DEVICES : BUNDLE_PLAIN;
-        shape_review(&scheduler->lines, shape);
+        if (shape->reviewed_in != scheduler->lines.generation)
+            shape_review(&scheduler->lines, shape);
         ARRAY_EACH (prospect, &shape->prospects) {
-            struct account *leaf =
-                accounts_of(&scheduler->boards[prospect->group].accounts, line->key.consumer);
+            struct account *leaf = &scheduler->boards[prospect->group].accounts.all[line->account];
             ASSET_EACH (asset)
                 leaf->waiting[bundle][asset] +=
                     (double)line->members * (double)prospect->each.of[asset];
@@ -69,23 +70,44 @@ static void divide(struct scheduler *scheduler)
         scheduler->auditor.entitlements(scheduler->auditor.context, scheduler);
 }
 
+/* Whether a line that is beyond its entitlement, and has no room, is worth a turn. Finding that out
+ * takes a look at its head and at its consumer's work, so only so many get one in a cycle. */
+static bool could_evict(struct scheduler *scheduler, struct line *line, struct prospect *prospect,
+                        int64_t looks[2])
+{
+    if (looks[!line->failed_in]++ >= MOST_LOOKS) {
+        scheduler->is_unfinished = true;
+        return false;
+    }
+    struct ask ask;
+    ask_make(&ask, scheduler, line, prospect);
+    if (evict_is_conceivable(&ask))
+        return true;
+    ARRAY_PUSH(&scheduler->failed, line);
+    return false;
+}
+
 /* Lists the lines that could do anything, by board and tier. */
 static void sort_lines(struct scheduler *scheduler)
 {
+    int64_t looks[2] = {0};
     BOARD_EACH (board, scheduler)
         suspects_forget(board);
-    ARRAY_EACH (each, &scheduler->lines.all) {
-        struct line *line = *each;
+    for (size_t i = 0; i < scheduler->lines.all.count; i++) {
+        struct line *line = line_at(&scheduler->lines, i);
         if (!line_head(line))
             continue;
         if (line->reservation)
             reservation_review(line);
         ARRAY_EACH (prospect, &line->key.shape->prospects) {
-            struct ask ask;
-            ask_make(&ask, scheduler, line, prospect);
-            if (ask.tier != TIER_BEYOND || ask_may_find(scheduler, line->key.shape, prospect) ||
-                evict_is_conceivable(&ask))
-                ARRAY_PUSH(&ask.board->lines[ask.tier], line);
+            struct board *board = &scheduler->boards[prospect->group];
+            bool has_room = ask_may_find(scheduler, line->key.shape, prospect);
+            if (!has_room && line->failed_in == scheduler->lap)
+                continue;
+            enum tier tier =
+                rights_tier(&board->accounts, &board->accounts.all[line->account], &prospect->need);
+            if (has_room || tier != TIER_BEYOND || could_evict(scheduler, line, prospect, looks))
+                ARRAY_PUSH(&board->lines[tier], line);
         }
     }
 }

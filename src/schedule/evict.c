@@ -203,10 +203,10 @@ static void try_member(struct hunt *hunt, const struct member *member)
     }
     struct victim victim = victim_for(member);
     lacks &= assets_present(&hunt->claim.stake.size);
-    unsigned relieves = lacks & assets_present(&member->grant.amount);
-    /* What the totals lack is lacking for sure, but fractions or earmarks may add to it. */
-    if (!lacks || lacks & ~relieves || may_take(hunt, &victim, lacks, relieves) ||
-        may_take(hunt, &victim, lacks, relieves & ~ASSET_BIT(ASSET_GPU)))
+    /* The totals may show no lack, where fractions or earmarks make one. If they do, somebody must
+     * give up the first thing that is lacking, and it is for that one that the lot is tried. */
+    unsigned held = assets_present(&member->grant.amount);
+    if (!lacks || (lacks & -lacks & held && may_take(hunt, &victim, lacks, lacks & held)))
         try_lot(hunt, lot);
 }
 
@@ -341,6 +341,15 @@ static enum ruling whittle(struct hunt *hunt, const struct allocation *allocatio
     return victim.verdict.ruling;
 }
 
+/* The part of a branch in which the claim could evict anything. */
+static const struct account *reach_within(const struct claim *claim, const struct account *top)
+{
+    const struct account *reach = claim->stake.account;
+    for (const struct account *side = reach; side != top; side = side->parent)
+        reach = claim->footings.items[side->depth].within ? side->parent : reach;
+    return reach;
+}
+
 /* Takes victims below an account, wherever they run, until it has no excess. */
 static bool relieve(struct hunt *hunt, const struct account *top, bool is_groundwork)
 {
@@ -349,7 +358,7 @@ static bool relieve(struct hunt *hunt, const struct account *top, bool is_ground
     size_t first = hunt->purge.victims.count;
     for (int rank = 0, highest = 0; rank <= highest && assets_present(&excess); rank++) {
         lineup_clear(&lineup);
-        lineup_add_branch(&lineup, hunt->ask->board, top);
+        lineup_add_branch(&lineup, hunt->ask->board, reach_within(&hunt->claim, top));
         hunt->work += (int64_t)lineup.heap.all.count;
         const struct allocation *allocation;
         for (bool skips = false;

@@ -36,6 +36,7 @@ static struct line *find_or_add(struct lines *lines, const struct line_key *key)
         return line;
     line = MEMORY_NEW(struct line);
     line->key = *key;
+    line->account = key->consumer->index;
     list_init(&line->tickets);
     list_append(&lines->by_consumer[key->consumer->index], &line->link);
     map_put(&lines->by_key, bytes_of(&line->key), line);
@@ -113,8 +114,8 @@ static void destroy_shape(struct shape *shape)
 void lines_tidy(struct lines *lines)
 {
     size_t kept = 0;
-    ARRAY_EACH (each, &lines->all) {
-        struct line *line = *each;
+    for (size_t i = 0; i < lines->all.count; i++) {
+        struct line *line = line_at(lines, i);
         if (line->members) {
             lines->all.items[kept++] = line;
             continue;

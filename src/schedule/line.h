@@ -50,6 +50,7 @@ struct line_key {
 
 struct line {
     struct line_key key;
+    size_t account; /* its consumer's index */
     struct list tickets;
     int64_t members; /* of those, and of tickets that will join once their work has stopped */
     struct reservation *reservation; /* its head's, or NULL */
@@ -90,6 +91,17 @@ void lines_leave(struct allocation *allocation);
 
 /* Frees the lines and shapes that nothing uses. */
 void lines_tidy(struct lines *lines);
+
+/* For going through them all in turn, which is what a cycle spends most of its time on. */
+static inline struct line *line_at(const struct lines *lines, size_t index)
+{
+    const size_t ahead = 16;
+    if (index + ahead < lines->all.count) {
+        __builtin_prefetch(lines->all.items[index + ahead]);
+        __builtin_prefetch(&lines->all.items[index + ahead]->failed_in);
+    }
+    return lines->all.items[index];
+}
 
 static inline struct allocation *line_head(const struct line *line)
 {
