@@ -24,7 +24,7 @@ jobs:
     every: 3m
     runs_for: 2h
     stops_in: 45s
-  - name: pretrain  # elastic: it shrinks rather than stops
+  - name: pretrain  # elastic: it takes as many members as it can get
     consumer: /research/speech
     group: h100
     gpus: 4

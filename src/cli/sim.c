@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -50,49 +51,53 @@ static bool play(struct sim *sim, struct error *error)
     return ok;
 }
 
-/* It is opened before the run, so that a bad path is found at once, but emptied only after. */
-static int open_page(const char *path, const char *scenario_path, struct error *error)
+/* Finds a bad path before a long run, and leaves nothing behind if that is interrupted. */
+static bool check_page_path(const char *path, const char *scenario_path, struct error *error)
 {
     struct stat page, scenario;
-    if (stat(path, &page) == 0 && stat(scenario_path, &scenario) == 0 &&
-        page.st_dev == scenario.st_dev && page.st_ino == scenario.st_ino) {
-        error_invalid(error, "--html names the scenario itself; give the page another name");
-        return -1;
+    if (stat(path, &page) != 0) {
+        int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd < 0)
+            return errno == EEXIST || error_system(error, "cannot write %s", path);
+        close(fd);
+        unlink(path);
+        return true;
     }
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (fd < 0)
-        error_system(error, "cannot write %s", path);
-    return fd;
+    if (S_ISDIR(page.st_mode))
+        return error_invalid(error, "--html names a folder; name a file, such as run.html");
+    if (stat(scenario_path, &scenario) == 0 && page.st_dev == scenario.st_dev &&
+        page.st_ino == scenario.st_ino)
+        return error_invalid(error, "--html names the scenario itself; give the page another name");
+    return access(path, W_OK) == 0 || error_system(error, "cannot write %s", path);
 }
 
-static bool write_page(int fd, const char *path, struct sim *sim, const struct sim_summary *summary,
-                       const char *title, struct error *error)
+static bool write_page(const struct invocation *invocation, struct sim *sim,
+                       const struct sim_summary *summary, struct error *error)
 {
     struct buffer page = {0};
-    struct stat status;
-    page_write(sim, summary, title, &page);
-    bool ok = (fstat(fd, &status) == 0 && (!S_ISREG(status.st_mode) || ftruncate(fd, 0) == 0) &&
-               file_write_all(fd, buffer_slice(&page))) ||
-              error_system(error, "cannot write %s", path);
+    page_write(sim, summary, basename(invocation->operands.items[0]), &page);
+    int fd = open(invocation->html, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool ok = (fd >= 0 && file_write_all(fd, buffer_slice(&page))) ||
+              error_system(error, "cannot write %s", invocation->html);
+    if (fd >= 0)
+        close(fd);
     buffer_free(&page);
     return ok;
 }
 
-/* `page_fd` is -1 if no page is wanted. */
-static bool run(const struct invocation *invocation, const struct config *config, int page_fd,
+static bool run(const struct invocation *invocation, const struct config *config,
                 struct error *error)
 {
-    struct sim *sim = sim_create(config, page_fd >= 0);
+    struct sim *sim = sim_create(config, invocation->html);
     bool ok = play(sim, error);
     if (ok) {
         struct sim_summary summary;
         summary_make(&summary, sim);
+        ok = !invocation->html || write_page(invocation, sim, &summary, error);
         if (invocation->json)
             sim_view_print_json(sim, &summary);
         else
             sim_view_print(sim, &summary);
-        ok = page_fd < 0 || write_page(page_fd, invocation->html, sim, &summary,
-                                       basename(invocation->operands.items[0]), error);
         summary_free(&summary);
     }
     sim_destroy(sim);
@@ -107,12 +112,10 @@ int command_sim(struct invocation *invocation, struct error *error)
         return COMMAND_FAILED;
     ARRAY_EACH (warning, &config->warnings)
         print_notice("%s", *warning);
-    if (!config->scenario.job_count)
-        print_notice("%s has no jobs to play; list them under 'jobs'", path);
-    int page_fd = invocation->html ? open_page(invocation->html, path, error) : -1;
-    bool ok = (!invocation->html || page_fd >= 0) && run(invocation, config, page_fd, error);
-    if (page_fd >= 0)
-        close(page_fd);
+    bool ok = (config->scenario.job_count ||
+               error_invalid(error, "%s has no jobs to play; list them under 'jobs'", path)) &&
+              (!invocation->html || check_page_path(invocation->html, path, error)) &&
+              run(invocation, config, error);
     config_destroy(config);
     return ok ? EXIT_SUCCESS : COMMAND_FAILED;
 }

@@ -181,7 +181,8 @@ static bool check_resreq(struct reader *reader, const struct yaml_node *node, st
         return false;
     }
     if (resreq_other_section(resreq))
-        reader_warn(reader, node, "this version heeds only select and order; '%s' has no effect",
+        reader_warn(reader, node,
+                    "only select and order take effect in this version; %s does nothing",
                     resreq_other_section(resreq));
     resreq_destroy(resreq);
     return true;
@@ -191,6 +192,8 @@ static bool read_job(struct reader *reader, const struct yaml_node *node, void *
 {
     struct section *section = target;
     struct scenario *scenario = &reader->config->scenario;
+    if (node->kind == YAML_EMPTY)
+        return reader_fail(reader, node, "this item is empty; describe a job, or remove the dash");
     ARRAY_PUSH(&scenario->jobs,
                (struct scenario_job){.copies = 1, .runs_for_ms = SCENARIO_NEVER, .node = node});
     struct scenario_job *job = &scenario->jobs.items[scenario->jobs.count - 1];

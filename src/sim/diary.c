@@ -84,7 +84,7 @@ static void read_amount(struct diary_job *entry, const struct job *job)
     const struct line *line = allocation->ticket.line;
     bool is_waiting = job->state == JOB_WAITING;
     entry->amount = (struct assets){0};
-    if (allocation->board) {
+    if (allocation->board && (!is_waiting || allocation->holds.count)) {
         entry->group = allocation->board->accounts.group;
         ARRAY_EACH (member, is_waiting ? &allocation->holds : &allocation->members)
             assets_add(&entry->amount, &(*member)->grant.amount,

@@ -69,7 +69,7 @@ int64_t shims_next_ms(struct shims *shims, const struct scheduler *scheduler)
 {
     for (const struct heap_item *top; (top = heap_top(&shims->ends));) {
         if (scheduler_live_member(scheduler, ((const struct end *)top->value)->member))
-            return top->keys[0] < (double)INT64_MAX ? (int64_t)top->keys[0] : INT64_MAX;
+            return (int64_t)top->keys[0];
         free(heap_pop(&shims->ends).value);
     }
     return INT64_MAX;

@@ -122,12 +122,13 @@ static int64_t next_drift_ms(const struct sim *sim, bool is_all)
     return has_faded || (is_all && quiet_ms > horizon_ms(governance)) ? INT64_MAX : at_ms;
 }
 
-/* Plans may evict a job every night, so that it never ends. */
+/* Plans may evict a job every night, so that it never ends. There is time for one job to give
+ * way and another to run, with some horizons to spare. */
 static int64_t cut_off_ms(const struct sim *sim)
 {
     int64_t patience_ms =
         RESTLESS_HORIZONS * later(horizon_ms(sim->scheduler.governance), PLAN_DAY_MS / 24);
-    return sim->advanced_at_ms + sim->longest_ms + patience_ms;
+    return sim->advanced_at_ms + 2 * sim->longest_ms + patience_ms;
 }
 
 static void end(struct sim *sim, enum sim_ending ending, int64_t at_ms)

@@ -19,7 +19,7 @@ hosts:
 """
 
 
-@pytest.mark.parametrize("name", ["tutti.yaml", "cluster.yaml"])
+@pytest.mark.parametrize("name", ["tutti.yaml", "cluster.yaml", "scenario.yaml"])
 def test_an_example_is_valid(tutti, name):
     done = tutti("validate", ROOT / "examples" / name)
     assert (done.returncode, done.stderr) == (0, "")
