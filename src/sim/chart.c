@@ -25,8 +25,48 @@ unsigned *chart_subjects(const struct sim *sim)
     return subjects;
 }
 
-/* By consumer. Few enough are all named in every chart, so that each keeps its colour. */
-static bool *choose_named(const struct sim *sim, int64_t end_ms, uint32_t group, enum asset asset)
+static struct slice branch_of(const char *path, size_t depth)
+{
+    size_t size = 0;
+    for (; depth && path[size]; depth--)
+        size += 1 + strcspn(path + size + 1, "/");
+    return (struct slice){path, size};
+}
+
+/* Gives a series to each branch at that depth, and returns how many there are. It gives up once
+ * they are too many. */
+static size_t name_branches(struct chart *chart, const struct sim_summary *summary, size_t depth,
+                            uint8_t *series_of)
+{
+    size_t count = 0;
+    ARRAY_EACH (row, &summary->consumers) {
+        struct slice branch = branch_of(row->consumer, depth);
+        uint8_t i = 0;
+        while (i < count && !slice_equal(chart->series[i].consumer, branch))
+            i++;
+        if (i == CHART_NAMED)
+            return CHART_SERIES;
+        chart->series[i].consumer = branch;
+        series_of[row->index] = i;
+        count += i == count;
+    }
+    return count;
+}
+
+/* Names the deepest branches that are few enough, which then keep their colours in every chart.
+ * False if that would tell nobody apart. */
+static bool name_by_tree(struct chart *chart, const struct sim_summary *summary, uint8_t *series_of)
+{
+    if (name_branches(chart, summary, SIZE_MAX, series_of) <= CHART_NAMED)
+        return true;
+    size_t depth = 0;
+    while (name_branches(chart, summary, depth + 1, series_of) <= CHART_NAMED)
+        depth++;
+    return name_branches(chart, summary, depth, series_of) > 1;
+}
+
+/* By consumer, whether it is among the largest in the chart. */
+static bool *choose_largest(const struct sim *sim, int64_t end_ms, uint32_t group, enum asset asset)
 {
     size_t count = sim->diary.consumers.count;
     double *weights = memory_zeroed(count, sizeof(*weights));
@@ -88,13 +128,16 @@ struct chart *chart_make(const struct sim *sim, const struct sim_summary *summar
 {
     struct chart *chart = MEMORY_NEW(struct chart);
     chart->span_ms = sim_elapsed_ms(sim) ? sim_elapsed_ms(sim) : LEAST_SPAN_MS;
-    bool *is_named = choose_named(sim, sim->origin_ms + chart->span_ms, group, asset);
     uint8_t *series_of = memory_zeroed(summary->consumers.count + 1, sizeof(*series_of));
-    uint8_t named = 0;
-    ARRAY_EACH (row, &summary->consumers) {
-        series_of[row->index] = is_named[row->index] ? named++ : CHART_NAMED;
-        if (is_named[row->index])
-            chart->series[series_of[row->index]].consumer = row->consumer;
+    if (!name_by_tree(chart, summary, series_of)) {
+        bool *is_named = choose_largest(sim, sim->origin_ms + chart->span_ms, group, asset);
+        uint8_t named = 0;
+        ARRAY_EACH (row, &summary->consumers) {
+            series_of[row->index] = is_named[row->index] ? named++ : CHART_NAMED;
+            if (is_named[row->index])
+                chart->series[series_of[row->index]].consumer = slice_of(row->consumer);
+        }
+        free(is_named);
     }
     ARRAY_EACH (change, &sim->diary.changes) {
         double place =
@@ -109,6 +152,5 @@ struct chart *chart_make(const struct sim *sim, const struct sim_summary *summar
         series->is_drawn |= sum_steps(series->waiting);
     }
     free(series_of);
-    free(is_named);
     return chart;
 }

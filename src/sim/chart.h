@@ -11,7 +11,7 @@ enum {
 };
 
 struct chart_series {
-    const char *consumer; /* NULL for the rest */
+    struct slice consumer; /* a leaf or a branch; empty for the rest */
     bool is_drawn;
     double held[CHART_COLUMNS];
     double waiting[CHART_COLUMNS];

@@ -94,11 +94,11 @@ static void write_key(const struct chart *chart, struct buffer *out)
 {
     buffer_append_text(out, "<div class=\"key\">");
     for (int i = 0; i < CHART_SERIES; i++) {
-        const char *consumer = chart->series[i].consumer;
+        struct slice consumer = chart->series[i].consumer;
         if (!chart->series[i].is_drawn)
             continue;
         buffer_printf(out, "<div><i class=\"s%d\"></i>", i);
-        write_element(out, "span", slice_of(consumer ? consumer : "all others"));
+        write_element(out, "span", consumer.size ? consumer : SLICE("all others"));
         buffer_append_text(out, "</div>");
     }
     buffer_append_text(out, "<div><i class=\"capacity\"></i>capacity</div>"

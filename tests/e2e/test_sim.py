@@ -240,6 +240,14 @@ def test_the_page_draws_each_group_and_asks_for_nothing(tutti):
     assert not re.search(r"<script|src=|url\(|http:|https:", (tutti.dir / "p").read_text())
 
 
+def test_many_consumers_are_drawn_as_their_branches(tutti):
+    paths = [f"/site/{org}/team{team}" for org in "ab" for team in range(6)]
+    jobs = [job("j", path, 0.5) for path in paths]
+    site = {"hosts": {"n": host()}, "consumers": {path: {} for path in paths}, "jobs": jobs}
+    assert tutti("sim", tutti.write("s.yaml", site), "--html", "p").returncode == 0
+    assert re.findall("<span>(.*?)</span>", (tutti.dir / "p").read_text()) == ["/site/a", "/site/b"]
+
+
 def test_names_stay_text_in_the_page(tutti):
     name = "<script>x</script>&amp;"
     path = tutti.write("<b>.yaml", {"hosts": {"n": host()}, "jobs": [job(name, gpus=9)]})
