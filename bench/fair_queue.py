@@ -8,6 +8,7 @@ import asyncio
 import functools
 import json
 import os
+import random
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from rig import compare, enter_private_network, make_parser, open_rig
 PORT = 7500
 UPSTREAM_PORTS = range(8000, 8004)
 PLACES = 4  # on each instance
-SECONDS_PER_TOKEN = 20e-6
+SECONDS_PER_TOKEN = 50e-6
 SHARES = {"a": 3, "b": 1}
 
 
@@ -42,11 +43,11 @@ CASES = {
 
 
 class Worker(Engine):
-    """Takes time in proportion to a request's tokens, and states them at the end."""
+    """Takes time roughly in proportion to a request's tokens, and states them at the end."""
 
     async def stream(self, request: dict[str, Any], writer: asyncio.StreamWriter) -> None:
         prompt, reply = len(request["prompt"].split()), request["max_tokens"]
-        await asyncio.sleep((prompt + reply) * SECONDS_PER_TOKEN)
+        await asyncio.sleep((prompt + reply) * SECONDS_PER_TOKEN * random.uniform(0.5, 1.5))
         usage = {"prompt_tokens": prompt, "completion_tokens": reply}
         writer.write(event(json.dumps({"choices": [{"text": "..."}], "usage": usage})))
 
