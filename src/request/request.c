@@ -236,6 +236,17 @@ static bool is_textual(const struct request_field *field)
     return field->type <= REQUEST_NAMES;
 }
 
+void request_copy_terms(struct request *copy, const struct request *original)
+{
+    *copy = *original;
+    memset(&copy->command, 0, sizeof(copy->command));
+    for (const struct request_field *field = request_fields; field->key; field++) {
+        char **text = (char **)((char *)copy + field->offset);
+        if (is_textual(field))
+            *text = text_copy(*text);
+    }
+}
+
 void request_encode(const struct request *request, struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);

@@ -84,6 +84,9 @@ static inline int64_t request_least_members(const struct request *request)
 void request_init(struct request *request);
 void request_free(struct request *request);
 
+/* Into an initialised request: all but the command. */
+void request_copy_terms(struct request *copy, const struct request *original);
+
 bool request_set(struct request *request, const struct request_field *field, struct slice text,
                  struct error *error);
 

@@ -1,4 +1,4 @@
-/* A copy of the scheduler, made through the records that the store would hold. */
+/* A copy of the scheduler, which has all that its decisions go by. */
 #include <assert.h>
 
 #include "base/text.h"
@@ -22,18 +22,55 @@ static void copy_machine(struct scheduler *copy, const struct machine *original)
     fleet_touch(&copy->fleet, machine);
 }
 
-static void copy_job(struct scheduler *copy, const struct job *original, struct buffer *record)
+static void copy_members(struct scheduler *copy, struct allocation *allocation,
+                         member_array *members, const member_array *originals)
 {
-    struct error error;
+    ARRAY_EACH (each, originals) {
+        const struct member *original = *each;
+        struct member *member = MEMORY_NEW(struct member);
+        *member = (struct member){
+            .grant = {original->grant.amount,
+                      fleet_machine(&copy->fleet, original->grant.machine->entity.row)},
+            .allocation = allocation,
+            .is_shed = original->is_shed,
+            .ended = original->ended,
+            .rank = original->rank,
+            .started_at_ms = original->started_at_ms,
+            .boot_id = text_copy(original->boot_id),
+        };
+        list_init(&member->link);
+        ARRAY_EACH (cpu, &original->grant.cpus)
+            ARRAY_PUSH(&member->grant.cpus, *cpu);
+        ARRAY_EACH (gpu, &original->grant.gpus)
+            ARRAY_PUSH(&member->grant.gpus, *gpu);
+        ARRAY_PUSH(members, member);
+    }
+}
+
+static void copy_job(struct scheduler *copy, const struct job *original)
+{
     struct job *job = job_create();
+    struct allocation *allocation = &job->allocation;
     job->id = original->id;
-    record->size = 0;
-    job_encode_submission(original, record);
-    bool ok = job_decode_submission(job, buffer_slice(record), &error);
-    record->size = 0;
-    job_encode_outcome(original, record);
-    ok = ok && job_decode_outcome(job, buffer_slice(record), &copy->fleet, copy->now_ms, &error) &&
-         scheduler_restore(copy, job, copy->now_ms);
+    request_copy_terms(&job->request, &original->request);
+    job->state = original->state;
+    job->verdict = original->verdict;
+    job->group = text_copy(original->group);
+    job->held_group = text_copy(original->held_group);
+    job->evictions = original->evictions;
+    job->shrinks = original->shrinks;
+    job->attempt = original->attempt;
+    job->submitted_at_ms = original->submitted_at_ms;
+    job->started_at_ms = original->started_at_ms;
+    job->is_finishing = original->is_finishing;
+    allocation->grace_ms = original->allocation.grace_ms;
+    allocation->ended_count = original->allocation.ended_count;
+    allocation->ticket.since_ms = original->allocation.ticket.since_ms;
+    allocation->ticket.bounces = original->allocation.ticket.bounces;
+    allocation->ticket.bounced_at_ms = original->allocation.ticket.bounced_at_ms;
+    copy_members(copy, allocation, &allocation->members, &original->allocation.members);
+    copy_members(copy, allocation, &allocation->holds, &original->allocation.holds);
+    bool ok = scheduler_restore(copy, job, copy->now_ms);
     assert(ok);
 }
 
@@ -53,7 +90,7 @@ void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
     scheduler_restore_history(copy, buffer_slice(&record));
     ARRAY_EACH (job, &original->jobs) {
         if (!job_has_ended(*job))
-            copy_job(copy, *job, &record);
+            copy_job(copy, *job);
     }
     copy->effects.count = 0;
     buffer_free(&record);

@@ -8,7 +8,10 @@
 enum {
     /* With steady demand, evictions stop long before this. It is here so that a fault in the rules
      * could not hang the broker. */
-    MOST_BUSY_CYCLES = 256
+    MOST_BUSY_CYCLES = 256,
+    /* In a large cluster it takes many cycles for every line to have had its search for victims.
+     * Those that are within their entitlements have theirs first. */
+    MOST_UNFINISHED_CYCLES = 32,
 };
 
 enum action {
@@ -55,7 +58,9 @@ static bool end_leavers(struct scheduler *scheduler, int64_t now_ms)
 
 static void play_out(struct scheduler *scheduler, int64_t now_ms)
 {
-    for (int busy_cycles = 0; busy_cycles < MOST_BUSY_CYCLES;) {
+    for (int busy_cycles = 0, unfinished = 0;
+         busy_cycles < MOST_BUSY_CYCLES && unfinished < MOST_UNFINISHED_CYCLES;
+         unfinished += scheduler->is_unfinished) {
         scheduler->effects.count = 0;
         scheduler_cycle(scheduler, now_ms);
         if (end_leavers(scheduler, now_ms) || scheduler->effects.count)
