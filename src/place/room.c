@@ -30,7 +30,9 @@ static int64_t free_in(const struct lot *lot, enum asset asset, enum horizon hor
 
 void room_of(struct room *room, const struct lot *lot, enum horizon horizon)
 {
-    room->gpu_milli = horizon == HORIZON_EVER ? ASSETS_MOST : left_of(&lot->capacity, lot->used, ASSET_GPU, HORIZON_SOON);
+    room->gpu_milli = horizon == HORIZON_EVER
+                          ? ASSETS_MOST
+                          : left_of(&lot->capacity, lot->used, ASSET_GPU, HORIZON_SOON);
     room->cpu_milli = free_in(lot, ASSET_CPU, horizon);
     room->mem_bytes = free_in(lot, ASSET_MEM, horizon);
     size_t count = 0;
@@ -97,7 +99,8 @@ static int64_t shares_in(const struct room *room, const struct demand *demand)
         shares += shares_free(&room->gpus[i], demand);
     if (!demand->gpu_milli || !shares)
         return shares;
-    return room->gpu_milli > 0 ? least(shares, room->gpu_milli / least(demand->gpu_milli, 1000)) : 0;
+    return room->gpu_milli > 0 ? least(shares, room->gpu_milli / least(demand->gpu_milli, 1000))
+                               : 0;
 }
 
 int64_t room_members(const struct room *room, const struct demand *demand)

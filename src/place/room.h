@@ -32,7 +32,8 @@ struct room_gpu {
 };
 
 struct room {
-    int64_t gpu_milli; /* less than its GPUs have, if work from before the groups changed has others */
+    int64_t
+        gpu_milli; /* less than its GPUs have, if work from before the groups changed has others */
     int64_t cpu_milli;
     int64_t mem_bytes;
     size_t gpu_count; /* those that could be given out, by rising index */

@@ -37,9 +37,11 @@ typedef ARRAY(struct member *) member_array;
 /* A place in a line; see schedule/line.h. */
 struct ticket {
     struct list link;
-    struct line *line;   /* or NULL */
-    int64_t members;     /* how many it would take, if there were room */
-    int64_t since_ms;    /* when it began to wait */
+    struct line *line;    /* or NULL */
+    int64_t members;      /* how many it would take, if there were room */
+    int64_t since_ms;     /* when it began to wait */
+    int64_t headed_at_ms; /* when it first moved up to the head of its line; 0 if it began there */
+    bool has_headed;
     int64_t deadline_ms; /* for starting, or INT64_MAX */
     /* For schedule/turn.c. */
     uint64_t evicted_in;   /* the scheduler's era when it last evicted... */

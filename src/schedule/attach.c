@@ -145,7 +145,7 @@ static void take_out(const member_array *members)
 void scheduler_detach(struct job *job)
 {
     struct allocation *allocation = &job->allocation;
-    lines_leave(allocation);
+    lines_leave(allocation, 0);
     if (!allocation->board)
         return;
     take_out(&allocation->members);

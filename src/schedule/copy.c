@@ -66,6 +66,7 @@ static void copy_job(struct scheduler *copy, const struct job *original)
     allocation->grace_ms = original->allocation.grace_ms;
     allocation->ended_count = original->allocation.ended_count;
     allocation->ticket.since_ms = original->allocation.ticket.since_ms;
+    allocation->ticket.headed_at_ms = original->allocation.ticket.headed_at_ms;
     allocation->ticket.bounces = original->allocation.ticket.bounces;
     allocation->ticket.bounced_at_ms = original->allocation.ticket.bounced_at_ms;
     copy_members(copy, allocation, &allocation->members, &original->allocation.members);

@@ -69,30 +69,38 @@ static void note_new_head(struct line *line)
 }
 
 void lines_join(struct lines *lines, struct allocation *allocation, const struct line_key *key,
-                int64_t members, bool is_ready)
+                int64_t members, bool is_ready, int64_t now_ms)
 {
     struct ticket *ticket = &allocation->ticket;
     struct line *line = find_or_add(lines, key);
     if (ticket->line != line || !is_ready)
-        lines_leave(allocation);
+        lines_leave(allocation, now_ms);
     line->members += members - ticket->members;
     ticket->line = line;
     ticket->members = members;
     if (!is_ready || !list_is_empty(&ticket->link))
         return;
     list_append(position_for(line, allocation->stake.arrival), &ticket->link);
-    if (line_head(line) == allocation)
-        note_new_head(line);
+    if (line_head(line) != allocation)
+        return;
+    ticket->has_headed = true;
+    note_new_head(line);
 }
 
-void lines_leave(struct allocation *allocation)
+void lines_leave(struct allocation *allocation, int64_t now_ms)
 {
     struct ticket *ticket = &allocation->ticket;
     if (!ticket->line)
         return;
-    if (line_head(ticket->line) == allocation)
-        note_new_head(ticket->line);
+    bool was_head = line_head(ticket->line) == allocation;
     list_remove(&ticket->link);
+    struct allocation *next = line_head(ticket->line);
+    if (was_head)
+        note_new_head(ticket->line);
+    if (was_head && next && now_ms && !next->ticket.has_headed) {
+        next->ticket.has_headed = true;
+        next->ticket.headed_at_ms = now_ms;
+    }
     ticket->line->members -= ticket->members;
     ticket->line = NULL;
     ticket->members = 0;

@@ -86,8 +86,10 @@ struct prospect *shape_prospect(const struct shape *shape, uint32_t group);
 
 /* Moves an allocation's ticket to that line. Until it `is_ready` it only counts as demand. */
 void lines_join(struct lines *lines, struct allocation *allocation, const struct line_key *key,
-                int64_t members, bool is_ready);
-void lines_leave(struct allocation *allocation);
+                int64_t members, bool is_ready, int64_t now_ms);
+
+/* With a time of 0, the next is not taken to have moved up: all are leaving, to join again. */
+void lines_leave(struct allocation *allocation, int64_t now_ms);
 
 /* Frees the lines and shapes that nothing uses. */
 void lines_tidy(struct lines *lines);
@@ -101,6 +103,12 @@ static inline struct line *line_at(const struct lines *lines, size_t index)
         __builtin_prefetch(&lines->all.items[index + ahead]->failed_in);
     }
     return lines->all.items[index];
+}
+
+/* When its reservation began: work that started earlier did not start in it. */
+static inline int64_t ticket_reserved_at_ms(const struct ticket *ticket)
+{
+    return ticket->headed_at_ms > ticket->since_ms ? ticket->headed_at_ms : ticket->since_ms;
 }
 
 static inline struct allocation *line_head(const struct line *line)

@@ -49,12 +49,12 @@ static void file_in_line(struct scheduler *scheduler, struct job *job)
     bool is_growth = !returns && (job->state != JOB_WAITING || allocation->holds.count);
     int64_t members = is_growth ? members_missing(job) : allocation->most;
     if (job_has_ended(job) || !members || !allocation->consumer) {
-        lines_leave(allocation);
+        lines_leave(allocation, scheduler->now_ms);
         return;
     }
     const struct line *before = allocation->ticket.line;
     struct line_key key = scheduler_line_key(scheduler, job, is_growth);
-    lines_join(&scheduler->lines, allocation, &key, members, !returns);
+    lines_join(&scheduler->lines, allocation, &key, members, !returns, scheduler->now_ms);
     scheduler->has_new_heads |= !returns && allocation->ticket.line != before;
 }
 
@@ -306,6 +306,7 @@ static void finish_attempt(struct scheduler *scheduler, struct job *job, int64_t
         job->exit_code = JOB_NO_EXIT_CODE;
         job->is_finishing = false;
         allocation->ticket.since_ms = scheduler->now_ms;
+        allocation->ticket.has_headed = false;
         transition_file(scheduler, job);
         transition_emit(scheduler, EFFECT_CHANGED, job);
     }
@@ -349,9 +350,10 @@ void transition_member_ended(struct scheduler *scheduler, const struct member_re
         judge(scheduler, member, report);
     else if (job->verdict == JOB_CANCELLED && report->fate != MEMBER_LOST && job->exit_code <= 0)
         job->exit_code = report->exit_code;
-    if (job->allocation.ended_count == job->allocation.members.count) {
-        int64_t now_ms = scheduler->now_ms;
-        bool plausible = report->ended_at_ms >= job->started_at_ms && report->ended_at_ms <= now_ms;
-        finish_attempt(scheduler, job, plausible ? report->ended_at_ms : now_ms);
-    }
+    int64_t now_ms = scheduler->now_ms;
+    bool plausible = report->ended_at_ms >= job->started_at_ms && report->ended_at_ms <= now_ms;
+    int64_t ended_at_ms = plausible ? report->ended_at_ms : now_ms;
+    job->last_end_ms = ended_at_ms > job->last_end_ms ? ended_at_ms : job->last_end_ms;
+    if (job->allocation.ended_count == job->allocation.members.count)
+        finish_attempt(scheduler, job, job->last_end_ms);
 }

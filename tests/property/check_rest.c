@@ -80,7 +80,7 @@ static void check_own_work(struct world *world, const struct job *job, uint32_t 
         is_in_scale &= (double)need.of[asset] <= figures->entitled[asset];
     JOB_EACH (other, world) {
         bool overtook = other->request.priority == job->request.priority && other->id > job->id &&
-                        other->started_at_ms >= job->allocation.ticket.since_ms &&
+                        other->started_at_ms >= ticket_reserved_at_ms(&job->allocation.ticket) &&
                         assets_dominant_share(&other->allocation.stake.size, whole) <
                             assets_dominant_share(&need, whole);
         view.is_gone[other->id] =
