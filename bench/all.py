@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs all or some of the benchmarks, prints their tables, and puts tables and plots in the docs.
 
-Run as root, after building tutti and bench_decision. The figures of each round are left in the
-build folder, as NAME.jsonl.
+Run as root, after building tutti and the bench_* targets. The figures of each round are left in
+the build folder, as NAME.jsonl.
 """
 
 import re
@@ -22,8 +22,11 @@ BENCHMARKS = {
     "streams": "CPU time and memory for streams",
     "fair_queue": "Tokens served to consumers whose shares are 3 and 1",
     "scrape_cost": "CPU time for watching model servers",
+    "rebalance": "Time and memory for the scheduler's cycle",
+    "reclaim": "Time for an owner to get a borrowed machine back",
     "run_latency": "Time to run a job",
 }
+PROGRAMS = ["decision", "rebalance"]  # those that are written in C
 PASSED_ON = ["tutti", "vllm_router", "smg", "trace", "rounds"]
 
 
@@ -49,13 +52,13 @@ def main() -> None:
     if "routing_quality" in names and not options.trace:
         parser.error("routing_quality needs --trace")
     build = Path(options.tutti).parent
-    if "decision" in names and not (build / "bench_decision").exists():
-        parser.error(f"first run: cmake --build {build} --target bench_decision")
     given = {flag: value for flag in PASSED_ON if (value := getattr(options, flag))}
     flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in given.items()]
     commands = {name: [sys.executable, str(HERE / f"{name}.py"), *flags] for name in names}
-    if "decision" in names:
-        commands["decision"] = [str(build / "bench_decision"), str(options.rounds)]
+    for name in set(names) & set(PROGRAMS):
+        if not (build / f"bench_{name}").exists():
+            parser.error(f"first run: cmake --build {build} --target bench_{name}")
+        commands[name] = [str(build / f"bench_{name}"), str(options.rounds)]
 
     failed = []
     for name, command in commands.items():

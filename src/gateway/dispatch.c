@@ -279,6 +279,7 @@ static const struct route_member *answer_call(struct dispatch *dispatch,
     struct waitlist_turn turn = waitlist_take_turn(waitlist, &dispatch->waiter);
     const struct route_member *member = NULL;
     request.reserved = &turn.reserved;
+    request.has_waited = true;
     if (turn.call == WAITLIST_DISPLACED) {
         refuse_for_full_queue(dispatch);
     } else if (turn.call == WAITLIST_SURVEY) {

@@ -26,6 +26,16 @@ void route_ballot_free(struct route_ballot *ballot)
     ARRAY_FREE(&ballot->candidates);
 }
 
+/* Without a cap, the whole queue would pour into an engine's own, where shares mean nothing. */
+static bool is_refilled(const struct route_request *request,
+                        const struct route_candidate *candidate)
+{
+    const struct route_member *member = candidate->member;
+    double sent_since = (double)candidate->active - member->active_at_scrape;
+    return member->max_requests == UINT32_MAX && sent_since > 0 &&
+           member->waiting + sent_since >= (double)request->fleet->settings->saturated_at;
+}
+
 static enum route_verdict judge(const struct route_request *request,
                                 const struct route_candidate *candidate)
 {
@@ -43,6 +53,8 @@ static enum route_verdict judge(const struct route_request *request,
             return ROUTE_UNSELECTED;
     }
     if (request->reserved && route_rows_has(request->reserved, candidate->member->row))
+        return ROUTE_AT_CAP;
+    if (request->has_waited && is_refilled(request, candidate))
         return ROUTE_AT_CAP;
     return candidate->active < candidate->member->max_requests ? ROUTE_CANDIDATE : ROUTE_AT_CAP;
 }

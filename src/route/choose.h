@@ -37,6 +37,7 @@ struct route_request {
     bool shows_first_token;            /* the reply's first event will be a token */
     bool is_urgent;                    /* it goes even to a saturated instance, if under its cap */
     bool may_split;                    /* between a prefill instance and a decode instance */
+    bool has_waited;                   /* it is leaving the gateway's queue */
     int64_t now_us;
     struct route_exact exact;          /* only with a prompt */
     const struct route_rows *reserved; /* for requests that wait, so as good as full; or NULL */

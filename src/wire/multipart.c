@@ -48,8 +48,9 @@ void multipart_open(struct multipart *form, struct slice content_type, struct sl
     }
     memcpy(form->delimiter + form->delimiter_size, boundary.data, boundary.size);
     form->delimiter_size += boundary.size;
-    if (slice_starts_with(body, form->delimiter + 2)) /* the first needs no line before it */
-        form->rest = slice_skip(body, form->delimiter_size - 2);
+    struct slice first = {form->delimiter + 2, form->delimiter_size - 2}; /* no line precedes it */
+    if (body.size >= first.size && memcmp(body.data, first.data, first.size) == 0)
+        form->rest = slice_skip(body, first.size);
     else if (!cut_at(&form->rest, (struct slice){form->delimiter, form->delimiter_size}).data)
         form->fault = "the boundary that Content-Type gives is not in it";
 }

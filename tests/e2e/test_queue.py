@@ -67,6 +67,22 @@ def test_an_engine_that_says_it_is_saturated_is_waited_for_but_not_for_ever(clus
     assert len(engine.calls) == 1
 
 
+def test_the_queue_does_not_pour_into_an_engine_that_has_no_cap(cluster, engines):
+    [engine] = engines("a", behave=hold)
+    engine.metrics = vllm_page(waiting=4)
+    cluster.serve([engine], queue={"saturated_at": 4})
+    eventually(lambda: explain(cluster, chat())["would_wait"])
+    sent = [cluster.send(chat()) for _ in range(20)]
+    eventually(lambda: waiting(cluster) == 20)
+    engine.behave = lambda call: (setattr(engine, "metrics", vllm_page(waiting=4)), hold(call))
+    engine.metrics = vllm_page(waiting=1)
+    eventually(lambda: len(engine.calls) >= 3 and explain(cluster, chat())["would_wait"])
+    assert waiting(cluster) >= 10
+    engine.behave, engine.metrics = hold, vllm_page()
+    engine.release.set()
+    assert {connection.getresponse().status for connection in sent} == {200}
+
+
 @pytest.mark.parametrize("old, young", [("m", "alias"), ("alias", "m")])
 def test_no_line_starves_another(cluster, engines, old, young):
     [a] = engines("a", behave=hold)
