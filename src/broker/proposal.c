@@ -14,7 +14,7 @@ static bool read_revision(struct revision *revision, const struct revisions *rev
     if (!number.size) {
         char *path = slice_copy(msgpack_get_bytes(params, "path"));
         revision->origin = REVISION_APPLY;
-        bool ok = revision_read_file(revision, path, error);
+        bool ok = revision_check_path(path, error) && revision_read_file(revision, path, error);
         free(path);
         return ok;
     }

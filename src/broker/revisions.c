@@ -1,6 +1,7 @@
 #include "broker/revisions.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/text.h"
@@ -24,6 +25,21 @@ static char *absolute_path(const char *path)
     free(folder);
     free(given);
     return whole;
+}
+
+bool revision_check_path(const char *path, struct error *error)
+{
+    struct stat status;
+    bool is_special =
+        stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+    bool is_descriptor = slice_starts_with(slice_of(path), "/dev/std") ||
+                         slice_starts_with(slice_of(path), "/dev/fd/") ||
+                         slice_starts_with(slice_of(path), "/proc/self/fd/");
+    return strcmp(path, "/dev/null") == 0 || (!is_special && !is_descriptor) ||
+           error_invalid(error,
+                         "%s is a stream or a device, and the broker reads a configuration "
+                         "itself; save it to a file, and apply that",
+                         TEXT_SHOWN(slice_of(path)));
 }
 
 bool revision_read_file(struct revision *revision, const char *path, struct error *error)

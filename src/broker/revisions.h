@@ -44,6 +44,10 @@ struct revisions {
     ARRAY(int64_t) dropped; /* to be deleted from the store */
 };
 
+/* For a path that a client names. The broker would wait for ever on a pipe, and would take
+ * /dev/stdin to be its own. */
+bool revision_check_path(const char *path, struct error *error);
+
 /* Fills its path and text from a file, or with NULL leaves the defaults. */
 bool revision_read_file(struct revision *revision, const char *path, struct error *error);
 void revision_free(struct revision *revision);

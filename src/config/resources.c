@@ -4,7 +4,8 @@
 #include "config/sections.h"
 
 enum {
-    LONGEST_UNIT_BYTES = 24
+    LONGEST_UNIT_BYTES = 24,
+    MOST_PRICE = 1000000000,
 };
 
 READER_CHOICE(read_type, value_type, NULL, "boolean", "numeric", "string")
@@ -74,6 +75,17 @@ bool resources_read(struct reader *reader, const struct yaml_node *node, void *t
     return reader_pairs(reader, node, read_resource, target);
 }
 
+/* The ledger sums a price over time, so a wild one would spoil what was charged before it. */
+static bool read_number(struct reader *reader, const struct yaml_node *node,
+                        const struct resource *resource, double *number)
+{
+    if (!units_parse_in(yaml_slice(node), resource->unit, number, reader->error))
+        return reader_blame(reader, node);
+    return strcmp(resource->name, "cost_per_hour") != 0 ||
+           (*number >= 0 && *number <= MOST_PRICE) ||
+           reader_fail(reader, node, "write a price from 0 to a billion, or null if it has none");
+}
+
 static bool read_value(struct reader *reader, const struct yaml_node *node,
                        const struct resource *resource, struct value *value)
 {
@@ -85,10 +97,8 @@ static bool read_value(struct reader *reader, const struct yaml_node *node,
         return reader_boolean(reader, node, &value->boolean);
     if (!reader_text(reader, node, &value->string))
         return false;
-    if (value->type == VALUE_NUMERIC) {
-        return units_parse_in(yaml_slice(node), resource->unit, &value->number, reader->error) ||
-               reader_blame(reader, node);
-    }
+    if (value->type == VALUE_NUMERIC)
+        return read_number(reader, node, resource, &value->number);
     if (strcmp(resource->name, "data_classification") != 0)
         return true;
     size_t index;

@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "config/scenario_sections.h"
+#include "request/labels.h"
 
 enum {
     MOST_KEYS = 64,
@@ -40,11 +41,27 @@ static bool add_group(struct reader *reader, const struct yaml_node *node, void 
     return true;
 }
 
+static bool add_label(struct reader *reader, const struct yaml_pair *pair, void *labels)
+{
+    const char *value;
+    if (!labels_check_key(yaml_slice(pair->key), reader->error))
+        return reader_blame(reader, pair->key);
+    if (!reader_text(reader, pair->value, &value))
+        return false;
+    char *text = text_format("%s=%s", pair->key->text, value);
+    bool ok =
+        labels_add(labels, slice_of(text), reader->error) || reader_blame(reader, pair->value);
+    free(text);
+    return ok;
+}
+
 static bool read_flag(struct reader *reader, const struct yaml_node *node, void *request)
 {
     const struct request_field *field = request_field_of(reader->key);
     if (field->type == REQUEST_BOOLEAN)
         return reader_boolean(reader, node, (char *)request + field->offset);
+    if (field->type == REQUEST_PAIRS)
+        return reader_pairs(reader, node, add_label, (char *)request + field->offset);
     struct buffer names = {0};
     const char *text = NULL;
     bool ok = field->type == REQUEST_NAMES ? reader_items(reader, node, add_group, &names)
@@ -206,12 +223,14 @@ static bool read_job(struct reader *reader, const struct yaml_node *node, void *
         return reader_blame(reader, node);
     scenario->job_count += job->copies;
     section->text_bytes +=
-        job->copies * (int64_t)(slice_of(request->resreq).size + slice_of(request->groups).size);
+        job->copies * (int64_t)(slice_of(request->resreq).size + slice_of(request->groups).size +
+                                slice_of(request->labels).size);
     if (scenario->job_count > SCENARIO_MAX_JOBS || section->text_bytes > MOST_TEXT_BYTES)
         return reader_fail(reader, scenario_node_of(node, "copies"),
                            "this passes the limit of %s in a scenario, copies included",
-                           section->text_bytes > MOST_TEXT_BYTES ? "256 MiB of resreq and group"
-                                                                 : "a million jobs");
+                           section->text_bytes > MOST_TEXT_BYTES
+                               ? "256 MiB of resreq, group and labels"
+                               : "a million jobs");
     return !request->resreq ||
            check_resreq(reader, scenario_node_of(node, "resreq"), &section->resreqs);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "ledger/calendar.h"
+#include "ledger/loss.h"
 
 #define TOKENS_PREFIX LEDGER_PREFIX "tokens/"
 
@@ -183,14 +184,16 @@ static enum outcome outcome_of(const struct entry *entry, const struct job *job)
         return job->state == JOB_DONE ? OUTCOME_DONE : OUTCOME_CANCELLED;
     if (job && job->evictions > entry->tab->evictions)
         return OUTCOME_EVICTED;
-    return is_final ? OUTCOME_FAILED : OUTCOME_LOST;
+    return is_final && !loss_ended(job) ? OUTCOME_FAILED : OUTCOME_LOST;
 }
 
-/* A job's end is when its process ended, which may be long before a broker heard of it. */
-static int64_t end_of(const struct job *job)
+/* An attempt ends when its last process did, which may be long before a broker heard of it. */
+static int64_t end_of(const struct entry *entry, const struct job *job)
 {
     if (job_has_ended(job))
         return job->ended_at_ms;
+    if (job->last_end_ms >= entry->started_at_ms)
+        return job->last_end_ms;
     return job_is_active(job) ? job->started_at_ms : job->allocation.ticket.since_ms;
 }
 
@@ -198,7 +201,7 @@ static int64_t end_of(const struct job *job)
 static void close_entry(struct ledger *ledger, struct entry *entry, const struct job *job)
 {
     entry->ended_at_ms =
-        job ? clamp(end_of(job), entry->started_at_ms, ledger->now_ms) : ledger->now_ms;
+        job ? clamp(end_of(entry, job), entry->started_at_ms, ledger->now_ms) : ledger->now_ms;
     entry->outcome = (uint8_t)outcome_of(entry, job);
     if (job && job_has_ended(job))
         entry->exit_code = (int16_t)job->exit_code;

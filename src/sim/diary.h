@@ -25,7 +25,7 @@ struct diary_job {
     int64_t shrinks;
     int64_t waited_ms;
     struct hours used;
-    struct hours lost;    /* the part of that in attempts that were evicted or requeued */
+    struct hours lost;    /* the part of that in attempts that were evicted or lost */
     struct hours attempt; /* and in the latest */
     bool is_doomed;       /* that one has been evicted */
     uint64_t seen_in;

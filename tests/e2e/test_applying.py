@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import resource
 import socket
 
@@ -128,6 +129,17 @@ def test_a_refused_policy_leaves_the_old_one_whole(cluster, engines, tutti, conf
     assert (tutti.json("instances"), numbers(tutti)) == ([], [1])
     assert [row["cap"] for row in tutti.json("consumers")] == [row["cap"] for row in before]
     assert len(running(tutti)) == 4
+
+
+@pytest.mark.parametrize("path", ["/dev/stdin", "/dev/fd/0", "pipe", "link"])
+def test_a_stream_is_refused_since_the_broker_would_read_its_own(cluster, tutti, path):
+    cluster.up(**OPEN)
+    os.mkfifo(tutti.dir / "pipe")
+    (tutti.dir / "link").symlink_to("/dev/stdin")
+    done = tutti("apply", path)
+    assert (done.returncode, "save it to a file" in done.stderr) == (2, True)
+    assert numbers(tutti) == [1]
+    assert tutti.json("apply", "/dev/null")["sections"] == ["groups", "consumers"]
 
 
 def test_running_work_moves_when_its_group_goes(cluster, tutti):

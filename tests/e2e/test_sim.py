@@ -126,6 +126,17 @@ def test_a_lost_host_requeues_its_work_at_once(sim):
     assert end["capacity_hours"]["gpu"] == 24 + 2 * 8 + 2 * 16
 
 
+def test_the_hours_of_a_lost_job_are_lost_though_it_is_not_requeued(sim):
+    end = sim(job("once", requeue=False), events=[{"at": "2h", "host": "n", "state": "down"}])
+    assert (states(end), end["lost_hours"]["gpu"]) == ({"once": "failed"}, 16)
+
+
+def test_each_copy_is_reported_with_its_labels(sim):
+    labels = {"project": "a=b", "team": "vision"}
+    end = sim(job("sweep", copies=2, labels=labels))
+    assert [job["labels"] for job in end["jobs"].values()] == [labels, labels]
+
+
 def test_new_values_are_acted_on(sim):
     end = sim(
         job("picky", resreq="rack == r2"),

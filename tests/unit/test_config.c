@@ -116,6 +116,8 @@ UNIT_TEST(bad_resources_and_hosts_are_refused)
         {"hosts: {n: {mem: \"\\e[2J\"}}", "'\\x1b[2J' is not a size"},
         {"hosts: {n: {cpus:\u00A04}}", "no-break space"},
         {"hosts: {n: {values: {maxmem: 3W}}}", "wrong unit"},
+        {"hosts: {n: {values: {cost_per_hour: -5}}}", "from 0 to a billion"},
+        {"hosts: {n: {values: {cost_per_hour: 1e308}}}", "from 0 to a billion"},
         {"hosts: {n: {values: {rack: [a]}}}", "expected one value"},
     };
     assert_faults(cases, COUNT_OF(cases));

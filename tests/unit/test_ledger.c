@@ -355,6 +355,35 @@ UNIT_TEST(evicted_and_lost_attempts_have_entries_of_their_own)
     close_books(&books);
 }
 
+UNIT_TEST(an_attempt_that_is_not_requeued_is_lost_all_the_same)
+{
+    struct books books;
+    open_books(&books, "{}");
+    submit(&books, "'gpus': 2, 'members': 2, 'requeue': false");
+    pass(&books, HOUR);
+    rig_register(&books.rig, "a", "another boot", NULL, 0);
+    rig_register(&books.rig, "b", "another boot", NULL, 0);
+    submit(&books, "'gpus': 1, 'requeue': false");
+    end_member(&books, (struct member_id){2, 1, 0}, 3, 0);
+    assert_string_equal(ask(&books, "", "job outcome exit_code gpu_hours"),
+                        "1 lost - 4; 2 failed 3 0");
+    close_books(&books);
+}
+
+UNIT_TEST(a_victim_whose_end_is_heard_late_is_charged_to_when_it_stopped)
+{
+    struct books books;
+    open_books(&books, "consumers: {/owner: {own: {gpu: 4}}}");
+    submit(&books, "'gpus': 2");
+    pass(&books, HOUR);
+    submit(&books, "'gpus': 2, 'members': 2, 'consumer': '/owner'");
+    reload(&books);
+    books.rig.now_ms += 30 * HOUR;
+    end_member(&books, (struct member_id){1, 1, 0}, 143, 30 * HOUR);
+    assert_string_equal(ask(&books, "", "job outcome gpu_hours"), "1 evicted 2; 2 running 0");
+    close_books(&books);
+}
+
 UNIT_TEST(a_ledger_that_was_cut_off_behind_the_jobs_catches_up_once)
 {
     struct books books;
@@ -425,6 +454,8 @@ int main(void)
         cmocka_unit_test(an_end_that_is_heard_late_is_charged_to_when_it_happened),
         cmocka_unit_test(an_elastic_job_pays_for_each_member_while_it_has_it),
         cmocka_unit_test(evicted_and_lost_attempts_have_entries_of_their_own),
+        cmocka_unit_test(an_attempt_that_is_not_requeued_is_lost_all_the_same),
+        cmocka_unit_test(a_victim_whose_end_is_heard_late_is_charged_to_when_it_stopped),
         cmocka_unit_test(a_ledger_that_was_cut_off_behind_the_jobs_catches_up_once),
         cmocka_unit_test(a_line_of_tokens_counts_once_however_it_is_repeated),
         cmocka_unit_test(every_day_of_four_centuries_reads_back_as_it_is_written),

@@ -62,6 +62,8 @@ UNIT_TEST(bad_scenarios_are_refused_at_their_lines)
         {"jobs: [{resreq: ngpu > 1}]", "3:17: resreq: "},
         {"jobs: [{runs_for: 5}]", "needs a unit"},
         {"jobs: [{every: 1s}]", "add 'copies'"},
+        {"jobs: [{labels: team=x}]", "expected 'key: value' pairs"},
+        {"jobs: [{labels: {a=b: c}}]", "'a=b'"},
         {"jobs: [{copies: 1000, every: 100d}]", "limit of 100 years"},
         {"jobs: [{copies: 1000000}, {copies: 1}]", "3:36: jobs: this passes the limit of a mill"},
         {"jobs: [{spec: {hardware: {memory: {capacity: 1GB}}}}]",
