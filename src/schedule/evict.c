@@ -14,6 +14,7 @@
 struct candidate {
     const struct member *member;
     struct heap_item cost;
+    uint32_t turn; /* of its GPU; see take_from_device() */
 };
 
 struct hunt {
@@ -79,6 +80,12 @@ static int compare_sizes(const void *first, const void *second)
             return a->of[asset] > b->of[asset] ? -1 : 1;
     }
     return compare_costs(first, second);
+}
+
+static int compare_turns(const void *first, const void *second)
+{
+    const struct candidate *a = first, *b = second;
+    return a->turn != b->turn ? (a->turn > b->turn) - (a->turn < b->turn) : compare_costs(a, b);
 }
 
 static unsigned lacks_of(const struct hunt *hunt)
@@ -149,8 +156,56 @@ static bool take_in_order(struct hunt *hunt, unsigned lacks,
     return !still;
 }
 
+static struct heap_item cost_since(const struct hunt *hunt, size_t first)
+{
+    struct heap_item sum = {{-INFINITY}};
+    for (size_t i = first; i < hunt->purge.victims.count; i++) {
+        struct heap_item one = cost_of(hunt, &hunt->purge.victims.items[i]);
+        if (!hunt->purge.victims.items[i].is_spared)
+            sum = (struct heap_item){
+                {fmax(sum.keys[0], one.keys[0]), sum.keys[1] + one.keys[1], one.keys[2]}};
+    }
+    return sum;
+}
+
+/* Empties one GPU after another, from that one on and round to the one before it. */
+static bool take_from_device(struct hunt *hunt, unsigned lacks, uint32_t index)
+{
+    ARRAY_EACH (candidate, &hunt->candidates) {
+        const struct grant *grant = &candidate->member->grant;
+        candidate->turn = grant->gpus.count
+                              ? (grant->gpus.items[0].index - index) % FLEET_MAX_GPU_INDEX
+                              : FLEET_MAX_GPU_INDEX;
+    }
+    return take_in_order(hunt, lacks, compare_turns);
+}
+
+/* Parts of GPUs make room only if they are parts of the same one. */
+static bool take_by_device(struct hunt *hunt, unsigned lacks)
+{
+    bool any_shares = false;
+    ARRAY_EACH (candidate, &hunt->candidates)
+        any_shares |= candidate->member->grant.amount.of[ASSET_GPU] % 1000 != 0;
+    if (!any_shares || !(lacks & ASSET_BIT(ASSET_GPU)))
+        return false;
+    size_t first = hunt->purge.victims.count;
+    struct heap_item least = {{INFINITY}};
+    uint32_t best = 0;
+    for (uint32_t index = hunt->lot->first_gpu; index < hunt->lot->end_gpu; index++) {
+        if (!take_from_device(hunt, lacks, index))
+            continue;
+        struct heap_item cost = cost_since(hunt, first);
+        purge_truncate(&hunt->purge, first);
+        if (heap_goes_before(&cost, &least)) {
+            least = cost;
+            best = index;
+        }
+    }
+    return least.keys[0] < INFINITY && take_from_device(hunt, lacks, best);
+}
+
 /* Takes victims for one more member on the lot, and gives their cost. Cheap ones can use up what a
- * consumer may lose without making room, so if they fail the largest are tried first. */
+ * consumer may lose without making room, so if they fail other orders are tried. */
 static bool clear_lot(struct hunt *hunt, struct lot *lot, struct heap_item *cost)
 {
     size_t first = hunt->purge.victims.count;
@@ -160,15 +215,11 @@ static bool clear_lot(struct hunt *hunt, struct lot *lot, struct heap_item *cost
     unsigned lacks = lacks_of(hunt);
     if (!list_candidates(hunt, lacks) ||
         !(take_in_order(hunt, lacks, compare_costs) ||
-          (hunt->candidates.count > 1 && take_in_order(hunt, lacks, compare_sizes))))
+          (hunt->candidates.count > 1 &&
+           (take_by_device(hunt, lacks) || take_in_order(hunt, lacks, compare_sizes)))))
         return false;
-    *cost = (struct heap_item){{-INFINITY}, lot};
-    for (size_t i = first; i < hunt->purge.victims.count; i++) {
-        struct heap_item one = cost_of(hunt, &hunt->purge.victims.items[i]);
-        if (!hunt->purge.victims.items[i].is_spared)
-            *cost = (struct heap_item){
-                {fmax(cost->keys[0], one.keys[0]), cost->keys[1] + one.keys[1], one.keys[2]}, lot};
-    }
+    *cost = cost_since(hunt, first);
+    cost->value = lot;
     return true;
 }
 

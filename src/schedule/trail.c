@@ -94,8 +94,12 @@ static void begin_entitled(struct trail *trail, int64_t *work)
 static bool could_be_enough(const struct trail *trail, enum asset asset)
 {
     const struct assets *need = &trail->claim->stake.size;
-    return need->of[asset] &&
-           (asset == ASSET_GPU || !need->of[ASSET_GPU] || trail->board->pool->open[1].count);
+    const struct accounts *accounts = &trail->board->accounts;
+    /* A lot is not open if its CPUs are all taken, though its GPUs be free. */
+    bool any_is_free =
+        trail->board->pool->open[1].count ||
+        accounts->all[0].used[BOOK_PLANNED].of[ASSET_GPU] < accounts->capacity.of[ASSET_GPU];
+    return need->of[asset] && (asset == ASSET_GPU || !need->of[ASSET_GPU] || any_is_free);
 }
 
 bool trail_advance(struct trail *trail, int64_t *work)
