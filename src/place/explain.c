@@ -197,5 +197,7 @@ void place_explain(const struct search *search, const uint32_t *groups, size_t g
         }
     }
     buffer_printf(out, "; the nearest, %s, ", nearest.lot->machine->name);
+    if (nearest.members)
+        buffer_printf(out, "fits only %" PRId64 ", as it ", nearest.members);
     describe_miss(search, nearest, out);
 }

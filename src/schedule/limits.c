@@ -28,7 +28,20 @@ static const struct account *find_cap(const struct account *leaf, const struct j
     return NULL;
 }
 
-/* Under every plan. The reason is the one for the plan in force. */
+/* With the hosts that are lost, which may come back. */
+static struct assets known_size(const struct pool *pool)
+{
+    struct assets size = {0};
+    ARRAY_EACH (lot, &pool->lots)
+        assets_add(&size, &(*lot)->capacity, 1);
+    ASSET_EACH (asset) {
+        if (size.of[asset] < pool->nominal.of[asset])
+            size.of[asset] = pool->nominal.of[asset];
+    }
+    return size;
+}
+
+/* Under every plan, and with all hosts up. The reason is the one for the plan in force. */
 static bool is_over_cap(struct board *board, const struct job *job, const struct assets *need,
                         struct buffer *reason)
 {
@@ -36,11 +49,14 @@ static bool is_over_cap(struct board *board, const struct job *job, const struct
     const struct account *leaf = accounts_of(accounts, job->allocation.consumer);
     uint32_t in_force = accounts->plan;
     uint32_t plans = (uint32_t)accounts->governance->plans.count;
-    bool is_over = find_cap(leaf, job, need, reason);
-    if (!is_over || !plans)
-        return is_over;
+    if (!find_cap(leaf, job, need, reason))
+        return false;
+    struct assets size = known_size(board->pool);
+    if (!plans && memcmp(&size, &board->pool->nominal, sizeof(size)) == 0)
+        return true;
+    bool is_over = true;
     for (uint32_t plan = 0; is_over && plan <= plans; plan++) {
-        accounts_resolve(accounts, plan < plans ? plan : POLICY_ANY, &board->pool->nominal);
+        accounts_resolve(accounts, plan < plans ? plan : POLICY_ANY, &size);
         is_over = find_cap(leaf, job, need, reason);
     }
     accounts_resolve(accounts, in_force, &board->pool->nominal);

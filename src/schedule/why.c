@@ -125,10 +125,15 @@ static void explain_rulings(const struct ask *ask, struct buffer *out)
             separator = ", or ";
         }
     }
+    size_t allowed = 0;
+    for (enum ruling ruling = 0; ruling <= RULING_LAST_ALLOWED; ruling++)
+        allowed += counts[ruling];
     if (ask->allocation->ticket.evicted_in == ask->scheduler->era)
         buffer_append_text(out, "; it has evicted once, and may not again until something changes");
     else if (!ask->scheduler->is_settling && !turn_may_evict(ask))
         buffer_append_text(out, "; it has lost what it evicted for too often, and must pause");
+    else if (allowed && ask->line->failed_in && !ask->scheduler->is_settling)
+        buffer_append_text(out, "; it may evict some, but has not found enough to fit");
 }
 
 static void explain_standing(const struct ask *ask, struct buffer *out)
@@ -146,6 +151,10 @@ static void explain_standing(const struct ask *ask, struct buffer *out)
         assets_format(out, &leaf->entitled, over);
         buffer_append_text(out, " and uses ");
         assets_format(out, &leaf->used[BOOK_PLANNED], over);
+        struct assets left = leaf->entitled;
+        assets_add(&left, &leaf->used[BOOK_PLANNED], -1);
+        if (!(over & ~assets_present(&left)))
+            buffer_append_text(out, ", which leaves too little");
     } else {
         buffer_printf(out, "it is within the %s of %s",
                       ask->tier == TIER_OWNED ? "guarantee" : "entitlement", account_path(leaf));
