@@ -155,7 +155,7 @@ UNIT_TEST(policy_is_read)
     assert_string_equal(config->governance.groups.items[1].name, "default");
     assert_int_equal(config->governance.half_life_ms, 86400000);
     assert_int_equal(config->gateway.routing.policy, ROUTE_COST);
-    assert_int_equal(config->warnings.count, 3);
+    assert_int_equal(config->warnings.count, 2);
     assert_contains(config->warnings.items[0], "no request can reserve seats");
 
     assert_null(consumer_tree_leaf(config->governance.consumers, SLICE("/lab"), &error));
