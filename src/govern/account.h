@@ -97,6 +97,26 @@ static inline int64_t account_charge(const struct account *account, enum book bo
     return account->inner[book].of[asset] > floor ? account->inner[book].of[asset] : floor;
 }
 
+/* What is held against its entitlement and its own: its planned use, and what those below it keep
+ * idle, since its entitlement covers that too. */
+static inline int64_t account_load(const struct account *account, enum asset asset)
+{
+    return account->inner[BOOK_PLANNED].of[asset];
+}
+
+/* One step up from a leaf that would use `rise` more. Returns the account's load with that, and
+ * leaves in `rise` what reaches its parent. */
+static inline struct assets account_climb(const struct account *account, struct assets *rise)
+{
+    struct assets load;
+    ASSET_EACH (asset) {
+        int64_t charge = account_charge(account, BOOK_PLANNED, asset);
+        load.of[asset] = account_load(account, asset) + rise->of[asset];
+        rise->of[asset] = load.of[asset] > charge ? load.of[asset] - charge : 0;
+    }
+    return load;
+}
+
 /* Adds to a leaf's use, or with a `sign` of -1 takes from it. */
 void account_enter(struct account *leaf, enum book book, const struct assets *amount, int sign);
 

@@ -29,7 +29,7 @@ static struct heap_item account_item(const struct queue *queue, struct account *
 {
     const struct assets *capacity = &queue->accounts->capacity;
     double entitled = assets_dominant_share(&account->entitled, capacity);
-    double used = assets_dominant_share(&account->used[BOOK_PLANNED], capacity);
+    double used = assets_dominant_share(&account->inner[BOOK_PLANNED], capacity);
     const struct heap_item *best = heap_top(heap_of(queue, account));
     /* Those that are entitled to nothing come last, and take turns. */
     double served = entitled > 0 ? used / entitled : 0x1p30 * (1 + used);

@@ -6,11 +6,6 @@ enum {
     WHOLE = 1000 /* a device or a core */
 };
 
-static int64_t planned(const struct account *account, enum asset asset)
-{
-    return account->used[BOOK_PLANNED].of[asset];
-}
-
 /* CPUs and memory are given out for the average of a consumer's waiting requests, so one that needs
  * more than that may also count on what nobody wants. */
 static int64_t allowed(const struct accounts *accounts, const struct account *account,
@@ -21,24 +16,32 @@ static int64_t allowed(const struct accounts *accounts, const struct account *ac
     return amount < account->terms.cap.of[asset] ? amount : account->terms.cap.of[asset];
 }
 
-unsigned rights_overshoot(const struct accounts *accounts, const struct account *account,
-                          const struct assets *need)
+unsigned rights_overshoot_at(const struct accounts *accounts, const struct account *account,
+                             const struct assets *need, const struct assets *load)
 {
     unsigned set = 0;
     ASSET_EACH (asset) {
-        if (need->of[asset] &&
-            planned(account, asset) + need->of[asset] > allowed(accounts, account, asset))
+        if (need->of[asset] && load->of[asset] > allowed(accounts, account, asset))
             set |= ASSET_BIT(asset);
     }
     return set;
 }
 
+unsigned rights_overshoot(const struct accounts *accounts, const struct account *leaf,
+                          const struct assets *need)
+{
+    struct assets load = leaf->used[BOOK_PLANNED];
+    assets_add(&load, need, 1);
+    return rights_overshoot_at(accounts, leaf, need, &load);
+}
+
 /* An entitlement is less than what is owned only while hosts are silent. */
-static unsigned owned_with(const struct account *account, const struct assets *need)
+static unsigned owned_with(const struct account *account, const struct assets *need,
+                           const struct assets *load)
 {
     unsigned set = 0;
     ASSET_EACH (asset) {
-        int64_t total = planned(account, asset) + need->of[asset];
+        int64_t total = load->of[asset];
         if (need->of[asset] && total <= account->terms.own.of[asset] &&
             total <= account->entitled.of[asset])
             set |= ASSET_BIT(asset);
@@ -53,8 +56,10 @@ enum tier rights_tier(const struct accounts *accounts, const struct account *lea
     unsigned overshoot = rights_overshoot(accounts, leaf, need);
     if (overshoot & mainstay)
         return TIER_BEYOND;
+    struct assets rise = *need;
     for (const struct account *account = leaf; account->parent; account = account->parent) {
-        if (owned_with(account, need) & mainstay)
+        struct assets load = account_climb(account, &rise);
+        if (owned_with(account, need, &load) & mainstay)
             return TIER_OWNED;
     }
     return overshoot ? TIER_BEYOND : TIER_ENTITLED;
@@ -80,9 +85,12 @@ void claim_review(struct claim *claim)
     ARRAY_RESERVE(&claim->footings, leaf->depth + 1);
     claim->footings.count = leaf->depth + 1;
     claim->footings.items[0] = (struct footing){0};
+    struct assets rise = *need;
     for (const struct account *account = leaf; account->parent; account = account->parent) {
-        owned |= owned_with(account, need);
-        unsigned within = assets_present(need) & ~rights_overshoot(claim->accounts, account, need);
+        struct assets load = account_climb(account, &rise);
+        owned |= owned_with(account, need, &load);
+        unsigned within =
+            assets_present(need) & ~rights_overshoot_at(claim->accounts, account, need, &load);
         if (!(within & ASSET_BIT(assets_mainstay(need))))
             within = 0;
         else if (owned & ASSET_BIT(assets_mainstay(need)))
@@ -100,8 +108,9 @@ bool rights_has_footing(const struct accounts *accounts, const struct account *l
                         const struct assets *need)
 {
     enum asset asset = assets_mainstay(need);
+    struct assets rise = *need;
     for (const struct account *account = leaf; account->parent; account = account->parent) {
-        if (planned(account, asset) + need->of[asset] <= allowed(accounts, account, asset))
+        if (account_climb(account, &rise).of[asset] <= allowed(accounts, account, asset))
             return true;
     }
     return false;
@@ -136,10 +145,12 @@ static struct exposure exposure_of(const struct account *leaf, const struct acco
                                    const struct assets *more)
 {
     struct exposure exposure = {~0U, ~0U};
+    struct assets rise = *more;
     for (const struct account *account = leaf; account != side->parent; account = account->parent) {
+        struct assets load = account_climb(account, &rise);
         exposure.above_entitlement &= rights_above(account);
         ASSET_EACH (asset) {
-            if (planned(account, asset) + more->of[asset] <= account->terms.own.of[asset])
+            if (load.of[asset] <= account->terms.own.of[asset])
                 exposure.above_own &= ~ASSET_BIT(asset);
         }
     }
@@ -177,7 +188,8 @@ static enum ruling judge_shares(const struct claim *claim, const struct stake *v
                                 unsigned above)
 {
     ASSET_EACH (asset) {
-        int64_t shortfall = side->entitled.of[asset] - (planned(side, asset) - freed->of[asset]);
+        int64_t shortfall =
+            side->entitled.of[asset] - (account_load(side, asset) - freed->of[asset]);
         if (above & ASSET_BIT(asset) && shortfall < whole_of(claim, asset))
             return is_young(claim, victim) ? RULING_TOO_YOUNG : RULING_SHARE;
     }

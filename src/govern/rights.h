@@ -35,8 +35,13 @@ bool rights_is_in_scale(const struct accounts *accounts, const struct account *l
 bool rights_has_footing(const struct accounts *accounts, const struct account *leaf,
                         const struct assets *need);
 
-/* The assets of the need in which an account would be above its entitlement with it. */
-unsigned rights_overshoot(const struct accounts *accounts, const struct account *account,
+/* The assets of the need in which an account would be above its entitlement, if that brought its
+ * load to `load`; see account_climb(). */
+unsigned rights_overshoot_at(const struct accounts *accounts, const struct account *account,
+                             const struct assets *need, const struct assets *load);
+
+/* The same, for a leaf. */
+unsigned rights_overshoot(const struct accounts *accounts, const struct account *leaf,
                           const struct assets *need);
 
 /* The assets in which an account is above its entitlement. */
@@ -44,8 +49,7 @@ static inline unsigned rights_above(const struct account *account)
 {
     unsigned set = 0;
     ASSET_EACH (asset)
-        set |= (unsigned)(account->used[BOOK_PLANNED].of[asset] > account->entitled.of[asset])
-               << asset;
+        set |= (unsigned)(account_load(account, asset) > account->entitled.of[asset]) << asset;
     return set;
 }
 

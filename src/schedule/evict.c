@@ -362,8 +362,13 @@ static struct assets excess_at(const struct hunt *hunt, const struct account *ac
         return obstacle.account == account ? obstacle.excess : excess;
     }
     enum asset asset = assets_mainstay(&ask->stake.size);
-    if (rights_overshoot(&ask->board->accounts, account, &ask->stake.size) & ASSET_BIT(asset))
-        excess.of[asset] = account->used[BOOK_PLANNED].of[asset] + ask->stake.size.of[asset];
+    struct assets rise = ask->stake.size;
+    for (const struct account *below = ask->stake.account; below != account; below = below->parent)
+        account_climb(below, &rise);
+    struct assets load = account_climb(account, &rise);
+    if (rights_overshoot_at(&ask->board->accounts, account, &ask->stake.size, &load) &
+        ASSET_BIT(asset))
+        excess.of[asset] = load.of[asset];
     return excess;
 }
 

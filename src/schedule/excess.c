@@ -44,7 +44,7 @@ static unsigned exposed_in(const struct account *leaf, const struct account *top
         const struct assets *mark =
             pass == PASS_ABOVE_ENTITLEMENT ? &account->entitled : &account->terms.own;
         ASSET_EACH (asset) {
-            if (account->used[BOOK_PLANNED].of[asset] <= mark->of[asset])
+            if (account_load(account, asset) <= mark->of[asset])
                 set &= ~ASSET_BIT(asset);
         }
     }

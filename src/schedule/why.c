@@ -184,14 +184,20 @@ static void explain_in_group(struct ask *ask, struct buffer *out)
     struct obstacle obstacle = ask_obstacle(ask, &ask->stake.size);
     bool fits = has_room(ask);
     if (obstacle.kind &&
-        (fits || obstacle.kind != OBSTACLE_CAPACITY || obstacle.book == BOOK_UNPREEMPTIBLE))
+        (fits || obstacle.kind != OBSTACLE_CAPACITY || obstacle.book == BOOK_UNPREEMPTIBLE)) {
         explain_obstacle(ask, &obstacle, out);
-    else if (ask->bound_by)
+        /* Others' work may be what leaves it nothing under that bound. */
+        if (obstacle.book == BOOK_PLANNED && ask->tier != TIER_BEYOND) {
+            buffer_append_text(out, "; ");
+            explain_standing(ask, out);
+        }
+    } else if (ask->bound_by) {
         explain_reservation(ask->bound_by, ask->scheduler->now_ms, out);
-    else if (fits)
+    } else if (fits) {
         buffer_append_text(out, "it fits now, and starts within a second");
-    else
+    } else {
         explain_standing(ask, out);
+    }
 }
 
 static void explain_hosts(struct scheduler *scheduler, struct shape *shape, struct buffer *out)
@@ -282,7 +288,7 @@ bool scheduler_is_borrowing(const struct scheduler *scheduler, const struct job 
     enum asset asset = request_has_gpus(&job->request) ? ASSET_GPU : ASSET_CPU;
     const struct account *account = accounts_of(&board->accounts, allocation->consumer);
     for (; account->parent; account = account->parent) {
-        if (account->used[BOOK_PLANNED].of[asset] + more.of[asset] <= account->terms.own.of[asset])
+        if (account_climb(account, &more).of[asset] <= account->terms.own.of[asset])
             return false;
     }
     return account->terms.own.of[asset] > 0;

@@ -74,6 +74,24 @@ def test_a_branch_keeps_capacity_for_its_own_leaves(sim):
     assert "keep 1 gpu" in end["guest"]["reason"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("policy, running", [({}, [2, 2]), (own(4), [0, 4])])
+def test_what_a_consumer_keeps_gives_its_sibling_no_right(sim, order, policy, running):
+    jobs = [job("sibling", "/org/sibling", copies=8), job("other", copies=8)][::order]
+    end = sim(*jobs, consumers={"/org/keeper": own(4, lend={"gpu": 0}), "/other": policy})
+    assert end.running("sibling", "other") == running
+
+
+def test_keeping_more_evicts_a_sibling_that_is_above_its_share(sim):
+    end = sim(
+        job("sibling", "/org/sibling", copies=4),
+        job("other", copies=4),
+        consumers={"/org/keeper": own(4)},
+        events=[{"at": "1m", "consumers": {"/org/keeper": own(4, lend={"gpu": 0})}}],
+    )
+    assert (end.running("sibling", "other"), end.evictions) == ([2, 2], 4)
+
+
 @pytest.mark.parametrize("lost", ["n1", "n2"])
 def test_guarantees_shrink_in_proportion(sim, lost):
     end = sim(

@@ -34,7 +34,7 @@ static const struct consumer *side_of(const struct consumer *consumer, const str
 static bool owns(const struct trial *trial, const struct consumer *side, enum asset asset)
 {
     for (const struct consumer *at = trial->consumer; at != side->parent; at = at->parent) {
-        if (trial->after.used[at->index].of[asset] <= figures_of(trial, at->index)->own.of[asset])
+        if (trial->after.load[at->index].of[asset] <= figures_of(trial, at->index)->own.of[asset])
             return true;
     }
     return false;
@@ -48,7 +48,7 @@ static bool stays_within(const struct trial *trial, const struct consumer *side,
                          trial->world->spare[trial->group][asset];
         bool matters =
             asset == mainstay || (lacks & ASSET_BIT(asset) && !owns(trial, side, mainstay));
-        if (matters && (double)trial->after.used[side->index].of[asset] > allowed)
+        if (matters && (double)trial->after.load[side->index].of[asset] > allowed)
             return false;
     }
     return true;
@@ -63,7 +63,7 @@ static unsigned above(const struct trial *trial, const struct tally *before,
         size_t index = index_of(trial, at);
         const struct figures *figures = figures_of(trial, index);
         ASSET_EACH (asset) {
-            if ((double)before->used[index].of[asset] <=
+            if ((double)before->load[index].of[asset] <=
                 (of_own ? (double)figures->own.of[asset] : figures->entitled[asset]))
                 set &= ~ASSET_BIT(asset);
         }
@@ -90,7 +90,7 @@ static bool spares_a_whole(const struct trial *trial, const struct tally *before
                            const struct victim *victim, unsigned assets)
 {
     ASSET_EACH (asset) {
-        double left = (double)(before->used[side].of[asset] - victim->freed.of[asset]);
+        double left = (double)(before->load[side].of[asset] - victim->freed.of[asset]);
         if (assets & ASSET_BIT(asset) &&
             (asset == ASSET_MEM || figures_of(trial, side)->entitled[asset] - left < 1000))
             return true;

@@ -61,7 +61,7 @@ static void check_guarantee(struct world *world, const struct job *job, uint32_t
     }
     reference_tally(world, group, &view, consumer, &need, &tally);
     for (const struct consumer *at = consumer; at->parent; at = at->parent) {
-        if (tally.used[at->index].of[asset] > world->figures[group][at->index].own.of[asset])
+        if (tally.load[at->index].of[asset] > world->figures[group][at->index].own.of[asset])
             return;
     }
     EXPECT(world, !fits(world, job, group, &view), "job %" PRId64 " misses its guarantee", job->id);

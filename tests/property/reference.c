@@ -189,6 +189,7 @@ void reference_tally(const struct world *world, uint32_t group, const struct vie
         const struct figures *figures = &world->figures[group][i];
         const struct assets *floor =
             view->book == BOOK_UNPREEMPTIBLE ? &figures->own : &figures->kept;
+        tally->load[i] = tally->charged[i];
         ASSET_EACH (asset) {
             if (tally->charged[i].of[asset] < floor->of[asset])
                 tally->charged[i].of[asset] = floor->of[asset];

@@ -132,6 +132,7 @@ struct assets reference_need(const struct world *world, const struct job *job, u
 struct tally {
     struct assets used[MOST_CONSUMERS + 3];
     struct assets charged[MOST_CONSUMERS + 3];
+    struct assets load[MOST_CONSUMERS + 3]; /* its use, and what is kept idle below it */
 };
 
 /* With `more` for that consumer, if it is not NULL. */
