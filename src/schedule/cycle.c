@@ -224,6 +224,8 @@ void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
     scheduler->is_unfinished = false;
     scheduler->wakes_at_ms = INT64_MAX;
     scheduler_read_hosts(scheduler);
+    if (scheduler->is_unsorted)
+        scheduler_sort_boards(scheduler);
     scheduler_give_up_late(scheduler, now_ms - 1);
     size_t effect_count = scheduler->effects.count;
     holds_review(scheduler);

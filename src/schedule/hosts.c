@@ -174,6 +174,7 @@ static void check_member(struct scheduler *scheduler, struct member *member)
     if (!assets_present(&member->grant.lot->capacity)) {
         scheduler_detach(job);
         scheduler_attach(scheduler, job);
+        scheduler->is_unsorted = true;
     }
 }
 

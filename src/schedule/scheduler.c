@@ -65,6 +65,20 @@ static int compare_starts(const void *first, const void *second)
     return a_ms != b_ms ? (a_ms > b_ms) - (a_ms < b_ms) : (a->id > b->id) - (a->id < b->id);
 }
 
+typedef ARRAY(struct job *) live_jobs;
+
+static live_jobs list_by_start(const struct scheduler *scheduler)
+{
+    live_jobs live = {0};
+    ARRAY_EACH (job, &scheduler->jobs) {
+        if (!job_has_ended(*job))
+            ARRAY_PUSH(&live, *job);
+    }
+    if (live.count)
+        qsort((void *)live.items, live.count, sizeof(*live.items), compare_starts);
+    return live;
+}
+
 void scheduler_govern(struct scheduler *scheduler, const struct governance *governance,
                       int64_t now_ms)
 {
@@ -79,16 +93,21 @@ void scheduler_govern(struct scheduler *scheduler, const struct governance *gove
     scheduler_restore_history(scheduler, buffer_slice(&history));
     buffer_free(&history);
     scheduler_read_hosts(scheduler);
-    ARRAY(struct job *) live = {0};
-    ARRAY_EACH (job, &scheduler->jobs) {
-        if (!job_has_ended(*job))
-            ARRAY_PUSH(&live, *job);
-    }
-    if (live.count)
-        qsort((void *)live.items, live.count, sizeof(*live.items), compare_starts);
+    live_jobs live = list_by_start(scheduler);
     ARRAY_EACH (job, &live)
         scheduler_attach(scheduler, *job);
     ARRAY_FREE(&live);
+}
+
+void scheduler_sort_boards(struct scheduler *scheduler)
+{
+    live_jobs live = list_by_start(scheduler);
+    ARRAY_EACH (job, &live) {
+        if ((*job)->allocation.board)
+            board_note_newest(&(*job)->allocation, INT64_MIN);
+    }
+    ARRAY_FREE(&live);
+    scheduler->is_unsorted = false;
 }
 
 static int compare_id(const void *id, const void *job)
@@ -127,6 +146,7 @@ bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now
     scheduler->now_ms = now_ms;
     add(scheduler, job);
     scheduler->is_settling |= job_is_active(job);
+    scheduler->is_unsorted |= job_is_active(job);
     job->idle_since_ms = now_ms;
     return job_has_ended(job) || scheduler_attach(scheduler, job);
 }

@@ -82,6 +82,7 @@ struct scheduler {
     int64_t fresh_patience;
     int64_t leisure;
     bool is_unfinished;
+    bool is_unsorted; /* running work has been attached out of the order of its starts */
     bool has_new_heads;
     line_array failed;
     lot_array found;

@@ -21,6 +21,9 @@ void scheduler_stop_idle(struct scheduler *scheduler);
 bool scheduler_attach(struct scheduler *scheduler, struct job *job);
 void scheduler_detach(struct job *job);
 
+/* Puts the boards' work in the order in which it started, which is how victims are lined up. */
+void scheduler_sort_boards(struct scheduler *scheduler);
+
 struct shape *scheduler_shape(struct scheduler *scheduler, const struct job *job, bool is_growth);
 struct line_key scheduler_line_key(struct scheduler *scheduler, const struct job *job,
                                    bool is_growth);

@@ -47,6 +47,12 @@ static void check_job(struct world *world, const struct job *job, struct host_us
                (running >= request_least_members(&job->request) &&
                 running + (int64_t)job->allocation.holds.count <= job->request.members),
            "job %" PRId64 " runs with %" PRId64 " members", job->id, running);
+    const struct list *next = job->allocation.link.next;
+    if (job->state == JOB_RUNNING && next != &job->allocation.rung->allocations) {
+        const struct job *older = job_of(CONTAINER_OF(next, struct allocation, link));
+        EXPECT(world, older->state != JOB_RUNNING || older->started_at_ms <= job->started_at_ms,
+               "job %" PRId64 " is lined up for eviction before a newer one", job->id);
+    }
     struct story *story = &world->stories[job->id];
     bool is_waiting = job->state == JOB_WAITING;
     EXPECT(world,
