@@ -57,6 +57,7 @@ struct account {
     /* For govern/entitle.c. */
     double appetite[ASSET_COUNT];
     int64_t wanted;
+    int64_t firm; /* its demand, with all that its running work holds */
     double weight;
 };
 
@@ -67,6 +68,7 @@ struct accounts {
     struct account *all; /* by consumer's index, so parents first; then that of removed ones */
     size_t count;
     struct assets capacity; /* that can be used now; the caller sets it */
+    struct assets lasting;  /* without what is there only for the work that is on it */
     struct assets nominal;  /* with hosts that are only silent; percentages are of this */
     struct account **child_lists;
 };

@@ -75,17 +75,31 @@ static double demand_of_leaf(const struct account *leaf, enum asset asset)
     return demand + planned + (given - held < asked ? waiting * (given - held) / asked : waiting);
 }
 
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Within what an account owns, the CPUs and memory of its borrowed GPUs count in full. Otherwise
+ * its other work would find its guarantee short by that much. */
 static void sum_demands(struct accounts *accounts, enum asset asset)
 {
     for (struct account *account = accounts->all + accounts->count; account-- > accounts->all;) {
-        int64_t wanted = 0;
-        if (!account->child_count)
+        int64_t wanted = 0, firm = 0;
+        if (!account->child_count) {
             wanted = (int64_t)lesser(demand_of_leaf(account, asset) + 0.5, (double)ASSETS_MOST);
-        for (size_t i = 0; i < account->child_count && wanted < ASSETS_MOST; i++)
-            wanted += account->children[i]->wanted;
+            firm = account->used[BOOK_PLANNED].of[asset] +
+                   (int64_t)lesser(account->waiting[BUNDLE_PLAIN][asset], (double)ASSETS_MOST);
+        }
+        for (size_t i = 0; i < account->child_count; i++) {
+            wanted = least(wanted + account->children[i]->wanted, ASSETS_MOST);
+            firm = least(firm + account->children[i]->firm, ASSETS_MOST);
+        }
         const struct terms *terms = &account->terms;
-        wanted = wanted > terms->kept.of[asset] ? wanted : terms->kept.of[asset];
-        account->wanted = wanted < terms->cap.of[asset] ? wanted : terms->cap.of[asset];
+        int64_t kept = terms->kept.of[asset];
+        account->firm = least(firm > kept ? firm : kept, terms->cap.of[asset]);
+        int64_t floor = least(account->firm, terms->own.of[asset]);
+        account->wanted = least(wanted > floor ? wanted : floor, terms->cap.of[asset]);
     }
 }
 

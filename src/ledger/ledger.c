@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "ledger/calendar.h"
-#include "ledger/loss.h"
 
 #define TOKENS_PREFIX LEDGER_PREFIX "tokens/"
 
@@ -184,7 +183,7 @@ static enum outcome outcome_of(const struct entry *entry, const struct job *job)
         return job->state == JOB_DONE ? OUTCOME_DONE : OUTCOME_CANCELLED;
     if (job && job->evictions > entry->tab->evictions)
         return OUTCOME_EVICTED;
-    return is_final && !loss_ended(job) ? OUTCOME_FAILED : OUTCOME_LOST;
+    return is_final && !job->was_lost ? OUTCOME_FAILED : OUTCOME_LOST;
 }
 
 /* An attempt ends when its last process did, which may be long before a broker heard of it. */

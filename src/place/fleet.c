@@ -138,7 +138,7 @@ void fleet_survey(struct fleet *fleet)
 {
     for (size_t group = 0; group < fleet->governance->groups.count; group++) {
         struct pool *pool = &fleet->pools[group];
-        pool->capacity = pool->nominal = (struct assets){0};
+        pool->capacity = pool->lasting = pool->nominal = (struct assets){0};
         pool->open[0].count = pool->open[1].count = 0;
         ARRAY_EACH (each, &pool->lots) {
             struct lot *lot = *each;
@@ -150,6 +150,7 @@ void fleet_survey(struct fleet *fleet)
                 int64_t all = lot->capacity.of[asset];
                 int64_t used = lot->used[TENSE_PRESENT].of[asset];
                 int64_t usable = all - (asset == ASSET_GPU ? 1000 * lot->absent_gpus : 0);
+                pool->lasting.of[asset] += machine->up ? usable : 0;
                 pool->nominal.of[asset] += all > used ? all : used;
                 pool->capacity.of[asset] += machine->up && usable > used ? usable : used;
             }

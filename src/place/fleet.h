@@ -98,6 +98,7 @@ struct pool {
     lot_array lots;
     /* As of fleet_survey(). */
     struct assets capacity; /* what can be used, or is */
+    struct assets lasting;  /* what can be, even once that work has gone */
     struct assets nominal;  /* with all of the hosts that are silent but not yet lost */
     lot_array open[2];      /* those with room for work without GPUs, and with; see pool_reopen() */
 };

@@ -94,13 +94,14 @@ static inline int64_t shares_free(const struct room_gpu *gpu, const struct deman
 
 static int64_t shares_in(const struct room *room, const struct demand *demand)
 {
-    int64_t shares = 0;
-    for (size_t i = 0; i < room->gpu_count; i++)
-        shares += shares_free(&room->gpus[i], demand);
-    if (!demand->gpu_milli || !shares)
-        return shares;
-    return room->gpu_milli > 0 ? least(shares, room->gpu_milli / least(demand->gpu_milli, 1000))
-                               : 0;
+    int64_t shares = 0, largest_bytes = 0;
+    for (const struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
+        shares += shares_free(gpu, demand);
+        largest_bytes = gpu->size_bytes > largest_bytes ? gpu->size_bytes : largest_bytes;
+    }
+    return shares && room->gpu_milli > 0
+               ? least(shares, room->gpu_milli / share_of(demand, largest_bytes).milli)
+               : 0;
 }
 
 int64_t room_members(const struct room *room, const struct demand *demand)

@@ -57,6 +57,7 @@ void scheduler_survey(struct scheduler *scheduler)
             memcmp(&accounts->nominal, &board->pool->nominal, sizeof(accounts->nominal)) != 0)
             accounts_resolve(accounts, plan, &board->pool->nominal);
         accounts->capacity = board->pool->capacity;
+        accounts->lasting = board->pool->lasting;
     }
 }
 

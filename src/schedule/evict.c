@@ -523,7 +523,7 @@ bool evict_for(struct ask *ask)
                 ARRAY_PUSH(&offer.lots, *lot);
         }
         found = hunt.purge.room >= ask->search.demand->members && ask_choose(ask, &offer) &&
-                (!hunt.purge.victims.count || turn_take(ask, !purge_evicts(&hunt.purge)));
+                (!hunt.purge.victims.count || turn_take(ask, &hunt.purge));
     }
     if (found) {
         purge_carry_out(&hunt.purge, ask->allocation);

@@ -78,6 +78,8 @@ void job_encode_outcome(const struct job *job, struct buffer *out)
     msgpack_put_text(msgpack_field(map, "group"), job->group);
     if (job->state == JOB_WAITING && job->allocation.holds.count)
         msgpack_put_text(msgpack_field(map, "held_group"), job->held_group);
+    if (job->was_lost)
+        msgpack_put_bool(msgpack_field(map, "lost"), true);
     if (job->setback) {
         msgpack_put_text(msgpack_field(map, "setback"), job->setback);
         msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
@@ -109,6 +111,7 @@ bool job_decode_outcome(struct job *job, struct slice record, struct fleet *flee
     job->group = msgpack_copy_text(msgpack_get(record, "group"));
     job->held_group = msgpack_copy_text(msgpack_get(record, "held_group"));
     job->setback = msgpack_copy_text(msgpack_get(record, "setback"));
+    job->was_lost = msgpack_get_flag(record, "lost");
     job->evictions = msgpack_get_int(record, "evictions", 0);
     job->shrinks = msgpack_get_int(record, "shrinks", 0);
     job->evicted_by = msgpack_get_int(record, "evicted_by", 0);

@@ -46,6 +46,7 @@ struct job {
     int64_t evictions;
     int64_t shrinks;    /* members shed */
     int64_t evicted_by; /* the job that last evicted or shrank it, or 0 */
+    bool was_lost;      /* its latest attempt ended with its host or GPU */
     int64_t exit_code;
     int64_t attempt; /* 0 until it first starts */
     int64_t submitted_at_ms;

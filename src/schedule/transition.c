@@ -137,6 +137,7 @@ void transition_start(struct scheduler *scheduler, struct job *job)
     if (is_first) {
         job->state = JOB_RUNNING;
         job->attempt++;
+        job->was_lost = false;
         job->started_at_ms = job->idle_since_ms = allocation->stake.since_ms = now_ms;
         allocation->grace_ms = allocation->stake.account->terms.grace_ms;
         set_end(job, now_ms);
@@ -283,11 +284,13 @@ void transition_lose(struct scheduler *scheduler, struct member *member, const c
 {
     struct job *job = job_of(member->allocation);
     scheduler->era++;
-    if (allocation_can_shed(member->allocation, member))
+    if (allocation_can_shed(member->allocation, member)) {
         shed(scheduler, member, text_copy(detail));
-    else
-        transition_stop(scheduler, job, job->request.requeue ? JOB_WAITING : JOB_FAILED,
-                        reason_from(member, detail), STOP_SIGNAL);
+        return;
+    }
+    job->was_lost = true;
+    transition_stop(scheduler, job, job->request.requeue ? JOB_WAITING : JOB_FAILED,
+                    reason_from(member, detail), STOP_SIGNAL);
 }
 
 static void finish_attempt(struct scheduler *scheduler, struct job *job, int64_t ended_at_ms)

@@ -15,35 +15,52 @@ static int64_t pause_ms(const struct ticket *ticket)
     return (int64_t)FIRST_PAUSE_MS << (doublings < MOST_DOUBLINGS ? doublings : MOST_DOUBLINGS);
 }
 
+static bool is_paused(const struct ask *ask)
+{
+    const struct ticket *ticket = &ask->allocation->ticket;
+    int64_t from_ms = ticket->bounced_at_ms + pause_ms(ticket);
+    if (ask->tier == TIER_OWNED || !pause_ms(ticket) || ask->scheduler->now_ms >= from_ms)
+        return false;
+    scheduler_wake(ask->scheduler, from_ms);
+    return true;
+}
+
 /* An elastic allocation has a turn for each size that it grows to. */
 bool turn_may_evict(const struct ask *ask)
 {
-    struct scheduler *scheduler = ask->scheduler;
     const struct ticket *ticket = &ask->allocation->ticket;
-    if (scheduler->is_settling || (ticket->evicted_in == scheduler->era &&
-                                   ask->allocation->planned_count <= ticket->evicted_with))
-        return false;
-    int64_t from_ms = ticket->bounced_at_ms + pause_ms(ticket);
-    if (ask->tier == TIER_OWNED || !pause_ms(ticket) || scheduler->now_ms >= from_ms)
-        return true;
-    scheduler_wake(scheduler, from_ms);
+    bool is_spent = ticket->evicted_in == ask->scheduler->era &&
+                    ask->allocation->planned_count <= ticket->evicted_with;
+    return !ask->scheduler->is_settling && !is_spent && !is_paused(ask);
+}
+
+static bool takes_what_was_evicted_for(const struct purge *purge)
+{
+    ARRAY_EACH (victim, &purge->victims) {
+        const struct allocation *holder = victim->allocation;
+        if (!victim->is_spared && holder->ticket.evicted_at_ms >= holder->held_at_ms)
+            return true;
+    }
     return false;
 }
 
-bool turn_take(const struct ask *ask, bool only_holds)
+bool turn_take(const struct ask *ask, const struct purge *purge)
 {
     const struct scheduler *scheduler = ask->scheduler;
     struct ticket *ticket = &ask->allocation->ticket;
-    if (only_holds) {
-        bool has_turn = ticket->displaced_in != scheduler->cycle;
-        ticket->displaced_in = scheduler->cycle;
-        return has_turn;
+    if (purge_evicts(purge)) {
+        if (!turn_may_evict(ask))
+            return false;
+        ticket->evicted_in = scheduler->era;
+        ticket->evicted_with = ask->allocation->planned_count;
+        ticket->evicted_at_ms = scheduler->now_ms;
+        return true;
     }
-    if (!turn_may_evict(ask))
+    bool inherits = takes_what_was_evicted_for(purge);
+    if (ticket->displaced_in == scheduler->cycle || (inherits && is_paused(ask)))
         return false;
-    ticket->evicted_in = scheduler->era;
-    ticket->evicted_with = ask->allocation->planned_count;
-    ticket->evicted_at_ms = scheduler->now_ms;
+    ticket->displaced_in = scheduler->cycle;
+    ticket->evicted_at_ms = inherits ? scheduler->now_ms : ticket->evicted_at_ms;
     return true;
 }
 

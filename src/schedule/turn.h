@@ -8,6 +8,7 @@
 #pragma once
 
 #include "schedule/ask.h"
+#include "schedule/purge.h"
 
 enum {
     TURN_FREE_BOUNCES = 3
@@ -16,9 +17,10 @@ enum {
 /* Whether it may stop running work now. */
 bool turn_may_evict(const struct ask *ask);
 
-/* Spends its turn to evict, or with `only_holds` to take room that is held for others, which it may
- * do once in a cycle. False if it has none. */
-bool turn_take(const struct ask *ask, bool only_holds);
+/* Spends its turn to evict those victims, or to take room that is only held for them, which it may
+ * do once in a cycle. If they evicted for that room, it bounces and pauses as if it had. False if
+ * it has no turn. */
+bool turn_take(const struct ask *ask, const struct purge *purge);
 
 /* Says that an allocation has lost its room, or some of it. */
 void turn_note_loss(struct allocation *allocation, int64_t now_ms);

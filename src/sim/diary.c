@@ -1,7 +1,6 @@
 #include "sim/diary.h"
 
 #include "base/text.h"
-#include "ledger/loss.h"
 
 #define HOUR_MS 3600000.0
 
@@ -114,7 +113,7 @@ static void look_at(struct diary *diary, struct diary_job *entry, const struct j
         note_job(diary, entry, DIARY_EVICTION, 1);
     entry->is_doomed |= job->evictions > entry->evictions;
     if (!job_is_active(job))
-        close_attempt(entry, entry->is_doomed || job->state == JOB_WAITING || loss_ended(job));
+        close_attempt(entry, entry->is_doomed || job->state == JOB_WAITING || job->was_lost);
     diary->ended_count += job_has_ended(job) && entry->state < JOB_DONE;
     entry->state = job->state;
     entry->evictions = job->evictions;

@@ -154,7 +154,20 @@ static double appetite_of(const struct model *model, size_t node, enum asset ass
     return appetite;
 }
 
-/* Work with GPUs wants the rest only as far as it gets them, and what runs gets them first. */
+/* All that runs, what waits without GPUs, and what is kept. */
+static double firm_demand_of(const struct model *model, size_t node, enum asset asset)
+{
+    double demand = model->planned[node][BUNDLE_DEVICES][asset] +
+                    model->planned[node][BUNDLE_PLAIN][asset] +
+                    model->waiting[node][BUNDLE_PLAIN][asset];
+    CHILD_EACH (child, model, node)
+        demand += firm_demand_of(model, child, asset);
+    const struct figures *figures = &model->figures[node];
+    return fmin(fmax(demand, (double)figures->kept.of[asset]), (double)figures->cap.of[asset]);
+}
+
+/* Beyond what is owned, work with GPUs wants the rest only as far as it gets them, and what runs
+ * gets them first. */
 static double demand_of(const struct model *model, size_t node, enum asset asset)
 {
     const double *planned = model->planned[node][BUNDLE_DEVICES];
@@ -169,6 +182,7 @@ static double demand_of(const struct model *model, size_t node, enum asset asset
     CHILD_EACH (child, model, node)
         demand += demand_of(model, child, asset);
     const struct figures *figures = &model->figures[node];
+    demand = fmax(demand, fmin(firm_demand_of(model, node, asset), (double)figures->own.of[asset]));
     return fmin(fmax(demand, (double)figures->kept.of[asset]), (double)figures->cap.of[asset]);
 }
 

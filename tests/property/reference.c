@@ -127,9 +127,11 @@ int64_t reference_room_in(const struct world *world, const struct job *job, cons
         if (!view || !machine->gpus.items[gpu].is_broken)
             shares += shares_of(&demand, &use.gpus[gpu], machine->gpus.items[gpu].mem_bytes);
     }
-    if (view && demand.gpu_milli)
-        members = least(members, (lot->capacity.of[ASSET_GPU] - use.in_lot.of[ASSET_GPU]) /
-                                     demand.gpu_milli);
+    if (view && shares) {
+        int64_t bytes = machine->gpus.items[0].mem_bytes;
+        int64_t milli = demand.gpu_milli ? demand.gpu_milli : demand.gpu_mem_bytes * 1000 / bytes;
+        members = least(members, (lot->capacity.of[ASSET_GPU] - use.in_lot.of[ASSET_GPU]) / milli);
+    }
     if (demand_has_gpus(&demand))
         members =
             least(members, demand.gpu_milli > 1000 ? shares * 1000 / demand.gpu_milli : shares);
@@ -203,6 +205,8 @@ void reference_tally(const struct world *world, uint32_t group, const struct vie
 static bool admits_in(const struct world *world, const struct consumer *consumer, uint32_t group,
                       const struct view *view, const struct assets *need)
 {
+    const struct pool *pool = &world->scheduler.fleet.pools[group];
+    const struct assets *all = view->book == BOOK_UNPREEMPTIBLE ? &pool->lasting : &pool->capacity;
     struct tally before, after;
     reference_tally(world, group, view, NULL, NULL, &before);
     reference_tally(world, group, view, consumer, need, &after);
@@ -211,7 +215,7 @@ static bool admits_in(const struct world *world, const struct consumer *consumer
         ASSET_EACH (asset) {
             int64_t bound = figures->cap.of[asset];
             if (!at->parent)
-                bound = least(bound, world->scheduler.fleet.pools[group].capacity.of[asset]);
+                bound = least(bound, all->of[asset]);
             int64_t charge = after.charged[at->index].of[asset];
             if (charge > bound && charge > before.charged[at->index].of[asset])
                 return false;
