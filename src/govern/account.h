@@ -47,6 +47,7 @@ struct account {
     uint32_t child_count;
     struct assets used[BOOK_COUNT];
     struct assets entitled;
+    struct assets spare; /* what nobody wants, as far as its cap and those above it allow */
     struct terms terms;
     struct assets inner[BOOK_COUNT]; /* the sum of its children's charges; a leaf's use */
     struct account **children;       /* in the order in which they get surplus */

@@ -193,6 +193,10 @@ void entitle(struct accounts *accounts)
         int64_t capacity = accounts->capacity.of[asset];
         root->entitled.of[asset] = root->wanted < capacity ? root->wanted : capacity;
         for (struct account *account = root; account < root + accounts->count; account++) {
+            int64_t entitled = account->entitled.of[asset];
+            account->spare.of[asset] =
+                least(account->parent ? account->parent->spare.of[asset] : capacity - entitled,
+                      account->terms.cap.of[asset] - entitled);
             if (account->child_count)
                 divide(accounts, account, asset);
         }

@@ -9,11 +9,5 @@
 
 #include "govern/account.h"
 
-/* Sets each account's `entitled` from the leaves' planned use and `waiting`. */
+/* Sets each account's `entitled` and `spare` from the leaves' planned use and `waiting`. */
 void entitle(struct accounts *accounts);
-
-/* What nobody wants. */
-static inline int64_t entitle_spare(const struct accounts *accounts, enum asset asset)
-{
-    return accounts->capacity.of[asset] - accounts->all[0].entitled.of[asset];
-}

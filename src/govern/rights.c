@@ -1,38 +1,32 @@
 #include "govern/rights.h"
 
-#include "govern/entitle.h"
-
 enum {
     WHOLE = 1000 /* a device or a core */
 };
 
 /* CPUs and memory are given out for the average of a consumer's waiting requests, so one that needs
  * more than that may also count on what nobody wants. */
-static int64_t allowed(const struct accounts *accounts, const struct account *account,
-                       enum asset asset)
+static int64_t allowed(const struct account *account, enum asset asset)
 {
-    int64_t amount = account->entitled.of[asset];
-    amount += asset == ASSET_GPU ? 0 : entitle_spare(accounts, asset);
-    return amount < account->terms.cap.of[asset] ? amount : account->terms.cap.of[asset];
+    return account->entitled.of[asset] + (asset == ASSET_GPU ? 0 : account->spare.of[asset]);
 }
 
-unsigned rights_overshoot_at(const struct accounts *accounts, const struct account *account,
-                             const struct assets *need, const struct assets *load)
+unsigned rights_overshoot_at(const struct account *account, const struct assets *need,
+                             const struct assets *load)
 {
     unsigned set = 0;
     ASSET_EACH (asset) {
-        if (need->of[asset] && load->of[asset] > allowed(accounts, account, asset))
+        if (need->of[asset] && load->of[asset] > allowed(account, asset))
             set |= ASSET_BIT(asset);
     }
     return set;
 }
 
-unsigned rights_overshoot(const struct accounts *accounts, const struct account *leaf,
-                          const struct assets *need)
+unsigned rights_overshoot(const struct account *leaf, const struct assets *need)
 {
     struct assets load = leaf->used[BOOK_PLANNED];
     assets_add(&load, need, 1);
-    return rights_overshoot_at(accounts, leaf, need, &load);
+    return rights_overshoot_at(leaf, need, &load);
 }
 
 /* An entitlement is less than what is owned only while hosts are silent. */
@@ -49,11 +43,10 @@ static unsigned owned_with(const struct account *account, const struct assets *n
     return set;
 }
 
-enum tier rights_tier(const struct accounts *accounts, const struct account *leaf,
-                      const struct assets *need)
+enum tier rights_tier(const struct account *leaf, const struct assets *need)
 {
     unsigned mainstay = ASSET_BIT(assets_mainstay(need));
-    unsigned overshoot = rights_overshoot(accounts, leaf, need);
+    unsigned overshoot = rights_overshoot(leaf, need);
     if (overshoot & mainstay)
         return TIER_BEYOND;
     struct assets rise = *need;
@@ -65,13 +58,12 @@ enum tier rights_tier(const struct accounts *accounts, const struct account *lea
     return overshoot ? TIER_BEYOND : TIER_ENTITLED;
 }
 
-bool rights_is_in_scale(const struct accounts *accounts, const struct account *leaf,
-                        const struct assets *need)
+bool rights_is_in_scale(const struct account *leaf, const struct assets *need)
 {
     enum asset mainstay = assets_mainstay(need);
     bool all = true;
     ASSET_EACH (asset)
-        all &= need->of[asset] <= allowed(accounts, leaf, asset);
+        all &= need->of[asset] <= allowed(leaf, asset);
     return all || (need->of[mainstay] <= leaf->terms.own.of[mainstay] &&
                    need->of[mainstay] <= leaf->entitled.of[mainstay]);
 }
@@ -81,7 +73,7 @@ void claim_review(struct claim *claim)
     const struct account *leaf = claim->stake.account;
     const struct assets *need = &claim->stake.size;
     unsigned owned = 0;
-    claim->is_in_scale = rights_is_in_scale(claim->accounts, leaf, need);
+    claim->is_in_scale = rights_is_in_scale(leaf, need);
     ARRAY_RESERVE(&claim->footings, leaf->depth + 1);
     claim->footings.count = leaf->depth + 1;
     claim->footings.items[0] = (struct footing){0};
@@ -89,8 +81,7 @@ void claim_review(struct claim *claim)
     for (const struct account *account = leaf; account->parent; account = account->parent) {
         struct assets load = account_climb(account, &rise);
         owned |= owned_with(account, need, &load);
-        unsigned within =
-            assets_present(need) & ~rights_overshoot_at(claim->accounts, account, need, &load);
+        unsigned within = assets_present(need) & ~rights_overshoot_at(account, need, &load);
         if (!(within & ASSET_BIT(assets_mainstay(need))))
             within = 0;
         else if (owned & ASSET_BIT(assets_mainstay(need)))
@@ -104,13 +95,12 @@ void claim_free(struct claim *claim)
     ARRAY_FREE(&claim->footings);
 }
 
-bool rights_has_footing(const struct accounts *accounts, const struct account *leaf,
-                        const struct assets *need)
+bool rights_has_footing(const struct account *leaf, const struct assets *need)
 {
     enum asset asset = assets_mainstay(need);
     struct assets rise = *need;
     for (const struct account *account = leaf; account->parent; account = account->parent) {
-        if (account_climb(account, &rise).of[asset] <= allowed(accounts, account, asset))
+        if (account_climb(account, &rise).of[asset] <= allowed(account, asset))
             return true;
     }
     return false;

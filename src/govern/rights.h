@@ -24,25 +24,21 @@ enum tier {
     TIER_COUNT,
 };
 
-enum tier rights_tier(const struct accounts *accounts, const struct account *leaf,
-                      const struct assets *need);
+enum tier rights_tier(const struct account *leaf, const struct assets *need);
 
 /* Whether the need would be within the leaf's entitlement if it had nothing else. */
-bool rights_is_in_scale(const struct accounts *accounts, const struct account *leaf,
-                        const struct assets *need);
+bool rights_is_in_scale(const struct account *leaf, const struct assets *need);
 
 /* Whether it could take anything from any other consumer. */
-bool rights_has_footing(const struct accounts *accounts, const struct account *leaf,
-                        const struct assets *need);
+bool rights_has_footing(const struct account *leaf, const struct assets *need);
 
 /* The assets of the need in which an account would be above its entitlement, if that brought its
  * load to `load`; see account_climb(). */
-unsigned rights_overshoot_at(const struct accounts *accounts, const struct account *account,
-                             const struct assets *need, const struct assets *load);
+unsigned rights_overshoot_at(const struct account *account, const struct assets *need,
+                             const struct assets *load);
 
 /* The same, for a leaf. */
-unsigned rights_overshoot(const struct accounts *accounts, const struct account *leaf,
-                          const struct assets *need);
+unsigned rights_overshoot(const struct account *leaf, const struct assets *need);
 
 /* The assets in which an account is above its entitlement. */
 static inline unsigned rights_above(const struct account *account)

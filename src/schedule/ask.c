@@ -19,7 +19,7 @@ void ask_make_for(struct ask *ask, struct scheduler *scheduler, struct line *lin
         /* Growth comes after all who have come, so that it is overtaken by none. */
         .stake = {leaf, key->priority, key->is_growth ? INT64_MAX : allocation->stake.arrival,
                   ticket_reserved_at_ms(&allocation->ticket), prospect->need, key->is_preemptible},
-        .tier = rights_tier(&board->accounts, leaf, &prospect->need),
+        .tier = rights_tier(leaf, &prospect->need),
         .ends_at_ms = key->is_growth ? allocation->ends_at_ms
                       : is_limited   ? scheduler->now_ms + key->time_limit_ms
                                      : INT64_MAX,

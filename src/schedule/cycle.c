@@ -105,8 +105,7 @@ static void sort_lines(struct scheduler *scheduler)
             bool has_room = ask_may_find(scheduler, line->key.shape, prospect);
             if (!has_room && line->failed_in == scheduler->lap)
                 continue;
-            enum tier tier =
-                rights_tier(&board->accounts, &board->accounts.all[line->account], &prospect->need);
+            enum tier tier = rights_tier(&board->accounts.all[line->account], &prospect->need);
             if (has_room || tier != TIER_BEYOND || could_evict(scheduler, line, prospect, looks))
                 ARRAY_PUSH(&board->lines[tier], line);
         }

@@ -366,8 +366,7 @@ static struct assets excess_at(const struct hunt *hunt, const struct account *ac
     for (const struct account *below = ask->stake.account; below != account; below = below->parent)
         account_climb(below, &rise);
     struct assets load = account_climb(account, &rise);
-    if (rights_overshoot_at(&ask->board->accounts, account, &ask->stake.size, &load) &
-        ASSET_BIT(asset))
+    if (rights_overshoot_at(account, &ask->stake.size, &load) & ASSET_BIT(asset))
         excess.of[asset] = load.of[asset];
     return excess;
 }
@@ -493,10 +492,10 @@ bool evict_is_conceivable(const struct ask *ask)
 {
     const struct tenant *tenant = board_tenant(ask->board, ask->stake.account);
     return ask->allocation->ticket.deadline_ms > ask->scheduler->now_ms &&
-           (rights_has_footing(&ask->board->accounts, ask->stake.account, &ask->stake.size) ||
+           (rights_has_footing(ask->stake.account, &ask->stake.size) ||
             tenant_lowest_priority(tenant) < ask->stake.priority ||
             (newest_may_overtake(&tenant->newest, &ask->stake) &&
-             rights_is_in_scale(&ask->board->accounts, ask->stake.account, &ask->stake.size)));
+             rights_is_in_scale(ask->stake.account, &ask->stake.size)));
 }
 
 bool evict_for(struct ask *ask)

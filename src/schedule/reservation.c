@@ -33,9 +33,9 @@ void reservation_review(struct line *line)
     struct reservation *reservation = line->reservation;
     const struct accounts *accounts = &reservation->board->accounts;
     const struct stake *stake = &reservation->stake;
-    reservation->tier = rights_tier(accounts, stake->account, &stake->size);
+    reservation->tier = rights_tier(stake->account, &stake->size);
     if (!shape_prospect(line->key.shape, accounts->group) ||
-        !rights_is_in_scale(accounts, stake->account, &stake->size))
+        !rights_is_in_scale(stake->account, &stake->size))
         reservation_drop(line);
     else if (reservation->tier == TIER_BEYOND)
         set_public(reservation, false);
@@ -98,7 +98,7 @@ static const line_array *front_of(const struct ask *ask)
     LIST_EACH (struct line, line, lines, link) {
         const struct prospect *prospect = shape_prospect(line->key.shape, accounts->group);
         if (!line_head(line) || line->key.is_growth || !prospect ||
-            !rights_is_in_scale(accounts, ask->stake.account, &prospect->need))
+            !rights_is_in_scale(ask->stake.account, &prospect->need))
             continue;
         size_t at = front->count;
         ARRAY_PUSH(front, line);

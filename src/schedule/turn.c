@@ -15,23 +15,23 @@ static int64_t pause_ms(const struct ticket *ticket)
     return (int64_t)FIRST_PAUSE_MS << (doublings < MOST_DOUBLINGS ? doublings : MOST_DOUBLINGS);
 }
 
-static bool is_paused(const struct ask *ask)
+static bool is_paused(const struct ask *ask, bool as_owner)
 {
     const struct ticket *ticket = &ask->allocation->ticket;
     int64_t from_ms = ticket->bounced_at_ms + pause_ms(ticket);
-    if (ask->tier == TIER_OWNED || !pause_ms(ticket) || ask->scheduler->now_ms >= from_ms)
+    if (as_owner || !pause_ms(ticket) || ask->scheduler->now_ms >= from_ms)
         return false;
     scheduler_wake(ask->scheduler, from_ms);
     return true;
 }
 
 /* An elastic allocation has a turn for each size that it grows to. */
-bool turn_may_evict(const struct ask *ask)
+bool turn_may_evict(const struct ask *ask, bool as_owner)
 {
     const struct ticket *ticket = &ask->allocation->ticket;
     bool is_spent = ticket->evicted_in == ask->scheduler->era &&
                     ask->allocation->planned_count <= ticket->evicted_with;
-    return !ask->scheduler->is_settling && !is_spent && !is_paused(ask);
+    return !ask->scheduler->is_settling && !is_spent && !is_paused(ask, as_owner);
 }
 
 static bool takes_what_was_evicted_for(const struct purge *purge)
@@ -48,8 +48,11 @@ bool turn_take(const struct ask *ask, const struct purge *purge)
 {
     const struct scheduler *scheduler = ask->scheduler;
     struct ticket *ticket = &ask->allocation->ticket;
+    bool as_owner = false;
+    ARRAY_EACH (victim, &purge->victims)
+        as_owner |= !victim->is_spared && victim->verdict.owned;
     if (purge_evicts(purge)) {
-        if (!turn_may_evict(ask))
+        if (!turn_may_evict(ask, as_owner))
             return false;
         ticket->evicted_in = scheduler->era;
         ticket->evicted_with = ask->allocation->planned_count;
@@ -57,7 +60,7 @@ bool turn_take(const struct ask *ask, const struct purge *purge)
         return true;
     }
     bool inherits = takes_what_was_evicted_for(purge);
-    if (ticket->displaced_in == scheduler->cycle || (inherits && is_paused(ask)))
+    if (ticket->displaced_in == scheduler->cycle || (inherits && is_paused(ask, as_owner)))
         return false;
     ticket->displaced_in = scheduler->cycle;
     ticket->evicted_at_ms = inherits ? scheduler->now_ms : ticket->evicted_at_ms;

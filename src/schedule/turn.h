@@ -15,7 +15,7 @@ enum {
 };
 
 /* Whether it may stop running work now. */
-bool turn_may_evict(const struct ask *ask);
+bool turn_may_evict(const struct ask *ask, bool as_owner);
 
 /* Spends its turn to evict those victims, or to take room that is only held for them, which it may
  * do once in a cycle. If they evicted for that room, it bounces and pauses as if it had. False if

@@ -130,7 +130,7 @@ static void explain_rulings(const struct ask *ask, struct buffer *out)
         allowed += counts[ruling];
     if (ask->allocation->ticket.evicted_in == ask->scheduler->era)
         buffer_append_text(out, "; it has evicted once, and may not again until something changes");
-    else if (!ask->scheduler->is_settling && !turn_may_evict(ask))
+    else if (!ask->scheduler->is_settling && !turn_may_evict(ask, counts[RULING_OWN]))
         buffer_append_text(out, "; it has lost what it evicted for too often, and must pause");
     else if (allowed && ask->line->failed_in && !ask->scheduler->is_settling)
         buffer_append_text(out, "; it may evict some, but has not found enough to fit");
@@ -138,10 +138,9 @@ static void explain_rulings(const struct ask *ask, struct buffer *out)
 
 static void explain_standing(const struct ask *ask, struct buffer *out)
 {
-    const struct accounts *accounts = &ask->board->accounts;
     const struct account *leaf = ask->stake.account;
-    unsigned over = rights_overshoot(accounts, leaf, &ask->stake.size);
-    if (!rights_is_in_scale(accounts, leaf, &ask->stake.size)) {
+    unsigned over = rights_overshoot(leaf, &ask->stake.size);
+    if (!rights_is_in_scale(leaf, &ask->stake.size)) {
         buffer_printf(out, "it is larger than the entitlement of %s, which is ",
                       account_path(leaf));
         assets_format(out, &leaf->entitled, over);
@@ -159,7 +158,7 @@ static void explain_standing(const struct ask *ask, struct buffer *out)
         buffer_printf(out, "it is within the %s of %s",
                       ask->tier == TIER_OWNED ? "guarantee" : "entitlement", account_path(leaf));
     }
-    if (rights_has_footing(accounts, leaf, &ask->stake.size))
+    if (rights_has_footing(leaf, &ask->stake.size))
         explain_rulings(ask, out);
 }
 
