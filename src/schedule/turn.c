@@ -3,23 +3,25 @@
 enum {
     FIRST_PAUSE_MS = 60 * 1000,
     MOST_DOUBLINGS = 10,
+    OWNERS_FREE_BOUNCES = 10,
     /* What is kept for longer than this, and than its last pause, was no part of a circle. */
     LASTING_MS = 60 * 60 * 1000,
 };
 
-static int64_t pause_ms(const struct ticket *ticket)
+static int64_t pause_ms(const struct ticket *ticket, bool as_owner)
 {
-    if (ticket->bounces < TURN_FREE_BOUNCES)
+    unsigned spared = as_owner ? OWNERS_FREE_BOUNCES : TURN_FREE_BOUNCES;
+    if (ticket->bounces < spared)
         return 0;
-    unsigned doublings = ticket->bounces - TURN_FREE_BOUNCES;
+    unsigned doublings = ticket->bounces - spared;
     return (int64_t)FIRST_PAUSE_MS << (doublings < MOST_DOUBLINGS ? doublings : MOST_DOUBLINGS);
 }
 
 static bool is_paused(const struct ask *ask, bool as_owner)
 {
     const struct ticket *ticket = &ask->allocation->ticket;
-    int64_t from_ms = ticket->bounced_at_ms + pause_ms(ticket);
-    if (as_owner || !pause_ms(ticket) || ask->scheduler->now_ms >= from_ms)
+    int64_t from_ms = ticket->bounced_at_ms + pause_ms(ticket, as_owner);
+    if (!pause_ms(ticket, as_owner) || ask->scheduler->now_ms >= from_ms)
         return false;
     scheduler_wake(ask->scheduler, from_ms);
     return true;
@@ -72,7 +74,7 @@ void turn_note_loss(struct allocation *allocation, int64_t now_ms)
     struct ticket *ticket = &allocation->ticket;
     if (!ticket->evicted_at_ms)
         return;
-    bool has_lasted = now_ms - ticket->evicted_at_ms > LASTING_MS + 2 * pause_ms(ticket);
+    bool has_lasted = now_ms - ticket->evicted_at_ms > LASTING_MS + 2 * pause_ms(ticket, false);
     ticket->bounces = has_lasted ? 0 : ticket->bounces + 1;
     ticket->bounced_at_ms = now_ms;
     ticket->evicted_at_ms = 0;

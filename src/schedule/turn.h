@@ -3,8 +3,8 @@
  * Each rule is sound alone, but three or four can chase each other in a circle. So a request evicts
  * once between two outside changes, which brings a quiet cluster to rest. In a busy one such
  * changes never stop. There a circle shows as a request that evicts and then loses what it gained,
- * again and again: it bounces. After a few bounces it must pause, twice as long each time, unless
- * it evicts as an owner. */
+ * again and again: it bounces. After a few bounces it must pause, twice as long each time. One that
+ * evicts as an owner is allowed more of them first. */
 #pragma once
 
 #include "schedule/ask.h"

@@ -214,7 +214,7 @@ static void check_victims(struct trial *trial)
 static void check_turn(struct world *world, const struct job *job)
 {
     struct story *story = &world->stories[job->id];
-    uint64_t changes = world->changes;
+    uint64_t changes = world->changes << 16; /* apart from the rest, which can fall */
     JOB_EACH (other, world) {
         changes += job_has_ended(other);
         ARRAY_EACH (member, &other->allocation.members)
