@@ -8,7 +8,7 @@
 
 enum {
     /* In members looked at, of which a core sees some 5,000 in a millisecond. */
-    PATIENCE = 12000,
+    PATIENCE = 10000,
     LEISURE = 16000,
     MOST_LOOKS = 500,
     /* How soon another cycle follows one that ran out of patience. */
@@ -124,7 +124,7 @@ static bool take_idle_in(struct scheduler *scheduler, struct line *line, struct 
     return false;
 }
 
-/* Searches that find no victims are what could make a cycle long. When they have used up its
+/* Searches for victims are what could make a cycle long. When they have used up its
  * patience, the other lines wait for the next, which passes over those that have had their turn. */
 static bool has_turn(struct scheduler *scheduler, const struct line *line)
 {

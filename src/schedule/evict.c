@@ -510,6 +510,8 @@ bool evict_for(struct ask *ask)
     purge_init(&hunt.purge, scheduler, &ask->search);
     ARRAY_EACH (lot, &offer.lots)
         purge_count(&hunt.purge, *lot);
+    int64_t *patience = ask->line->failed_in ? &scheduler->patience : &scheduler->fresh_patience;
+    int64_t leisure = scheduler->leisure;
     bool found = find_victims(&hunt);
     if (found) {
         purge_trim(&hunt.purge, 0, all_suffices, &hunt);
@@ -525,11 +527,13 @@ bool evict_for(struct ask *ask)
                 (!hunt.purge.victims.count || turn_take(ask, &hunt.purge));
     }
     if (found) {
+        int64_t work = hunt.work - (leisure - scheduler->leisure);
+        *patience -= ask->tier != TIER_OWNED && work > 0 ? work : 0;
         purge_carry_out(&hunt.purge, ask->allocation);
         ask_accept(ask, &offer);
     } else {
         purge_truncate(&hunt.purge, 0);
-        *(ask->line->failed_in ? &scheduler->patience : &scheduler->fresh_patience) -= hunt.work;
+        *patience -= hunt.work;
     }
     offer_free(&offer, ask->search.demand->members);
     purge_free(&hunt.purge);

@@ -76,8 +76,8 @@ struct scheduler {
     uint64_t cycle;
     uint64_t round; /* a cycle goes round again while that gives lines new heads */
     uint64_t lap;   /* the cycles that it takes for every line to have had its search for victims */
-    /* What this cycle may still spend: on searches that fail, on those of heads that have never had
-     * one, and on bettering an answer that it has. */
+    /* What this cycle may still spend: on searches for victims, on those of heads that have never
+     * had one, and on bettering an answer that it has. */
     int64_t patience;
     int64_t fresh_patience;
     int64_t leisure;
