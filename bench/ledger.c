@@ -71,9 +71,9 @@ static void add_host(struct bench *bench, int number)
         ontology_report(ontology, ontology_add_device(ontology, machine->entity, slice_of(name)),
                         schema_builtin(schema, "gpu_mem_total"), value_number(81920), 0);
     }
-    struct machine_cpu cpus[CPUS];
+    struct layout_cpu cpus[CPUS];
     for (uint32_t cpu = 0; cpu < CPUS; cpu++)
-        cpus[cpu] = (struct machine_cpu){cpu};
+        cpus[cpu] = (struct layout_cpu){cpu};
     scheduler_host_up(&bench->scheduler, machine, &(struct registration){"boot", cpus, CPUS},
                       bench->now_ms);
 }

@@ -91,7 +91,7 @@ static struct config *write_policy(struct trial *trial)
 static void add_host(struct trial *trial, int number)
 {
     const struct schema *schema = trial->config->schema;
-    struct machine_cpu cpus[CPUS];
+    struct layout_cpu cpus[CPUS];
     char name[16];
     snprintf(name, sizeof(name), "n%d", number);
     struct machine *machine = fleet_add(&trial->scheduler.fleet, slice_of(name), trial->now_ms);
@@ -104,7 +104,7 @@ static void add_host(struct trial *trial, int number)
                      schema_builtin(schema, "gpu_mem_total"), value_number(81920));
     }
     for (uint32_t cpu = 0; cpu < CPUS; cpu++)
-        cpus[cpu] = (struct machine_cpu){cpu, cpu / 32};
+        cpus[cpu] = (struct layout_cpu){cpu, cpu / 32};
     scheduler_host_up(&trial->scheduler, machine, &(struct registration){"boot", cpus, CPUS},
                       trial->now_ms);
 }

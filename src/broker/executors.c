@@ -27,11 +27,11 @@ enum call_outcome executors_register_agent(struct call *call, struct slice param
     if (earlier && earlier != call->peer->rpc)
         return error_set(error, ERROR_DENIED, "%s already has an agent", machine->name);
 
-    ARRAY(struct machine_cpu) cpus = {0};
+    ARRAY(struct layout_cpu) cpus = {0};
     struct slice rest = msgpack_items(msgpack_get(params, "cpus"));
     for (int64_t index, node; msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) &&
                               msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &node);)
-        ARRAY_PUSH(&cpus, (struct machine_cpu){(uint32_t)index, (uint32_t)node});
+        ARRAY_PUSH(&cpus, (struct layout_cpu){(uint32_t)index, (uint32_t)node});
     ARRAY(struct member_report) reports = {0};
     rest = msgpack_items(msgpack_get(params, "members"));
     struct member_report report;

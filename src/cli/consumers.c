@@ -16,11 +16,11 @@ static void bring_up(struct scheduler *scheduler, struct entity host, int64_t no
     const struct ontology *ontology = scheduler->fleet.ontology;
     struct value count =
         ontology_get(ontology, host, schema_builtin(ontology_schema(ontology), "ncpus"));
-    ARRAY(struct machine_cpu) cpus = {0};
+    ARRAY(struct layout_cpu) cpus = {0};
     for (uint32_t index = 0;
          count.type == VALUE_NUMERIC && index < count.number && index < FLEET_MAX_CPU_INDEX;
          index++)
-        ARRAY_PUSH(&cpus, (struct machine_cpu){index});
+        ARRAY_PUSH(&cpus, (struct layout_cpu){index});
     struct machine *machine =
         fleet_add(&scheduler->fleet, slice_of(ontology_name(ontology, host)), now_ms);
     scheduler_host_up(scheduler, machine, &(struct registration){"", cpus.items, cpus.count},

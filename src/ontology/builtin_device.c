@@ -51,6 +51,11 @@ const struct resource builtin_device_resources[] = {
     {"gpu_mem_clock", CAPACITY("MHz"), LIVE, "the clock of its memory", SUMMARY_MEAN},
     {"gpu_throttled", BOOLEAN, LIVE, "heat or a power fault is slowing it", SUMMARY_MAX},
 
+    {"gpu_links", STRING, STATIC,
+     "its path to each of the host's GPUs, as nvidia-smi topo -m has it"},
+    {"gpu_link_bandwidth", CAPACITY("GB/s"), STATIC, "one NVLink or Infinity Fabric link, one way",
+     SUMMARY_MIN},
+    {"gpu_nics", STRING, STATIC, "the RDMA adapters that are nearest to it"},
     {"gpu_nvlinks", CAPACITY(NULL), LIVE, "its active NVLinks", SUMMARY_MIN},
     {"gpu_pcie_generation", CAPACITY(NULL), LIVE, "its PCIe link's generation", SUMMARY_MIN},
     {"gpu_pcie_width", CAPACITY(NULL), LIVE, "its PCIe link's lanes", SUMMARY_MIN},

@@ -94,6 +94,14 @@ const struct resource builtin_host_resources[] = {
     {"tpm", BOOLEAN, STATIC, "the host has a trusted platform module"},
     {"tee", STRING, STATIC, "its trusted execution environment: tdx, sev or sgx"},
 
+    {"nvlink_domain", STRING, STATIC, "its NVLink domain, if that spans hosts"},
+    {"datasets", STRING, SLOW, "the names of the datasets that it holds, with commas between"},
+    {"inlet_temperature", LOAD("C"), SLOW, "the temperature of the air that reaches it"},
+
+    {"power_cap", CAPACITY("W"), STATIC,
+     "the most that the power limits of its busy GPUs may sum to", .administered = true},
+    {"rack_power_cap", CAPACITY("W"), STATIC, "the same for all the hosts of its rack",
+     .administered = true},
     {"rack", STRING, STATIC, "the host's rack", .administered = true},
     {"block", STRING, STATIC, "its group of closely connected racks", .administered = true},
     {"zone", STRING, STATIC, "its availability zone", .administered = true},

@@ -13,6 +13,7 @@
 #include "base/array.h"
 #include "base/list.h"
 #include "govern/governance.h"
+#include "ontology/layout.h"
 #include "ontology/ontology.h"
 
 enum {
@@ -24,11 +25,6 @@ enum tense {
     TENSE_PRESENT,
     TENSE_PLANNED,
     TENSE_COUNT,
-};
-
-struct machine_cpu {
-    uint32_t index;
-    uint32_t numa_node;
 };
 
 /* All or part of one GPU. */
@@ -58,9 +54,9 @@ struct machine {
     struct entity entity;
     char *name;
     int64_t down_since_ms;
-    char *boot_id;                  /* NULL until its agent has been heard from */
-    ARRAY(struct machine_cpu) cpus; /* in topological order */
-    ARRAY(bool) bound_cpus;         /* by index */
+    char *boot_id;                 /* NULL until its agent has been heard from */
+    ARRAY(struct layout_cpu) cpus; /* in topological order */
+    ARRAY(bool) bound_cpus;        /* by index */
     ARRAY(struct lot *) lots;
     bool is_stale; /* its values may have changed since they were read */
 };
@@ -86,9 +82,9 @@ struct lot {
 struct grant {
     struct assets amount;
     struct machine *machine;
-    struct lot *lot;                /* NULL while it is in no ledger */
-    size_t slot;                    /* among the lot's grants */
-    ARRAY(struct machine_cpu) cpus; /* none if it may use any CPU that nobody holds */
+    struct lot *lot;               /* NULL while it is in no ledger */
+    size_t slot;                   /* among the lot's grants */
+    ARRAY(struct layout_cpu) cpus; /* none if it may use any CPU that nobody holds */
     ARRAY(struct gpu_share) gpus;
 };
 

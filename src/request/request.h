@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "base/error.h"
+#include "request/spec.h"
 
 enum {
     REQUEST_MAX_MEMBERS = 65536,
@@ -37,6 +38,7 @@ struct request {
     int64_t idle_limit_ms;
     int64_t stop_signal;
     int64_t umask;
+    struct spec *spec; /* NULL if it says nothing more; see request_spec() */
     bool preemptible;
     bool requeue;
     ARRAY(char *) command;
@@ -73,6 +75,12 @@ extern const struct request_field request_fields[];
 static inline bool request_has_gpus(const struct request *request)
 {
     return request->gpu_milli > 0 || request->gpu_mem_bytes > 0;
+}
+
+static inline const struct spec *request_spec(const struct request *request)
+{
+    static const struct spec nothing;
+    return request->spec ? request->spec : &nothing;
 }
 
 /* The fewest members that it can run with. */

@@ -49,7 +49,7 @@ static bool decode_grant(struct grant *grant, struct slice map)
         if (!msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) ||
             !msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &node))
             return false;
-        ARRAY_PUSH(&grant->cpus, (struct machine_cpu){(uint32_t)index, (uint32_t)node});
+        ARRAY_PUSH(&grant->cpus, (struct layout_cpu){(uint32_t)index, (uint32_t)node});
     }
     for (struct slice rest = msgpack_items(msgpack_get(map, "gpus")); rest.size;) {
         if (!msgpack_take_int(&rest, FLEET_MAX_GPU_INDEX - 1, &index) ||

@@ -122,7 +122,7 @@ void scheduler_cancel(struct scheduler *scheduler, struct job *job, enum stop_mo
 
 struct registration {
     const char *boot_id;
-    const struct machine_cpu *cpus;
+    const struct layout_cpu *cpus;
     size_t cpu_count;
     const struct member_report *reports; /* of every member that the executor knows */
     size_t report_count;

@@ -30,9 +30,9 @@ static void bring_up(struct scheduler *scheduler, struct machine *machine, int64
 {
     size_t count = count_of(scheduler->fleet.ontology, machine->entity, "ncpus");
     size_t nodes = count_of(scheduler->fleet.ontology, machine->entity, "numa_nodes");
-    struct machine_cpu *cpus = memory_zeroed(count, sizeof(*cpus));
+    struct layout_cpu *cpus = memory_zeroed(count, sizeof(*cpus));
     for (size_t i = 0; i < count; i++)
-        cpus[i] = (struct machine_cpu){(uint32_t)i, (uint32_t)(i * nodes / count)};
+        cpus[i] = (struct layout_cpu){(uint32_t)i, (uint32_t)(i * nodes / count)};
     scheduler_host_up(scheduler, machine, &(struct registration){"sim", cpus, count}, now_ms);
     free(cpus);
 }

@@ -165,10 +165,10 @@ static void register_host(struct world *world, size_t index, bool reboots)
 {
     struct host *host = &world->hosts[index];
     struct machine *machine = machine_of(world, index);
-    struct machine_cpu cpus[64];
+    struct layout_cpu cpus[64];
     ARRAY(struct member_report) reports = {0};
     for (int cpu = 0; cpu < host->cpus; cpu++)
-        cpus[cpu] = (struct machine_cpu){(uint32_t)cpu};
+        cpus[cpu] = (struct layout_cpu){(uint32_t)cpu};
     JOB_EACH (job, world) {
         for (size_t i = 0; !reboots && job_is_active(job) && i < job->allocation.members.count;
              i++) {

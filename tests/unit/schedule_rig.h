@@ -89,7 +89,7 @@ static inline void rig_set(struct rig *rig, const char *host, const char *part, 
 static inline const char *rig_register(struct rig *rig, const char *name, const char *boot_id,
                                        const struct member_report *reports, size_t count)
 {
-    static const struct machine_cpu cpus[] = {{0, 0}, {4, 0}, {1, 1}, {5, 1}};
+    static const struct layout_cpu cpus[] = {{0, 0}, {4, 0}, {1, 1}, {5, 1}};
     rig_set(rig, name, NULL, "maxmem", value_number(16384));
     rig_set(rig, name, "gpu0", "gpu_mem_total", value_number(81920));
     rig_set(rig, name, "gpu1", "gpu_mem_total", value_number(81920));

@@ -1,0 +1,229 @@
+/* What a request says beyond its amounts: the hardware, workload, policy and security sections.
+ *
+ * Fields that a flag also sets (cores, capacity, count, slice, size, min_size, max_runtime,
+ * priority, preemptible) are in `struct request`. A zeroed spec says nothing: each enum begins with
+ * "unstated", a number that is not given is 0, and a text is NULL. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/array.h"
+
+enum comparison {
+    COMPARE_NONE,
+    COMPARE_ABOVE,
+    COMPARE_AT_LEAST,
+    COMPARE_AT_MOST,
+    COMPARE_BELOW,
+};
+
+/* Its number is in the unit of the host value that it is compared with. */
+struct bound {
+    enum comparison comparison;
+    double number;
+};
+
+static inline bool bound_admits(struct bound bound, double number)
+{
+    switch (bound.comparison) {
+    case COMPARE_ABOVE:
+        return number > bound.number;
+    case COMPARE_AT_LEAST:
+        return number >= bound.number;
+    case COMPARE_AT_MOST:
+        return number <= bound.number;
+    case COMPARE_BELOW:
+        return number < bound.number;
+    default:
+        return true;
+    }
+}
+
+enum degree {
+    DEGREE_UNSTATED,
+    DEGREE_LOW,
+    DEGREE_MEDIUM,
+    DEGREE_HIGH,
+    DEGREE_CRITICAL
+};
+
+typedef ARRAY(char *) word_array;
+
+enum numa_policy {
+    NUMA_UNSTATED,
+    NUMA_STRICT_LOCAL,
+    NUMA_PREFERRED,
+    NUMA_INTERLEAVE
+};
+enum link_type {
+    LINK_UNSTATED,
+    LINK_NVLINK,
+    LINK_INFINITY_FABRIC,
+    LINK_HIGH_BANDWIDTH,
+    LINK_PCIE
+};
+enum link_shape {
+    LINKS_UNSTATED,
+    LINKS_FULLY_CONNECTED,
+    LINKS_CONNECTED
+};
+
+struct spec_hardware {
+    char *architecture; /* as `arch` spells it */
+    word_array isa;     /* names of boolean host values */
+    int64_t threads_per_core;
+    char *gpu_type;
+    struct bound gpu_mem_mib;
+    int64_t gpu_burst_bytes;
+    char *mig;
+    struct bound mem_bandwidth;
+    struct bound l3_cache;
+    enum numa_policy numa_policy;
+    int64_t numa_domains;
+    char *disk_type; /* as `disk_type` spells it */
+    int64_t disk_bytes;
+    struct bound disk_iops;
+    struct bound disk_throughput;
+    struct bound net_bandwidth;
+    bool needs_rdma; /* network.latency is low */
+    enum link_type link_type;
+    int64_t link_domain_gpus;
+    enum link_shape link_shape;
+    struct bound link_bandwidth; /* GB/s between two of the devices */
+};
+
+enum job_type {
+    JOB_TYPE_UNSTATED,
+    JOB_TYPE_BATCH,
+    JOB_TYPE_SERVICE,
+    JOB_TYPE_INTERACTIVE
+};
+
+/* What work may be sensitive to. */
+enum strain {
+    STRAIN_MEMORY_BANDWIDTH,
+    STRAIN_L3_CACHE,
+    STRAIN_CPU_FREQUENCY,
+    STRAIN_DISK_IOPS,
+    STRAIN_NETWORK_LATENCY,
+    STRAIN_COUNT,
+};
+
+enum traffic {
+    TRAFFIC_UNSTATED,
+    TRAFFIC_NONE,
+    TRAFFIC_POINT_TO_POINT,
+    TRAFFIC_BROADCAST,
+    TRAFFIC_PARAMETER_SERVER,
+    TRAFFIC_ALL_REDUCE,
+    TRAFFIC_ALL_TO_ALL,
+};
+
+enum locality {
+    LOCALITY_UNSTATED,
+    LOCALITY_NONE,
+    LOCALITY_WEAK,
+    LOCALITY_STRONG
+};
+enum access {
+    ACCESS_UNSTATED,
+    ACCESS_SEQUENTIAL,
+    ACCESS_RANDOM
+};
+
+struct spec_workload {
+    enum job_type type;
+    int64_t estimated_ms;
+    int64_t checkpoint_ms;
+    enum degree sensitivity[STRAIN_COUNT];
+    enum traffic traffic;
+    enum degree traffic_volume;
+    enum degree traffic_frequency;
+    word_array datasets;
+    enum locality locality;
+    int64_t working_set_bytes;
+    enum access access;
+};
+
+enum service_class {
+    CLASS_UNSTATED,
+    CLASS_LATENCY_CRITICAL,
+    CLASS_BATCH,
+    CLASS_BEST_EFFORT
+};
+enum thrift {
+    THRIFT_UNSTATED,
+    THRIFT_MINIMIZE,
+    THRIFT_BALANCED
+};
+enum density {
+    DENSITY_UNSTATED,
+    DENSITY_PACK,
+    DENSITY_SPREAD
+};
+enum constraint_operator {
+    CONSTRAINT_IN,
+    CONSTRAINT_NOT_IN,
+    CONSTRAINT_UNIQUE,
+    CONSTRAINT_SAME
+};
+
+struct constraint {
+    char *attribute; /* the name of a host value */
+    enum constraint_operator operator;
+    word_array values;
+};
+
+struct spec_policy {
+    enum service_class class;
+    struct bound latency_p99_ms;
+    double availability_pct;
+    enum thrift cost;
+    struct bound power_w;
+    bool avoids_hotspots;
+    enum density density;
+    struct bound cost_per_hour;
+    char *colocate_with;
+    char *spread_across; /* hname, rack, block, zone or region */
+    ARRAY(struct constraint) constraints;
+    char *preferred_region;
+};
+
+enum isolation {
+    ISOLATION_UNSTATED,
+    ISOLATION_SHARED,
+    ISOLATION_DEDICATED_CPU,
+    ISOLATION_DEDICATED_HOST,
+    ISOLATION_DEDICATED_RACK,
+};
+
+enum classification {
+    DATA_UNSTATED,
+    DATA_PUBLIC,
+    DATA_INTERNAL,
+    DATA_CONFIDENTIAL,
+    DATA_RESTRICTED,
+};
+
+struct spec_security {
+    enum isolation isolation;
+    bool separates_tenants;
+    bool guards_side_channels;
+    bool needs_own_l3;  /* noisy_neighbor_mitigation */
+    word_array regions; /* any of them */
+    word_array jurisdictions;
+    word_array certifications; /* names of boolean host values, all needed */
+    enum classification classification;
+    word_array tees; /* any of them */
+    bool needs_attestation;
+    bool needs_secure_boot;
+    bool needs_tpm;
+    bool needs_confidential_computing;
+};
+
+struct spec {
+    struct spec_hardware hardware;
+    struct spec_workload workload;
+    struct spec_policy policy;
+    struct spec_security security;
+};
