@@ -10,23 +10,7 @@
 #include "cli/site.h"
 #include "os/clock.h"
 #include "schedule/standing.h"
-
-static void bring_up(struct scheduler *scheduler, struct entity host, int64_t now_ms)
-{
-    const struct ontology *ontology = scheduler->fleet.ontology;
-    struct value count =
-        ontology_get(ontology, host, schema_builtin(ontology_schema(ontology), "ncpus"));
-    ARRAY(struct layout_cpu) cpus = {0};
-    for (uint32_t index = 0;
-         count.type == VALUE_NUMERIC && index < count.number && index < FLEET_MAX_CPU_INDEX;
-         index++)
-        ARRAY_PUSH(&cpus, (struct layout_cpu){index});
-    struct machine *machine =
-        fleet_add(&scheduler->fleet, slice_of(ontology_name(ontology, host)), now_ms);
-    scheduler_host_up(scheduler, machine, &(struct registration){"", cpus.items, cpus.count},
-                      now_ms);
-    ARRAY_FREE(&cpus);
-}
+#include "sim/bring_up.h"
 
 static bool ask_file(const char *file, struct slice top, struct buffer *rows, struct error *error)
 {
@@ -37,8 +21,7 @@ static bool ask_file(const char *file, struct slice top, struct buffer *rows, st
     struct scheduler scheduler;
     scheduler_init(&scheduler, config->ontology, &config->governance);
     scheduler.utc_offset_ms = clock_utc_offset_ms();
-    for (uint32_t row = 0; row < ontology_count(config->ontology, ENTITY_HOST); row++)
-        bring_up(&scheduler, (struct entity){ENTITY_HOST, row}, now_ms);
+    bring_up_all(&scheduler, config, now_ms);
     scheduler_cycle(&scheduler, now_ms);
     bool ok = standings_describe(&scheduler, top, rows, error);
     scheduler_free(&scheduler);

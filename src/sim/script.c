@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "sim/bring_up.h"
 
 /* The keys of an arrival. */
 enum {
@@ -17,26 +18,6 @@ struct target {
     int64_t cancelled_at_ms;  /* since the start; 0 until then */
 };
 
-static size_t count_of(const struct ontology *ontology, struct entity host, const char *name)
-{
-    struct value value =
-        ontology_get(ontology, host, schema_builtin(ontology_schema(ontology), name));
-    if (value.type != VALUE_NUMERIC || value.number < 1)
-        return 0;
-    return value.number < FLEET_MAX_CPU_INDEX ? (size_t)value.number : FLEET_MAX_CPU_INDEX;
-}
-
-static void bring_up(struct scheduler *scheduler, struct machine *machine, int64_t now_ms)
-{
-    size_t count = count_of(scheduler->fleet.ontology, machine->entity, "ncpus");
-    size_t nodes = count_of(scheduler->fleet.ontology, machine->entity, "numa_nodes");
-    struct layout_cpu *cpus = memory_zeroed(count, sizeof(*cpus));
-    for (size_t i = 0; i < count; i++)
-        cpus[i] = (struct layout_cpu){(uint32_t)i, (uint32_t)(i * nodes / count)};
-    scheduler_host_up(scheduler, machine, &(struct registration){"sim", cpus, count}, now_ms);
-    free(cpus);
-}
-
 static void plan_arrival(struct script *script, const struct scenario_job *job, int64_t copy)
 {
     double entry = (double)(job - script->config->scenario.jobs.items);
@@ -49,10 +30,7 @@ void script_open(struct script *script, const struct config *config, struct sche
                  int64_t origin_ms)
 {
     *script = (struct script){config, scheduler, origin_ms};
-    for (uint32_t row = 0; row < ontology_count(config->ontology, ENTITY_HOST); row++) {
-        const char *name = ontology_name(config->ontology, (struct entity){ENTITY_HOST, row});
-        bring_up(scheduler, fleet_add(&scheduler->fleet, slice_of(name), origin_ms), origin_ms);
-    }
+    bring_up_all(scheduler, config, origin_ms);
     ARRAY_EACH (job, &config->scenario.jobs)
         plan_arrival(script, job, 0);
     ARRAY_EACH (event, &config->scenario.events) {
@@ -110,16 +88,17 @@ static void set_value(struct ontology *ontology, struct entity host,
                      value->value);
 }
 
-static void change_host(struct scheduler *scheduler, struct machine *machine,
+static void change_host(const struct script *script, struct machine *machine,
                         const struct scenario_event *event, int64_t now_ms)
 {
+    struct scheduler *scheduler = script->scheduler;
     ARRAY_EACH (value, &event->values)
         set_value(scheduler->fleet.ontology, machine->entity, value);
     scheduler_host_changed(scheduler, machine);
     if (event->state == SCENARIO_DOWN && machine->up)
         scheduler_host_lost(scheduler, machine, now_ms);
     else if (event->state == SCENARIO_UP && !machine->up)
-        bring_up(scheduler, machine, now_ms);
+        bring_up_host(scheduler, script->config, machine, now_ms);
 }
 
 static void cancel(struct script *script, const struct scenario_event *event, int64_t now_ms)
@@ -146,8 +125,7 @@ void script_play_event(struct script *script, int64_t now_ms)
     const struct scenario_event *event =
         &script->config->scenario.events.items[script->next_event++];
     ARRAY_EACH (row, &event->hosts)
-        change_host(script->scheduler, fleet_machine(&script->scheduler->fleet, *row), event,
-                    now_ms);
+        change_host(script, fleet_machine(&script->scheduler->fleet, *row), event, now_ms);
     if (event->cancel)
         cancel(script, event, now_ms);
     if (event->consumers)

@@ -1,0 +1,74 @@
+#include "sim/bring_up.h"
+
+/* What a host's values say of its processors. */
+struct shape {
+    uint32_t threads, numa_nodes, threads_per_core;
+};
+
+/* Hosts that are alike come in runs, so the last list is kept for the next host. */
+struct maker {
+    struct scheduler *scheduler;
+    const struct config *config;
+    resource_id ncpus, numa_nodes, threads_per_core;
+    struct shape shape;
+    ARRAY(struct layout_cpu) cpus;
+};
+
+static struct maker make_maker(struct scheduler *scheduler, const struct config *config)
+{
+    return (struct maker){scheduler, config, schema_builtin(config->schema, "ncpus"),
+                          schema_builtin(config->schema, "numa_nodes"),
+                          schema_builtin(config->schema, "threads_per_core")};
+}
+
+static uint32_t count_of(const struct maker *maker, struct entity host, resource_id resource,
+                         uint32_t otherwise)
+{
+    struct value value = ontology_get(maker->scheduler->fleet.ontology, host, resource);
+    if (value.type != VALUE_NUMERIC || value.number < 1)
+        return otherwise;
+    return value.number < FLEET_MAX_CPU_INDEX ? (uint32_t)value.number : FLEET_MAX_CPU_INDEX;
+}
+
+/* Whole cores are dealt to the nodes in order. Each node is one package with one L3. */
+static void split_evenly(struct maker *maker, struct shape shape)
+{
+    maker->shape = shape;
+    maker->cpus.count = 0;
+    uint64_t cores = (shape.threads + shape.threads_per_core - 1) / shape.threads_per_core;
+    for (uint32_t index = 0; index < shape.threads; index++) {
+        uint32_t core = index / shape.threads_per_core;
+        uint32_t node = (uint32_t)((uint64_t)core * shape.numa_nodes / cores);
+        ARRAY_PUSH(&maker->cpus, (struct layout_cpu){index, node, core, node, node});
+    }
+}
+
+static void bring_up(struct maker *maker, struct machine *machine, int64_t now_ms)
+{
+    struct shape shape = {count_of(maker, machine->entity, maker->ncpus, 0),
+                          count_of(maker, machine->entity, maker->numa_nodes, 1),
+                          count_of(maker, machine->entity, maker->threads_per_core, 1)};
+    if (memcmp(&shape, &maker->shape, sizeof(shape)) != 0)
+        split_evenly(maker, shape);
+    scheduler_host_up(maker->scheduler, machine,
+                      &(struct registration){"stated", maker->cpus.items, maker->cpus.count},
+                      now_ms);
+}
+
+void bring_up_all(struct scheduler *scheduler, const struct config *config, int64_t now_ms)
+{
+    struct maker maker = make_maker(scheduler, config);
+    for (uint32_t row = 0; row < ontology_count(config->ontology, ENTITY_HOST); row++) {
+        const char *name = ontology_name(config->ontology, (struct entity){ENTITY_HOST, row});
+        bring_up(&maker, fleet_add(&scheduler->fleet, slice_of(name), now_ms), now_ms);
+    }
+    ARRAY_FREE(&maker.cpus);
+}
+
+void bring_up_host(struct scheduler *scheduler, const struct config *config,
+                   struct machine *machine, int64_t now_ms)
+{
+    struct maker maker = make_maker(scheduler, config);
+    bring_up(&maker, machine, now_ms);
+    ARRAY_FREE(&maker.cpus);
+}
