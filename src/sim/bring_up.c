@@ -1,7 +1,7 @@
 #include "sim/bring_up.h"
 
 /* What a host's values say of its processors. */
-struct shape {
+struct division {
     uint32_t threads, numa_nodes, threads_per_core;
 };
 
@@ -10,7 +10,7 @@ struct maker {
     struct scheduler *scheduler;
     const struct config *config;
     resource_id ncpus, numa_nodes, threads_per_core;
-    struct shape shape;
+    struct division shape;
     ARRAY(struct layout_cpu) cpus;
 };
 
@@ -31,7 +31,7 @@ static uint32_t count_of(const struct maker *maker, struct entity host, resource
 }
 
 /* Whole cores are dealt to the nodes in order. Each node is one package with one L3. */
-static void split_evenly(struct maker *maker, struct shape shape)
+static void split_evenly(struct maker *maker, struct division shape)
 {
     maker->shape = shape;
     maker->cpus.count = 0;
@@ -45,9 +45,9 @@ static void split_evenly(struct maker *maker, struct shape shape)
 
 static void bring_up(struct maker *maker, struct machine *machine, int64_t now_ms)
 {
-    struct shape shape = {count_of(maker, machine->entity, maker->ncpus, 0),
-                          count_of(maker, machine->entity, maker->numa_nodes, 1),
-                          count_of(maker, machine->entity, maker->threads_per_core, 1)};
+    struct division shape = {count_of(maker, machine->entity, maker->ncpus, 0),
+                             count_of(maker, machine->entity, maker->numa_nodes, 1),
+                             count_of(maker, machine->entity, maker->threads_per_core, 1)};
     if (memcmp(&shape, &maker->shape, sizeof(shape)) != 0)
         split_evenly(maker, shape);
     scheduler_host_up(maker->scheduler, machine,
