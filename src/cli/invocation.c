@@ -25,6 +25,10 @@ static const struct flag own_flags[] = {
     {FLAGS_UP, "insecure", NULL, "allow addresses beyond loopback, without TLS", AT(insecure)},
     {FLAGS_UP, "root-token", NULL, "let the API's token submit jobs that run as root",
      AT(root_token)},
+    {FLAGS_JOB, "set", "FIELD=VALUE",
+     "a field of the request, such as cpu.isa=avx512; `tutti fields` lists them", AT(settings)},
+    {FLAGS_JOB, "file", "FILE", "a request file, which these flags override; - is standard input",
+     AT(file), 'f'},
     {FLAGS_LOGS, "follow", NULL, "keep printing until the job ends", AT(follow), 'f'},
     {FLAGS_LOGS, "rank", "N", "only this member of a gang", AT(rank)},
     {FLAGS_COLUMNS, "columns", "A,B", "the values to show", AT(columns)},
@@ -99,8 +103,52 @@ static const struct flag *find_flag(const struct flags *flags, const char *word,
 
 static bool may_repeat(const struct flag *flag)
 {
-    return flag->field ? flag->field->type == REQUEST_PAIRS
-                       : flag->offset == AT(backends) || flag->offset == AT(by);
+    return flag->field ? flag->field->repeats
+                       : flag->offset == AT(backends) || flag->offset == AT(by) ||
+                             flag->offset == AT(settings);
+}
+
+static bool add_setting(struct invocation *invocation, struct setting setting, struct error *error)
+{
+    ARRAY_EACH (earlier, &invocation->settings) {
+        if (!setting.field || earlier->field != setting.field)
+            continue;
+        if (setting.flag)
+            return error_invalid(error, "--%s and --set %s say the same thing; keep one",
+                                 setting.flag->flag, setting.field->path);
+        return error_invalid(error, "%s is set twice; keep one, with commas if it is a list",
+                             setting.field->path);
+    }
+    ARRAY_PUSH(&invocation->settings, setting);
+    return true;
+}
+
+static bool set_job_flag(struct invocation *invocation, const struct request_field *flag,
+                         const char *value, struct error *error)
+{
+    const struct spec_field *field = spec_fields;
+    while (field->path && !slice_is(slice_of(field->key), flag->key))
+        field++;
+    if (!request_set(&invocation->request, flag, slice_of(value), error))
+        return error_prefix(error, "--%s", flag->flag);
+    return add_setting(invocation, (struct setting){flag, field->path ? field : NULL, value},
+                       error);
+}
+
+static bool set_field(struct invocation *invocation, const char *pair, struct error *error)
+{
+    const char *equals = strchr(pair, '=');
+    if (!equals)
+        return error_invalid(error, "--set: write FIELD=VALUE, such as cpu.isa=avx512, and quote "
+                                    "a comparison, as in 'memory.bandwidth=>200GB/s'");
+    const struct spec_field *field =
+        spec_field_find((struct slice){pair, (size_t)(equals - pair)}, error);
+    if (!field)
+        return error_prefix(error, "--set");
+    if (!spec_set(&invocation->request, field, slice_of(equals + 1), error))
+        return error_prefix(error, "--set %s", field->path);
+    const struct request_field *flag = field->key ? request_field_of(field->key) : NULL;
+    return add_setting(invocation, (struct setting){flag, field, equals + 1}, error);
 }
 
 static bool set_flag(struct invocation *invocation, const struct flag *flag, const char *value,
@@ -108,11 +156,11 @@ static bool set_flag(struct invocation *invocation, const struct flag *flag, con
 {
     void *target = (char *)invocation + flag->offset;
     if (flag->field)
-        return request_set(&invocation->request, flag->field, slice_of(value ? value : "false"),
-                           error) ||
-               error_prefix(error, "--%s", flag->name);
+        return set_job_flag(invocation, flag->field, value ? value : "false", error);
     if (value && !value[0])
         return error_invalid(error, "--%s is empty; give it a %s", flag->name, flag->placeholder);
+    if (flag->offset == AT(settings))
+        return set_field(invocation, value, error);
     if (flag->offset == AT(backends))
         ARRAY_PUSH(&invocation->backends, value);
     else if (flag->offset == AT(by))
@@ -152,7 +200,7 @@ static bool check_operands(const struct invocation *invocation, struct error *er
 {
     const struct command *command = invocation->command;
     size_t count = invocation->operands.count;
-    if (count < command->least_operands)
+    if (count < command->least_operands && !invocation->file)
         return error_invalid(error, "%s needs %s, as in: %s", command->name, command->operands,
                              command->example);
     if (count > command->most_operands)
@@ -191,6 +239,7 @@ void invocation_free(struct invocation *invocation)
     ARRAY_FREE(&invocation->operands);
     ARRAY_FREE(&invocation->backends);
     ARRAY_FREE(&invocation->by);
+    ARRAY_FREE(&invocation->settings);
     request_free(&invocation->request);
 }
 

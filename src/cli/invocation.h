@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "request/request.h"
+#include "request/spec_field.h"
 
 enum {
     EXIT_BAD_INPUT = 2,
@@ -45,11 +45,20 @@ enum {
     COMMAND_FAILED = -1
 };
 
+/* A job's flag or a --set, which goes over what a file says. It has a flag, a field, or both. */
+struct setting {
+    const struct request_field *flag;
+    const struct spec_field *field;
+    const char *value;
+};
+
 /* A flag that was not given is NULL or false. */
 struct invocation {
     const struct command *command;
     ARRAY(const char *) operands;
-    struct request request;
+    struct request request; /* the settings alone; see cli/requests.h */
+    ARRAY(struct setting) settings;
+    const char *file;
     ARRAY(const char *) backends;
     ARRAY(const char *) by;
     const char *state;

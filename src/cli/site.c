@@ -2,10 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "cli/commands.h"
-#include "cli/print.h"
 #include "os/file.h"
-#include "wire/msgpack.h"
 
 static bool is_folder(const char *path)
 {
@@ -32,25 +29,7 @@ struct config *site_read_text(const char *path, struct slice text, struct error 
     return blame_input(config_read_text(path, text, CONFIG_LIVE, &files, error), error);
 }
 
-int command_validate(struct invocation *invocation, struct error *error)
+struct config *site_read_either(const char *path, struct slice text, struct error *error)
 {
-    struct config *config = site_read(invocation->operands.items[0], CONFIG_SCENARIO, error);
-    if (!config)
-        return COMMAND_FAILED;
-    if (invocation->json) {
-        struct buffer verdict = {0};
-        struct msgpack_open map = msgpack_begin_map(&verdict);
-        msgpack_put_bool(msgpack_field(map, "valid"), true);
-        struct msgpack_open warnings = msgpack_begin_array(msgpack_field(map, "warnings"));
-        ARRAY_EACH (warning, &config->warnings)
-            msgpack_put_text(msgpack_item(warnings), *warning);
-        print_json(buffer_slice(&verdict));
-        buffer_free(&verdict);
-    } else {
-        ARRAY_EACH (warning, &config->warnings)
-            print_notice("%s", *warning);
-        printf("%s is valid\n", invocation->operands.items[0]);
-    }
-    config_destroy(config);
-    return EXIT_SUCCESS;
+    return blame_input(config_read_text(path, text, CONFIG_SCENARIO, &files, error), error);
 }

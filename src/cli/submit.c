@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include "auth/secret.h"
-#include "base/text.h"
+#include "base/map.h"
 #include "cli/commands.h"
 #include "cli/follow.h"
 #include "cli/job_view.h"
 #include "cli/print.h"
+#include "cli/requests.h"
 #include "schedule/launch.h"
 
 enum {
@@ -15,28 +16,37 @@ enum {
     MAX_RESUBMISSIONS = 5,
 };
 
-static void put_environment(struct buffer *out)
+static void put_variable(struct msgpack_open map, struct map *seen, const char *variable)
 {
-    struct msgpack_open map = msgpack_begin_map(out);
-    for (char **variable = environ; *variable; variable++) {
-        struct slice value = slice_of(*variable);
-        struct slice name = slice_cut(&value, '=');
-        if (name.size && strchr(*variable, '=')) {
-            msgpack_put_string(msgpack_item(map), name);
-            msgpack_put_string(out, value);
-        }
+    struct slice value = slice_of(variable);
+    struct slice name = slice_cut(&value, '=');
+    if (name.size && strchr(variable, '=') && !map_put(seen, name, seen)) {
+        msgpack_put_string(msgpack_item(map), name);
+        msgpack_put_string(map.out, value);
     }
 }
 
-static bool encode_submission(struct invocation *invocation, struct buffer *params,
+static void put_environment(const struct request_document *document, struct buffer *out)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    struct map seen = {0};
+    ARRAY_EACH (variable, &document->env)
+        put_variable(map, &seen, *variable);
+    for (char **variable = environ; *variable; variable++)
+        put_variable(map, &seen, *variable);
+    map_free(&seen);
+}
+
+static bool encode_submission(struct request_document *document, struct buffer *params,
                               struct error *error)
 {
-    struct request *request = &invocation->request;
-    ARRAY_EACH (word, &invocation->operands)
-        ARRAY_PUSH(&request->command, text_copy(*word));
+    struct request *request = &document->request;
+    if (!request->command.count)
+        return error_invalid(error, "there is no command to run; put one after --, or in the "
+                                    "file as run.command");
     request->umask = umask(0);
     umask((mode_t)request->umask);
-    if (!(request->workdir = getcwd(NULL, 0)))
+    if (!request->workdir && !(request->workdir = getcwd(NULL, 0)))
         return error_system(error,
                             "the job would start in the current folder, which cannot be found");
     if (!request_complete(request, error))
@@ -45,7 +55,7 @@ static bool encode_submission(struct invocation *invocation, struct buffer *para
     struct secret key = secret_generate();
     msgpack_put_text(msgpack_field(map, "key"), key.text);
     request_encode(request, msgpack_field(map, "request"));
-    put_environment(msgpack_field(map, "env"));
+    put_environment(document, msgpack_field(map, "env"));
     return launch_check_environment(msgpack_get(buffer_slice(params), "env"), error);
 }
 
@@ -68,8 +78,13 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
                    struct error *error)
 {
     struct buffer params = {0};
-    bool ok = encode_submission(invocation, &params, error) &&
+    struct request_file file;
+    bool ok = requests_gather(invocation, &file, error) &&
+              (file.documents.count == 1 ||
+               error_invalid(error, "%s holds several requests; give one", file.path)) &&
+              encode_submission(file.documents.items, &params, error) &&
               session_open(follower->session, invocation, error);
+    request_file_free(&file);
     if (ok && stays)
         follower_take_signals(follower);
     ok = ok && send_submission(follower, buffer_slice(&params), error);

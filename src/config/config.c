@@ -1,6 +1,7 @@
 #include "config/config.h"
 
 #include "base/map.h"
+#include "base/suggest.h"
 #include "base/text.h"
 #include "config/change.h"
 #include "config/metrics.h"
@@ -108,23 +109,41 @@ static const struct field sections[] = {
     {NULL},
 };
 
+/* By its kind, or else by its keys, which may be misspelt. */
 static bool is_request(const struct yaml_node *root)
 {
-    static const char *const request_sections[] = {"spec",     "hardware", "workload", "policy",
-                                                   "security", "run",      "service"};
+    static const char *const request_keys[] = {"spec",     "hardware", "workload", "policy",
+                                               "security", "run",      "service",  "metadata"};
     const struct yaml_pair *kind = yaml_find(root, "kind");
     if (kind)
-        return slice_is_any_case(yaml_slice(kind->value), "ResourceRequest");
+        return slice_is_any_case(yaml_slice(kind->value), "ResourceRequest") ||
+               yaml_find(root, "spec");
     for (const struct field *section = sections; section->name; section++) {
         if (yaml_find(root, section->name))
             return false;
     }
-    for (size_t i = 0; i < COUNT_OF(request_sections); i++) {
-        const struct yaml_pair *pair = yaml_find(root, request_sections[i]);
-        if (pair && pair->value->kind == YAML_MAP)
+    YAML_EACH (pair, root) {
+        struct suggestion suggestion = {yaml_slice(pair->key)};
+        for (const struct field *section = sections; section->name; section++)
+            suggest_offer(&suggestion, section->name);
+        const char *as_section = suggestion.best;
+        for (size_t i = 0; i < COUNT_OF(request_keys); i++)
+            suggest_offer(&suggestion, request_keys[i]);
+        if (slice_is(suggestion.word, "resreq") ||
+            (suggestion.best != as_section && pair->value->kind != YAML_TEXT))
             return true;
     }
     return false;
+}
+
+bool config_text_is_request(struct slice text)
+{
+    struct yaml_tree *tree = yaml_tree_read("", text, &(struct error){0});
+    size_t count = 0;
+    const struct yaml_node *const *documents = tree ? yaml_tree_documents(tree, &count) : NULL;
+    bool answer = count && is_request(documents[0]);
+    yaml_tree_destroy(tree);
+    return answer;
 }
 
 static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
@@ -134,9 +153,10 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
     if (count == 0)
         return true;
     if (is_request(documents[0])) {
-        return reader_fail(reader, documents[0],
-                           "this is a request, and this version reads no request files; describe "
-                           "a job with the flags of 'tutti run'");
+        return reader_fail(
+            reader, documents[0],
+            "this is a request, not a configuration; give it to 'tutti submit -f' or "
+            "'tutti plan -f'");
     }
     if (count > 1)
         return reader_fail(reader, documents[1],

@@ -90,6 +90,9 @@ struct config *config_read_text(const char *path, struct slice text, enum config
                                 const struct config_files *files, struct error *error);
 void config_destroy(struct config *config);
 
+/* Whether a file is meant as a request, and so is refused as a configuration. */
+bool config_text_is_request(struct slice text);
+
 /* Adds an instance from the command line. With a NULL name it is named HOST:PORT. */
 bool config_add_backend(struct config *config, const char *name, struct slice url,
                         struct error *error);

@@ -3,8 +3,8 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "config/request_keys.h"
 #include "config/scenario_sections.h"
-#include "request/labels.h"
 
 enum {
     MOST_KEYS = 64,
@@ -17,21 +17,12 @@ struct section {
     int64_t text_bytes;
 };
 
-static const struct request_field *request_field_of(const char *key)
+static bool check_group(struct reader *reader, const struct yaml_node *node, void *unused)
 {
-    const struct request_field *field = request_fields;
-    while (strcmp(field->key, key) != 0)
-        field++;
-    return field;
-}
-
-static bool add_group(struct reader *reader, const struct yaml_node *node, void *target)
-{
-    struct buffer *names = target;
+    (void)unused;
     const char *text;
     if (!reader_text(reader, node, &text))
         return false;
-    buffer_printf(names, "%s%s", names->size ? "," : "", text);
     struct slice rest = slice_of(text);
     do {
         if (!governance_find_group(&reader->config->governance, slice_trim(slice_cut(&rest, ',')),
@@ -41,36 +32,10 @@ static bool add_group(struct reader *reader, const struct yaml_node *node, void 
     return true;
 }
 
-static bool add_label(struct reader *reader, const struct yaml_pair *pair, void *labels)
-{
-    const char *value;
-    if (!labels_check_key(yaml_slice(pair->key), reader->error))
-        return reader_blame(reader, pair->key);
-    if (!reader_text(reader, pair->value, &value))
-        return false;
-    char *text = text_format("%s=%s", pair->key->text, value);
-    bool ok =
-        labels_add(labels, slice_of(text), reader->error) || reader_blame(reader, pair->value);
-    free(text);
-    return ok;
-}
-
 static bool read_flag(struct reader *reader, const struct yaml_node *node, void *request)
 {
-    const struct request_field *field = request_field_of(reader->key);
-    if (field->type == REQUEST_BOOLEAN)
-        return reader_boolean(reader, node, (char *)request + field->offset);
-    if (field->type == REQUEST_PAIRS)
-        return reader_pairs(reader, node, add_label, (char *)request + field->offset);
-    struct buffer names = {0};
-    const char *text = NULL;
-    bool ok = field->type == REQUEST_NAMES ? reader_items(reader, node, add_group, &names)
-                                           : reader_text(reader, node, &text);
-    ok = ok && (request_set(request, field, text ? slice_of(text) : buffer_slice(&names),
-                            reader->error) ||
-                reader_blame(reader, node));
-    buffer_free(&names);
-    return ok;
+    return (strcmp(reader->key, "group") != 0 || reader_items(reader, node, check_group, NULL)) &&
+           request_keys_read(reader, node, request);
 }
 
 static bool read_copies(struct reader *reader, const struct yaml_node *node, void *target)
@@ -90,77 +55,37 @@ static bool read_every(struct reader *reader, const struct yaml_node *node, void
             reader_fail(reader, node, "the last copy would pass the limit of 100 years"));
 }
 
-static bool read_members(struct reader *reader, const struct yaml_node *node, void *target)
-{
-    return reader_integer(reader, node, 1, REQUEST_MAX_MEMBERS, target);
-}
-
 static bool refuse_twin(struct reader *reader, const struct scenario_job *job,
-                        const struct yaml_node *structure, const char *key, const char *flag)
+                        const struct yaml_node *value, const char *name, const char *key)
 {
-    const struct yaml_pair *pair = yaml_find(structure, key);
-    return !pair || !yaml_find(job->node, flag) ||
-           reader_fail(reader, pair->key, "'%s' says the same as '%s'; keep one", key, flag);
-}
-
-static bool read_gang(struct reader *reader, const struct yaml_node *node, void *unused)
-{
-    (void)unused;
-    bool is_gang;
-    return reader_boolean(reader, node, &is_gang) &&
-           (is_gang || reader_fail(reader, node,
-                                   "members always start together; write min_size for an elastic "
-                                   "gang, or copies for jobs that start one by one"));
-}
-
-static const struct field structure_fields[] = {
-    {"size", read_members, offsetof(struct request, members)},
-    {"min_size", read_members, offsetof(struct request, min_members)},
-    {"gang_scheduled", read_gang},
-    {NULL},
-};
-
-/* Names the field in full, down to its first value. */
-static bool refuse_field(struct reader *reader, const char *above, const struct yaml_pair *pair)
-{
-    struct buffer name = {0};
-    buffer_printf(&name, "%s%s", above, pair->key->text);
-    while (pair->value->kind == YAML_MAP && pair->value->count) {
-        pair = pair->value->pairs;
-        buffer_printf(&name, ".%s", pair->key->text);
-    }
-    reader_fail(reader, pair->key,
-                "this version cannot honour %s; remove it, since only "
-                "workload.execution_model.job.structure is read here",
-                TEXT_SHOWN(buffer_slice(&name)));
-    buffer_free(&name);
-    return false;
+    return !value || !key || !yaml_find(job->node, key) ||
+           reader_fail(reader, value, "'%s' says the same as '%s'; keep one", name, key);
 }
 
 static bool read_spec(struct reader *reader, const struct yaml_node *node, void *target)
 {
-    static const char *const steps[][2] = {
-        {"", "workload"},
-        {"workload.", "execution_model"},
-        {"workload.execution_model.", "job"},
-        {"workload.execution_model.job.", "structure"},
-    };
+    static const char *const other_keys[] = {"resreq", "after", NULL};
     struct scenario_job *job = target;
-    for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        if (node->kind != YAML_MAP && node->kind != YAML_EMPTY)
-            return reader_fail(reader, node, "expected 'key: value' pairs, such as '%s: ...'",
-                               steps[i][1]);
-        YAML_EACH (pair, node) {
-            if (strcmp(pair->key->text, steps[i][1]) != 0)
-                return refuse_field(reader, steps[i][0], pair);
-        }
-        if (!node->count || node->kind == YAML_EMPTY)
-            return true;
-        node = node->pairs->value;
+    struct spec_reading reading = {other_keys};
+    if (!request_keys_read_spec(reader, node, &job->request, &reading))
+        return false;
+    for (const struct spec_field *field = spec_fields; field->path; field++) {
+        if (!refuse_twin(reader, job, reading.values[field - spec_fields],
+                         strrchr(field->path, '.') + 1, field->key))
+            return false;
     }
-    return refuse_twin(reader, job, node, "size", "members") &&
-           refuse_twin(reader, job, node, "min_size", "min_members") &&
-           reader_fields(reader, node, structure_fields, &job->request);
+    for (const char *const *key = other_keys; *key; key++) {
+        const struct yaml_pair *pair = yaml_find(node, *key);
+        reader->key = *key;
+        if (pair && !(refuse_twin(reader, job, pair->value, "spec", *key) &&
+                      request_keys_read(reader, pair->value, &job->request)))
+            return false;
+    }
+    reader->key = NULL;
+    const char *culprit = "job.type";
+    return (request_check_is_job(&job->request, reader->error) &&
+            request_check(&job->request, &culprit, reader->error)) ||
+           reader_blame(reader, spec_reading_find(&reading, culprit, job->node));
 }
 
 static void list_fields(struct field fields[MOST_KEYS])
@@ -231,8 +156,10 @@ static bool read_job(struct reader *reader, const struct yaml_node *node, void *
                            section->text_bytes > MOST_TEXT_BYTES
                                ? "256 MiB of resreq, group and labels"
                                : "a million jobs");
+    const struct yaml_node *spec = scenario_node_of(node, "spec");
     return !request->resreq ||
-           check_resreq(reader, scenario_node_of(node, "resreq"), &section->resreqs);
+           check_resreq(reader, scenario_node_of(yaml_find(spec, "resreq") ? spec : node, "resreq"),
+                        &section->resreqs);
 }
 
 bool scenario_jobs_read(struct reader *reader, const struct yaml_node *node, void *unused)

@@ -76,6 +76,19 @@ struct slice labels_get(const char *labels, struct slice key)
     return (struct slice){0};
 }
 
+void labels_remove(char **labels, struct slice key)
+{
+    struct slice value = labels_get(*labels, key);
+    if (!value.size)
+        return;
+    const char *next = value.data + value.size + 1;
+    memmove(*labels + (value.data - *labels) - key.size - 1, next, strlen(next) + 1);
+    if (!**labels) {
+        free(*labels);
+        *labels = NULL;
+    }
+}
+
 void labels_encode(const char *labels, struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);

@@ -16,6 +16,8 @@ bool labels_check_key(struct slice key, struct error *error);
 /* Adds "KEY=VALUE". A key may not be given twice. */
 bool labels_add(char **labels, struct slice pair, struct error *error);
 
+void labels_remove(char **labels, struct slice key);
+
 /* An empty slice if there is no such key. */
 struct slice labels_get(const char *labels, struct slice key);
 

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "request/labels.h"
 #include "request/signals.h"
+#include "request/spec_tree.h"
 #include "wire/msgpack.h"
 
 enum {
@@ -22,7 +23,7 @@ const struct request_field request_fields[] = {
     {"name", REQUEST_LABEL, AT(name), "name", "NAME", "what to call the job (the command's name)"},
     {"consumer", REQUEST_LABEL, AT(consumer), "consumer", "PATH", "whose work it is (/default)"},
     {"labels", REQUEST_PAIRS, AT(labels), "label", "KEY=VALUE",
-     "a tag that `tutti usage` can report by; may be repeated"},
+     "a tag that `tutti usage` can report by; may be repeated", .repeats = true},
     {"group", REQUEST_NAMES, AT(groups), "group", "NAME,...",
      "the groups that it may run in, best first (all)"},
     {"cpus", REQUEST_MILLI, AT(cpu_milli), "cpus", "N",
@@ -45,14 +46,27 @@ const struct request_field request_fields[] = {
      "give up if it has not started by then; 0s is now or never"},
     {"idle_limit", REQUEST_DURATION, AT(idle_limit_ms), "idle-limit", "DURATION",
      "stop it once its GPUs have been idle this long"},
+    {"after", REQUEST_NAMES, AT(after), "after", "ID,...",
+     "start once these jobs are done; may be repeated", .repeats = true},
+    {"array", REQUEST_TEXT, AT(array), "array", "SPEC", "run it once for each index, as in 0-99"},
     {"signal", REQUEST_SIGNAL, AT(stop_signal), "signal", "SIGNAL", "what asks it to stop (TERM)"},
     {"preemptible", REQUEST_BOOLEAN, AT(preemptible), "no-preempt", NULL, "never evict it"},
     {"requeue", REQUEST_BOOLEAN, AT(requeue), "no-requeue", NULL,
      "fail, rather than start again, if it is evicted or its host is lost"},
+    {"namespace", REQUEST_LABEL, AT(namespace)},
     {"workdir", REQUEST_TEXT, AT(workdir)},
     {"umask", REQUEST_INTEGER, AT(umask), .least = 0, .most = 0777},
     {0},
 };
+
+const struct request_field *request_field_of(const char *key)
+{
+    for (const struct request_field *field = request_fields; field->key; field++) {
+        if (strcmp(field->key, key) == 0)
+            return field;
+    }
+    return NULL;
+}
 
 void request_init(struct request *request)
 {
@@ -78,10 +92,14 @@ void request_free(struct request *request)
 {
     free(request->name);
     free(request->consumer);
+    free(request->namespace);
+    free(request->after);
+    free(request->array);
     free(request->groups);
     free(request->labels);
     free(request->resreq);
     free(request->workdir);
+    spec_release(request->spec);
     ARRAY_EACH (word, &request->command)
         free(*word);
     ARRAY_FREE(&request->command);
@@ -99,11 +117,17 @@ static bool is_label(struct slice text)
     return same;
 }
 
+bool request_check_label(struct slice text, struct error *error)
+{
+    return is_label(text) ||
+           error_invalid(error, "write one line of printable text, 1 to %d bytes long",
+                         MAX_LABEL_BYTES);
+}
+
 static bool set_text(char **target, enum request_type type, struct slice text, struct error *error)
 {
-    if (type == REQUEST_LABEL && !is_label(text))
-        return error_invalid(error, "write one line of printable text, 1 to %d bytes long",
-                             MAX_LABEL_BYTES);
+    if (type == REQUEST_LABEL && !request_check_label(text, error))
+        return false;
     if (text.size > MAX_TEXT_BYTES)
         return error_invalid(error, "it is longer than the limit of 8 KiB (%d bytes)",
                              MAX_TEXT_BYTES);
@@ -114,9 +138,11 @@ static bool set_text(char **target, enum request_type type, struct slice text, s
     return true;
 }
 
-static bool set_names(char **target, struct slice text, struct error *error)
+static bool set_names(char **target, bool adds, struct slice text, struct error *error)
 {
     struct buffer names = {0};
+    if (adds)
+        buffer_append_slice(&names, slice_of(*target));
     bool ok = !slice_ends_with(slice_trim(text), ",");
     do {
         struct slice name = slice_trim(slice_cut(&text, ','));
@@ -153,7 +179,7 @@ bool request_set(struct request *request, const struct request_field *field, str
     case REQUEST_PAIRS:
         return labels_add(target, text, error);
     case REQUEST_NAMES:
-        return set_names(target, text, error);
+        return set_names(target, field->repeats, text, error);
     case REQUEST_MILLI:
         return units_parse_milli(text, target, error);
     case REQUEST_SIZE:
@@ -188,23 +214,9 @@ bool request_complete(struct request *request, struct error *error)
         bytes += strlen(*word) + sizeof(*word);
     if (bytes > REQUEST_MAX_COMMAND_BYTES)
         return error_invalid(error, "the command is longer than the limit of 2 MiB");
-    if (request->cpu_milli == 0)
-        return error_invalid(error, "cpus must be above 0; the least is 0.001");
-    if (request->gpu_milli > 1000 && request->gpu_milli % 1000)
-        return error_invalid(error, "gpus must be a whole number, or a fraction below 1");
-    if (request->gpu_milli >= 0 && request->gpu_mem_bytes > 0)
-        return error_invalid(error, "give gpus or gpu_mem, not both: gpu_mem is a slice of one "
-                                    "shared GPU. For whole GPUs of some size, use a resReq such as "
-                                    "'gpu_mem_total >= 40G'");
-    if (request->time_limit_ms == 0)
-        return error_invalid(error, "time must be above 0; leave it out for no limit");
-    if (request->min_members > request->members)
-        return error_invalid(error, "min_members is above members; lower it, or raise members");
-    if (request->idle_limit_ms == 0)
-        return error_invalid(error, "idle_limit must be above 0; leave it out for no limit");
-    if (request->idle_limit_ms > 0 && !request_has_gpus(request))
-        return error_invalid(error,
-                             "idle_limit watches the job's GPUs; ask for some, or leave it out");
+    if (!request_check(request, &(const char *){NULL}, error) ||
+        !request_check_is_job(request, error))
+        return false;
     if (request->workdir && request->workdir[0] != '/')
         return error_invalid(error, "workdir must be an absolute path");
     if (!request->name)
@@ -239,6 +251,7 @@ static bool is_textual(const struct request_field *field)
 void request_copy_terms(struct request *copy, const struct request *original)
 {
     *copy = *original;
+    spec_share(copy->spec);
     memset(&copy->command, 0, sizeof(copy->command));
     for (const struct request_field *field = request_fields; field->key; field++) {
         char **text = (char **)((char *)copy + field->offset);
@@ -261,6 +274,8 @@ void request_encode(const struct request *request, struct buffer *out)
         else if (*(char *const *)source)
             msgpack_put_text(msgpack_field(map, field->key), *(char *const *)source);
     }
+    if (request->spec)
+        spec_encode(request->spec, msgpack_field(map, "spec"));
     struct msgpack_open command = msgpack_begin_array(msgpack_field(map, "command"));
     ARRAY_EACH (word, &request->command)
         msgpack_put_text(msgpack_item(command), *word);
@@ -319,12 +334,15 @@ static bool decode_pair(struct request *request, struct slice key, struct slice 
 {
     if (slice_is(key, "command"))
         return decode_command(request, value, error);
+    if (slice_is(key, "spec"))
+        return true;
     for (const struct request_field *field = request_fields; field->key; field++) {
         if (slice_is(key, field->key))
             return decode_field(request, field, value, error);
     }
     struct suggestion suggestion = {key};
     suggest_offer(&suggestion, "command");
+    suggest_offer(&suggestion, "spec");
     for (const struct request_field *field = request_fields; field->key; field++)
         suggest_offer(&suggestion, field->key);
     error_invalid(error, "unknown key '%s' in the request", TEXT_SHOWN(key));
@@ -341,7 +359,7 @@ bool request_decode(struct request *request, struct slice map, struct error *err
         if (!decode_pair(request, msgpack_bytes(key), value, error))
             return false;
     }
-    return request_complete(request, error);
+    return spec_decode(request, map, error) && request_complete(request, error);
 }
 
 static void format_value(const struct request_field *field, const void *value, struct buffer *out)

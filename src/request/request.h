@@ -22,6 +22,9 @@ enum {
 struct request {
     char *name;
     char *consumer;
+    char *namespace; /* the end of a consumer's path, until that consumer has been found */
+    char *after;     /* ids or names, with commas between */
+    char *array;
     char *groups; /* names, with commas between */
     char *labels; /* see request/labels.h */
     char *resreq;
@@ -66,11 +69,15 @@ struct request_field {
     const char *help;
     int64_t least; /* for REQUEST_INTEGER */
     int64_t most;
-    char letter; /* the short flag, or 0 */
+    char letter;  /* the short flag, or 0 */
+    bool repeats; /* its flag may be given again, and adds to it */
 };
 
 /* Ends with a row that has no key. */
 extern const struct request_field request_fields[];
+
+/* NULL if there is none. */
+const struct request_field *request_field_of(const char *key);
 
 static inline bool request_has_gpus(const struct request *request)
 {
@@ -92,16 +99,26 @@ static inline int64_t request_least_members(const struct request *request)
 void request_init(struct request *request);
 void request_free(struct request *request);
 
-/* Into an initialised request: all but the command. */
+/* Into an initialised request: all but the command. They share the spec. */
 void request_copy_terms(struct request *copy, const struct request *original);
 
 bool request_set(struct request *request, const struct request_field *field, struct slice text,
                  struct error *error);
 
-/* Checks the fields against each other, and names the job after its command if need be. */
+/* One line of printable text, short enough for a name. */
+bool request_check_label(struct slice text, struct error *error);
+
+/* Checks the fields against each other, and fills in those that others imply. On failure *culprit
+ * is the path, or a tail of it, of the spec's field at fault; or NULL. */
+bool request_check(struct request *request, const char **culprit, struct error *error);
+
+/* False for what this version cannot run. */
+bool request_check_is_job(const struct request *request, struct error *error);
+
+/* Both checks, and that of the command, after which it names the job if need be. */
 bool request_complete(struct request *request, struct error *error);
 
-/* A map from keys to values as people write them, exactly, plus "command". */
+/* A map from keys to values as people write them, exactly, plus "command" and "spec". */
 void request_encode(const struct request *request, struct buffer *out);
 
 /* Reads such a map into an initialised request, and completes it. */

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/array.h"
+#include "base/buffer.h"
 
 enum comparison {
     COMPARE_NONE,
@@ -131,8 +132,21 @@ enum access {
     ACCESS_RANDOM
 };
 
+enum gang {
+    GANG_UNSTATED,
+    GANG_TOGETHER,
+    GANG_APART /* only for one member */
+};
+enum dependencies {
+    DEPENDENCIES_UNSTATED,
+    DEPENDENCIES_NONE,
+    DEPENDENCIES_DAG
+};
+
 struct spec_workload {
     enum job_type type;
+    enum gang gang;
+    enum dependencies dependencies;
     int64_t estimated_ms;
     int64_t checkpoint_ms;
     enum degree sensitivity[STRAIN_COUNT];
@@ -206,6 +220,8 @@ enum classification {
 };
 
 struct spec_security {
+    enum isolation level; /* these two are as stated, and give `isolation` and `needs_own_l3` */
+    enum degree noise_mitigation;
     enum isolation isolation;
     bool separates_tenants;
     bool guards_side_channels;
@@ -221,9 +237,21 @@ struct spec_security {
     bool needs_confidential_computing;
 };
 
+/* The copies of a request share one, so it changes only through request/spec_field.h. */
 struct spec {
+    size_t sharers; /* its holders, less one */
     struct spec_hardware hardware;
     struct spec_workload workload;
     struct spec_policy policy;
     struct spec_security security;
 };
+
+/* Both take NULL. */
+struct spec *spec_share(struct spec *spec);
+void spec_release(struct spec *spec);
+
+/* Makes *spec one that nobody else holds, by copying or creating it if need be, and returns it. */
+struct spec *spec_edit(struct spec **spec);
+
+/* As nested maps, which a request file could hold. Equal specs give equal bytes. */
+void spec_encode(const struct spec *spec, struct buffer *out);

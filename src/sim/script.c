@@ -136,13 +136,9 @@ static struct job *make_job(const struct scenario_job *source, int64_t copy)
 {
     struct job *job = job_create();
     struct request *request = &job->request;
-    *request = source->request;
-    for (const struct request_field *field = request_fields; field->key; field++) {
-        char **text = (char **)((char *)request + field->offset);
-        if (field->type <= REQUEST_NAMES)
-            *text = text == &request->name ? scenario_copy_name(source, copy) : text_copy(*text);
-    }
-    memset(&request->command, 0, sizeof(request->command));
+    request_copy_terms(request, &source->request);
+    free(request->name);
+    request->name = scenario_copy_name(source, copy);
     return job;
 }
 

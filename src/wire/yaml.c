@@ -88,6 +88,18 @@ static const char *fix_for(const char *problem)
     return "check the indentation, brackets and quotes";
 }
 
+/* As in `bandwidth: >200GB/s`, where YAML takes the sign to open a block of text. */
+static bool holds_bare_comparison(struct slice line)
+{
+    while (line.size) {
+        struct slice before = slice_trim(slice_cut(&line, '>'));
+        struct slice after = slice_trim(line);
+        if (slice_ends_with(before, ":") && after.size && strchr("=$.0123456789", after.data[0]))
+            return true;
+    }
+    return false;
+}
+
 /* What was pasted with the text, on the line at fault or just before, is the likelier cause. */
 static const char *fix_for_debris(struct slice rest, size_t faulty_line)
 {
@@ -101,6 +113,8 @@ static const char *fix_for_debris(struct slice rest, size_t faulty_line)
             return "a comment starts with '#'";
         if (number == faulty_line && memmem(line.data, line.size, ": !", strlen(": !")))
             return "quote text that starts with '!'";
+        if (number == faulty_line && holds_bare_comparison(line))
+            return "quote a value that starts with '>', as in \">200GB/s\"";
         if (memmem(line.data, line.size, "\u00A0", strlen("\u00A0")))
             return "replace the no-break spaces here, or on the line above, with plain ones";
     }

@@ -1,0 +1,53 @@
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "cli/site.h"
+#include "config/request_file.h"
+#include "os/file.h"
+#include "wire/msgpack.h"
+
+static void print_verdict(const struct invocation *invocation, const struct config *config)
+{
+    if (!invocation->json) {
+        ARRAY_EACH (warning, &config->warnings)
+            print_notice("%s", *warning);
+        printf("%s is valid\n", invocation->operands.items[0]);
+        return;
+    }
+    struct buffer verdict = {0};
+    struct msgpack_open map = msgpack_begin_map(&verdict);
+    msgpack_put_bool(msgpack_field(map, "valid"), true);
+    struct msgpack_open warnings = msgpack_begin_array(msgpack_field(map, "warnings"));
+    ARRAY_EACH (warning, &config->warnings)
+        msgpack_put_text(msgpack_item(warnings), *warning);
+    print_json(buffer_slice(&verdict));
+    buffer_free(&verdict);
+}
+
+/* Returns the configuration that they were checked against, which holds the warnings. */
+static struct config *check_requests(const char *path, struct slice text, struct error *error)
+{
+    struct request_file file;
+    bool ok = request_file_read(&file, path, text, error);
+    ARRAY_EACH (document, &file.documents)
+        ok = ok && request_file_check(&file, document, error);
+    request_file_free(&file);
+    return ok ? site_read(NULL, CONFIG_SCENARIO, error) : NULL;
+}
+
+int command_validate(struct invocation *invocation, struct error *error)
+{
+    const char *path = invocation->operands.items[0];
+    struct buffer text = {0};
+    struct config *config = NULL;
+    if (!file_read(path, YAML_MAX_BYTES, &text, error))
+        error->code = ERROR_INVALID;
+    else if (!(config = site_read_either(path, buffer_slice(&text), error)) &&
+             config_text_is_request(buffer_slice(&text)))
+        config = check_requests(path, buffer_slice(&text), error);
+    buffer_free(&text);
+    if (!config)
+        return COMMAND_FAILED;
+    print_verdict(invocation, config);
+    config_destroy(config);
+    return EXIT_SUCCESS;
+}

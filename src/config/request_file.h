@@ -1,0 +1,45 @@
+/* A file of requests: each document is a ResourceRequest, or its sections alone. */
+#pragma once
+
+#include "ontology/schema.h"
+#include "request/spec_tree.h"
+
+enum {
+    REQUEST_FILE_MAX_DOCUMENTS = 10000
+};
+
+struct request_document {
+    struct request request;       /* not yet checked as a whole, since flags may add to it */
+    ARRAY(char *) env;            /* NAME=VALUE, over the submitter's own */
+    const struct yaml_node *node; /* NULL if flags alone made it */
+    const struct yaml_node *spec; /* the map that holds its sections */
+    struct spec_reading reading;
+};
+
+/* A zeroed one is empty. */
+struct request_file {
+    const char *path;
+    struct yaml_tree *tree;
+    ARRAY(struct request_document) documents;
+};
+
+/* Gives at least one document. A relative workdir is taken from the folder of `path`, which must
+ * last. Errors start with FILE:LINE:COLUMN. Free the file in either case. */
+bool request_file_read(struct request_file *file, const char *path, struct slice text,
+                       struct error *error);
+void request_file_free(struct request_file *file);
+
+/* Adds a document that says nothing. */
+struct request_document *request_file_add(struct request_file *file);
+
+/* Whether any document says `task.dependencies: dag`. */
+bool request_file_is_dag(const struct request_file *file);
+
+/* request_check(), with the error placed at the field's line. */
+bool request_file_check(const struct request_file *file, struct request_document *document,
+                        struct error *error);
+
+/* Puts FILE:LINE:COLUMN before an error, and is false. The place is that of `what`, which is a
+ * field's tail or a key beside the sections, such as "after"; or else the document's. */
+bool request_file_blame(const struct request_file *file, const struct request_document *document,
+                        const char *what, struct error *error);
