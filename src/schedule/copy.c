@@ -53,6 +53,7 @@ static void copy_job(struct scheduler *copy, const struct job *original)
     struct allocation *allocation = &job->allocation;
     job->id = original->id;
     request_copy_terms(&job->request, &original->request);
+    after_copy(&job->after, &original->after);
     job->state = original->state;
     job->verdict = original->verdict;
     job->group = text_copy(original->group);

@@ -227,6 +227,7 @@ void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
     if (scheduler->is_unsorted)
         scheduler_sort_boards(scheduler);
     scheduler_give_up_late(scheduler, now_ms - 1);
+    after_settle(scheduler);
     size_t effect_count = scheduler->effects.count;
     holds_review(scheduler);
     divide(scheduler);
@@ -239,6 +240,8 @@ void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
     holds_start(scheduler);
     scheduler->round++;
     scheduler_give_up_late(scheduler, now_ms);
+    if (after_settle(scheduler))
+        scheduler_wake(scheduler, now_ms + 1);
     lines_tidy(&scheduler->lines);
     scheduler->round++; /* what was kept for the last may point at lines that have gone */
     plan_next(scheduler, scheduler->effects.count > effect_count);

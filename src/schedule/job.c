@@ -29,6 +29,7 @@ void job_destroy(struct job *job)
     request_free(&job->request);
     allocation_clear(&job->allocation);
     buffer_free(&job->environment);
+    after_free(&job->after);
     free(job->user);
     free(job->submission_key);
     free(job->reason);
@@ -54,12 +55,14 @@ void job_encode_submission(const struct job *job, struct buffer *out)
     msgpack_put_text(msgpack_field(map, "key"), job->submission_key);
     msgpack_put_text(msgpack_field(map, "user"), job->user);
     request_encode(&job->request, msgpack_field(map, "request"));
+    after_encode(&job->after, map);
 }
 
 bool job_decode_submission(struct job *job, struct slice record, struct error *error)
 {
     job->submission_key = msgpack_copy_text(msgpack_get(record, "key"));
     job->user = msgpack_copy_text(msgpack_get(record, "user"));
+    after_decode(&job->after, record);
     return request_decode(&job->request, msgpack_get(record, "request"), error);
 }
 
@@ -161,5 +164,6 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     put_id(msgpack_field(map, "evicted_by"), job->evicted_by);
     msgpack_put_int(msgpack_field(map, "ranks"), (int64_t)job->allocation.members.count);
     allocation_describe(&job->allocation, msgpack_field(map, "members"));
+    after_describe(&job->after, map);
     return map;
 }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "request/request.h"
+#include "schedule/after.h"
 #include "schedule/allocation.h"
 #include "wire/msgpack.h"
 
@@ -35,6 +36,7 @@ struct job {
     char *user;                /* who submitted it, as the broker knows them; or NULL */
     char *submission_key;      /* the client's, which makes a repeat harmless; or NULL */
     struct buffer environment; /* sealed; empty once the job has ended */
+    struct after after;
 
     /* The stored outcome. Times are since the epoch, and 0 for what has not happened. */
     enum job_state state;

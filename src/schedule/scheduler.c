@@ -53,6 +53,7 @@ void scheduler_free(struct scheduler *scheduler)
     ARRAY_FREE(&scheduler->failed);
     ARRAY_FREE(&scheduler->found);
     map_free(&scheduler->jobs_by_key);
+    after_book_free(&scheduler->after);
     fleet_free(&scheduler->fleet);
 }
 
@@ -136,6 +137,7 @@ int64_t scheduler_last_id(const struct scheduler *scheduler)
 static void add(struct scheduler *scheduler, struct job *job)
 {
     assert(job->id > scheduler_last_id(scheduler));
+    after_enter(scheduler, job);
     ARRAY_PUSH(&scheduler->jobs, job);
     if (job->submission_key)
         map_put(&scheduler->jobs_by_key, slice_of(job->submission_key), job);
@@ -151,18 +153,24 @@ bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now
     return job_has_ended(job) || scheduler_attach(scheduler, job);
 }
 
-bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_ms,
-                      struct error *error)
+bool scheduler_check(struct scheduler *scheduler, const struct job *job, int64_t now_ms,
+                     struct error *error)
 {
-    const struct consumer *consumer =
-        consumer_tree_leaf(scheduler->governance->consumers, slice_of(job_consumer(job)), error);
-    if (!consumer)
+    if (!consumer_tree_leaf(scheduler->governance->consumers, slice_of(job_consumer(job)), error))
         return false;
     scheduler_advance(scheduler, now_ms);
     scheduler_read_hosts(scheduler);
     const struct shape *shape = scheduler_shape(scheduler, job, false);
-    if (shape->fault)
-        return error_invalid(error, "%s", shape->fault);
+    return !shape->fault || error_invalid(error, "%s", shape->fault);
+}
+
+bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_ms,
+                      struct error *error)
+{
+    if (!scheduler_check(scheduler, job, now_ms, error))
+        return false;
+    const struct consumer *consumer =
+        consumer_tree_find(scheduler->governance->consumers, slice_of(job_consumer(job)));
     struct error refusal;
     bool is_allowed = allowance_apply(&consumer->allowance, &job->request, &refusal);
     job->id = scheduler_last_id(scheduler) + 1;

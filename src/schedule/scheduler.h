@@ -61,6 +61,7 @@ struct scheduler {
 
     /* The rest is private. */
     struct lines lines;
+    struct after_book after;
     struct list holding; /* allocations that have holds, or had them in this cycle */
     struct list limited; /* waiting jobs with a wait limit */
     struct list idling;  /* running jobs with an idle limit */
@@ -110,7 +111,11 @@ void scheduler_restore_history(struct scheduler *scheduler, struct slice record)
 void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
                     struct ontology *ontology);
 
-/* Takes over a new job and gives it an id, unless its consumer, group or resReq is invalid. A job
+/* False if the job's consumer, group or resReq is invalid. */
+bool scheduler_check(struct scheduler *scheduler, const struct job *job, int64_t now_ms,
+                     struct error *error);
+
+/* Takes over a new job and gives it the next id, unless it fails that check. A job
  * that no known host could ever satisfy, or that is over a cap or ceiling, is accepted, as refused.
  */
 bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_ms,

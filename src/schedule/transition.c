@@ -48,7 +48,7 @@ static void file_in_line(struct scheduler *scheduler, struct job *job)
     bool returns = job->state == JOB_STOPPING && job->verdict == JOB_WAITING;
     bool is_growth = !returns && (job->state != JOB_WAITING || allocation->holds.count);
     int64_t members = is_growth ? members_missing(job) : allocation->most;
-    if (job_has_ended(job) || !members || !allocation->consumer) {
+    if (job_has_ended(job) || !members || !allocation->consumer || after_holds_back(&job->after)) {
         lines_leave(allocation, scheduler->now_ms);
         return;
     }
@@ -169,6 +169,7 @@ void transition_end(struct scheduler *scheduler, struct job *job, enum job_state
     job->ended_at_ms = now_ms;
     set_text(&job->reason, reason);
     buffer_free(&job->environment);
+    after_note_end(scheduler, job);
     scheduler->era++;
     transition_file(scheduler, job);
     transition_emit(scheduler, EFFECT_CHANGED, job);

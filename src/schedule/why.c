@@ -236,6 +236,8 @@ static void explain_wait(struct scheduler *scheduler, struct job *job, struct bu
 {
     struct line *line = job->allocation.ticket.line;
     struct error error;
+    if (after_explain(scheduler, job, out))
+        return;
     if (job->allocation.holds.count) {
         explain_hold(&job->allocation, out);
         return;
