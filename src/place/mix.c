@@ -4,19 +4,18 @@
 
 enum {
     MOST_TALLIES = 1024,
-    FADE_EVERY = 256, /* requests */
+    MOST_MEMBERS = 256, /* that one request counts for, so that no gang drowns the rest */
+    FADE_EVERY = 256,   /* requests */
 };
 
-/* So a request counts for half after some 4,000 more. */
-static const double FADE = 0.957;
+static const double FADE = 0.94;      /* a request counts for half after some 3,000 more */
+static const double FORGOTTEN = 0.01; /* members */
 
-struct tally {
+struct mix_tally {
     struct pack_want class;
     uint64_t first_seen;
     double members;
-    double cpu_milli; /* these are sums over the members */
-    double mem_bytes;
-    double gpu_milli;
+    struct mix_shape mean;
 };
 
 /* Clears all but the highest `bits` bits. */
@@ -26,43 +25,75 @@ static int64_t coarsen(int64_t amount, int bits)
     return spare > 0 ? amount >> spare << spare : amount;
 }
 
+static struct pack_want class_of(const struct pack_want *want)
+{
+    int64_t gpu_milli = want->gpu_milli < 1000 ? coarsen(want->gpu_milli, 6) : want->gpu_milli;
+    return (struct pack_want){coarsen(want->cpu_milli, 2), coarsen(want->mem_bytes, 1), gpu_milli,
+                              want->filter};
+}
+
 static struct slice key_of(const struct pack_want *class)
 {
     return (struct slice){(const char *)class, sizeof(*class)};
 }
 
-static int heaviest_first(const void *left, const void *right)
+/* A large shape is rare, but has much to lose. */
+static double importance(const struct mix_tally *tally)
 {
-    const struct tally *a = *(struct tally *const *)left, *b = *(struct tally *const *)right;
-    if (a->members != b->members)
-        return a->members > b->members ? -1 : 1;
-    return a->first_seen > b->first_seen ? -1 : 1;
+    return tally->members * (tally->mean.gpu_milli > 1000 ? tally->mean.gpu_milli / 1000 : 1);
+}
+
+static int most_important_first(const void *left, const void *right)
+{
+    const struct mix_tally *a = *(struct mix_tally *const *)left;
+    const struct mix_tally *b = *(struct mix_tally *const *)right;
+    if (importance(a) != importance(b))
+        return importance(a) > importance(b) ? -1 : 1;
+    return (a->first_seen < b->first_seen) - (a->first_seen > b->first_seen);
 }
 
 static void sort_tallies(struct mix *mix)
 {
     if (mix->tallies.count)
-        qsort(mix->tallies.items, mix->tallies.count, sizeof(struct tally *), heaviest_first);
+        qsort(mix->tallies.items, mix->tallies.count, sizeof(struct mix_tally *),
+              most_important_first);
+}
+
+/* The last tally takes its place. */
+static void forget(struct mix *mix, size_t index)
+{
+    struct mix_tally *tally = mix->tallies.items[index];
+    mix->tallies.items[index] = mix->tallies.items[--mix->tallies.count];
+    map_remove(&mix->by_class, key_of(&tally->class));
+    free(tally);
 }
 
 static void keep_first(struct mix *mix, size_t count)
 {
-    while (mix->tallies.count > count) {
-        struct tally *tally = mix->tallies.items[--mix->tallies.count];
-        map_remove(&mix->by_class, key_of(&tally->class));
-        free(tally);
-    }
+    while (mix->tallies.count > count)
+        forget(mix, mix->tallies.count - 1);
 }
 
 static void fade(struct mix *mix)
 {
-    ARRAY_EACH (each, &mix->tallies) {
-        struct tally *tally = *each;
-        tally->members *= FADE;
-        tally->cpu_milli *= FADE;
-        tally->mem_bytes *= FADE;
-        tally->gpu_milli *= FADE;
+    for (size_t i = mix->tallies.count; i--;) {
+        mix->tallies.items[i]->members *= FADE;
+        if (mix->tallies.items[i]->members < FORGOTTEN)
+            forget(mix, i);
     }
+}
+
+static struct mix_tally *add_tally(struct mix *mix, const struct pack_want *class)
+{
+    if (mix->tallies.count == MOST_TALLIES) {
+        sort_tallies(mix);
+        keep_first(mix, MOST_TALLIES / 2);
+    }
+    struct mix_tally *tally = MEMORY_NEW(struct mix_tally);
+    *tally = (struct mix_tally){*class, mix->requests, .mean.filter = class->filter};
+    map_put(&mix->by_class, key_of(&tally->class), tally);
+    ARRAY_PUSH(&mix->tallies, tally);
+    return tally;
 }
 
 void mix_free(struct mix *mix)
@@ -74,24 +105,16 @@ void mix_free(struct mix *mix)
 
 void mix_count(struct mix *mix, const struct pack_want *want, int64_t members)
 {
-    struct pack_want class = {coarsen(want->cpu_milli, 2), coarsen(want->mem_bytes, 1),
-                              want->gpu_milli, want->filter};
-    struct tally *tally = map_get(&mix->by_class, key_of(&class));
-    if (!tally) {
-        if (mix->tallies.count == MOST_TALLIES) {
-            sort_tallies(mix);
-            keep_first(mix, MOST_TALLIES / 2);
-        }
-        tally = MEMORY_NEW(struct tally);
-        *tally = (struct tally){.class = class, .first_seen = mix->requests};
-        map_put(&mix->by_class, key_of(&tally->class), tally);
-        ARRAY_PUSH(&mix->tallies, tally);
-    }
-    double weight = members > 1 ? (double)members : 1;
+    struct pack_want class = class_of(want);
+    struct mix_tally *tally = map_get(&mix->by_class, key_of(&class));
+    if (!tally)
+        tally = add_tally(mix, &class);
+    double weight = fmin(fmax((double)members, 1), MOST_MEMBERS);
     tally->members += weight;
-    tally->cpu_milli += weight * (double)want->cpu_milli;
-    tally->mem_bytes += weight * (double)want->mem_bytes;
-    tally->gpu_milli += weight * (double)want->gpu_milli;
+    double pull = weight / tally->members;
+    tally->mean.cpu_milli += pull * ((double)want->cpu_milli - tally->mean.cpu_milli);
+    tally->mean.mem_bytes += pull * ((double)want->mem_bytes - tally->mean.mem_bytes);
+    tally->mean.gpu_milli += pull * ((double)want->gpu_milli - tally->mean.gpu_milli);
     if (++mix->requests % FADE_EVERY == 0)
         fade(mix);
 }
@@ -104,11 +127,19 @@ size_t mix_summarise(struct mix *mix, struct mix_shape shapes[MIX_SHAPES])
     for (size_t i = 0; i < count; i++)
         members += mix->tallies.items[i]->members;
     for (size_t i = 0; i < count; i++) {
-        const struct tally *tally = mix->tallies.items[i];
-        shapes[i] = (struct mix_shape){
-            {llround(tally->cpu_milli / tally->members), llround(tally->mem_bytes / tally->members),
-             llround(tally->gpu_milli / tally->members), tally->class.filter},
-            tally->members / members};
+        shapes[i] = mix->tallies.items[i]->mean;
+        shapes[i].share = mix->tallies.items[i]->members / members;
     }
     return count;
+}
+
+double mix_gpu_share(const struct mix *mix, uint64_t filter)
+{
+    double part = 0, all = 0;
+    ARRAY_EACH (tally, &mix->tallies) {
+        double gpu_milli = (*tally)->members * (*tally)->mean.gpu_milli;
+        all += gpu_milli;
+        part += (*tally)->class.filter == filter ? gpu_milli : 0;
+    }
+    return all > 0 ? part / all : 0;
 }

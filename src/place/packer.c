@@ -14,8 +14,8 @@
 
 enum {
     MOST_RANKINGS = 256,
-    MOST_RANKS = 1 << 20,   /* in all rankings but the one being read */
-    LONGEST_EDITION = 1024, /* requests */
+    MOST_RANKS = 1 << 20, /* in all rankings but the one being read */
+    EDITION_REQUESTS = 768,
 };
 
 struct rank {
@@ -30,7 +30,8 @@ struct ranking {
     struct pack_want want; /* without its filter */
     uint64_t edition;
     uint64_t births_known;
-    ARRAY(struct rank) ranks; /* the cheapest last */
+    ARRAY(struct rank) ranks;
+    bool sorted; /* with the cheapest last; many are read only once, and never need to be */
 };
 
 struct packer {
@@ -95,18 +96,36 @@ void packer_destroy(struct packer *packer)
 
 void packer_set(struct packer *packer, uint32_t slot, const struct pack_vacancy *vacancy)
 {
-    packer->sieve.arrivals += vacancy && !vacancies_kind(&packer->vacancies, slot);
     vacancies_set(&packer->vacancies, slot, vacancy);
+}
+
+/* The share of the free GPUs that a filter passes. It is never quite 0. */
+static double gpu_supply(const struct vacancies *vacancies, uint32_t bit)
+{
+    double passed = 1, all = 1;
+    LIST_EACH (struct vacancy_kind, kind, &vacancies->living, link) {
+        double gpus = (double)kind->room->whole * (double)kind->slots.count;
+        all += gpus;
+        passed += kind->room->barred & bit ? 0 : gpus;
+    }
+    return passed / all;
 }
 
 static void revise_yardstick(struct packer *packer)
 {
     struct mix_shape shapes[MIX_SHAPES];
     size_t count = mix_summarise(&packer->mix, shapes);
-    packer->yardstick = (struct yardstick){0};
+    yardstick_reset(&packer->yardstick, packer->mix.requests);
     for (size_t i = 0; i < count; i++)
-        yardstick_add(&packer->yardstick, &shapes[i],
-                      sieve_bit(&packer->sieve, shapes[i].want.filter));
+        yardstick_add_shape(&packer->yardstick, &shapes[i],
+                            sieve_bit(&packer->sieve, shapes[i].filter));
+    for (size_t i = 0; i < WASTE_FILTERS; i++) {
+        uint64_t filter = packer->sieve.filters[i].filter;
+        uint32_t bit = sieve_bit(&packer->sieve, filter);
+        if (bit)
+            yardstick_add_filter(&packer->yardstick, bit, mix_gpu_share(&packer->mix, filter),
+                                 gpu_supply(&packer->vacancies, bit));
+    }
     packer->revised_at = packer->mix.requests;
     packer->edition++;
     packer->judgement++;
@@ -118,8 +137,10 @@ void packer_observe(struct packer *packer, const struct pack_want *want, int64_t
     if (want->filter && accepts)
         sieve_observe(&packer->sieve, &packer->vacancies, want->filter, accepts, context);
     mix_count(&packer->mix, want, members);
+    /* Every ranking starts afresh after a revision, so they are spaced to pay for that. */
     uint64_t age = packer->mix.requests - packer->revised_at;
-    if (age > packer->revised_at / 4 || age >= LONGEST_EDITION)
+    if (age > packer->revised_at / 4 ||
+        age >= EDITION_REQUESTS + packer->vacancies.by_room.count / 4)
         revise_yardstick(packer);
 }
 
@@ -193,12 +214,15 @@ static int dearest_first(const void *left, const void *right)
     return (a->cost < b->cost) - (a->cost > b->cost);
 }
 
-static void merge_fresh_ranks(struct packer *packer, struct ranking *ranking)
+static void sort_ranks(struct rank *ranks, size_t count)
+{
+    if (count > 1)
+        qsort(ranks, count, sizeof(*ranks), dearest_first);
+}
+
+static void add_fresh_ranks(struct packer *packer, struct ranking *ranking)
 {
     size_t old = ranking->ranks.count, fresh = packer->fresh.count;
-    if (!fresh)
-        return;
-    qsort(packer->fresh.items, fresh, sizeof(struct rank), dearest_first);
     if (old + fresh > ranking->ranks.capacity) {
         packer->rank_room -= ranking->ranks.capacity;
         ARRAY_RESERVE(&ranking->ranks, 2 * old + fresh);
@@ -206,6 +230,11 @@ static void merge_fresh_ranks(struct packer *packer, struct ranking *ranking)
     }
     ranking->ranks.count += fresh;
     struct rank *ranks = ranking->ranks.items;
+    if (old && !ranking->sorted)
+        sort_ranks(ranks, old);
+    ranking->sorted = old > 0;
+    if (ranking->sorted)
+        sort_ranks(packer->fresh.items, fresh);
     while (fresh) {
         const struct rank *next = &packer->fresh.items[fresh - 1];
         for (; old && ranks[old - 1].cost < next->cost; old--)
@@ -233,7 +262,7 @@ static void update_ranking(struct packer *packer, struct ranking *ranking)
         ARRAY_PUSH(&packer->fresh, (struct rank){fit.cost, kind, kind->serial, fit.gpu_free_milli});
     }
     ranking->births_known = packer->vacancies.births;
-    merge_fresh_ranks(packer, ranking);
+    add_fresh_ranks(packer, ranking);
 }
 
 void packer_begin(struct packer *packer, const struct pack_want *want)
@@ -259,7 +288,7 @@ bool packer_next(struct packer *packer, struct pack_fit *fit)
     for (; packer->unopened; packer->unopened--) {
         struct rank *rank = &packer->reading->ranks.items[packer->unopened - 1];
         const struct heap_item *top = heap_top(&packer->frontier);
-        if (top && top->keys[0] < rank->cost)
+        if (packer->reading->sorted && top && top->keys[0] < rank->cost)
             break;
         if (is_live(rank))
             offer(packer, rank, 0);

@@ -26,8 +26,9 @@ struct pack_vacancy {
 
 struct pack_fit {
     uint32_t slot;
-    /* Lower is better. It is in GPUs, so it is mostly between -1 and 1. Among equal wastes the
-     * tightest fit is a little lower, and work without GPUs is higher where there are some. */
+    /* Lower is better. It is in GPUs, and slots mostly differ by less than one for each GPU taken.
+     * Among equal wastes the tightest fit is a little lower. With little history it alone counts,
+     * for up to 0.1. Work without GPUs costs 0.5 more where `gpu_count` is not 0. */
     double cost;
     int16_t gpu_free_milli; /* for a fraction: it goes on a GPU that has just this much free */
 };
@@ -38,7 +39,8 @@ void packer_destroy(struct packer *packer);
 /* Says what a slot has free; NULL if it is out of use. Slots are numbered densely from 0. */
 void packer_set(struct packer *packer, uint32_t slot, const struct pack_vacancy *vacancy);
 
-/* Counts a request. If it has a filter, `accepts` may be called for any slot, during this call. */
+/* Counts a request. If it has a filter, `accepts` may be called for any slot that is in use, during
+ * this call. */
 void packer_observe(struct packer *packer, const struct pack_want *want, int64_t members,
                     bool (*accepts)(void *context, uint32_t slot), void *context);
 
@@ -46,8 +48,8 @@ void packer_observe(struct packer *packer, const struct pack_want *want, int64_t
 bool packer_judge(struct packer *packer, const struct pack_want *want, uint32_t slot,
                   struct pack_fit *fit);
 
-/* Lists the slots where one member fits, the cheapest first. The caller checks the filter. The
- * order of equals depends only on the calls so far, and in slots that were never used it rises.
- * Only packer_judge() may be called while a list is being read. */
+/* Lists the slots where one member fits, the cheapest first. The caller checks the filter.
+ * Of equals, the lowest slot is first. Only packer_judge() may be called while a list is being
+ * read. */
 void packer_begin(struct packer *packer, const struct pack_want *want);
 bool packer_next(struct packer *packer, struct pack_fit *fit);

@@ -1,31 +1,29 @@
-/* Remembers which slots the commonest filters bar, as one bit for each filter in each slot's room.
+/* Remembers which slots the common filters bar, as one bit for each filter in each slot's room.
  *
- * It serves only to weigh waste, so it may be out of date: the caller checks filters itself. */
+ * It serves only to weigh waste, so it may be out of date: the caller checks filters itself. A
+ * filter that has been seen only a few times, such as a job's pin to one host, gets no bit. */
 #pragma once
 
 #include "place/vacancies.h"
 
-enum {
-    SIEVE_FILTERS = 64
-};
-
 struct sieve_filter {
-    uint64_t filter; /* 0 if the bit is unused */
+    uint64_t filter; /* 0 if the place is unused */
+    uint64_t requests;
     uint64_t last_seen;
-    uint64_t arrivals_known;
-    uint32_t cursor; /* the next slot to ask about again */
+    uint32_t slots_asked; /* all below this have been asked about once */
+    uint32_t cursor;      /* the next to ask about again */
 };
 
 /* Zeroed, it is empty. */
 struct sieve {
-    struct sieve_filter filters[SIEVE_FILTERS];
+    struct sieve_filter filters[WASTE_FILTERS]; /* by bit */
     uint64_t requests;
-    uint64_t arrivals; /* the owner counts here each slot that comes into use */
 };
 
-/* Counts a request that has a filter, and asks about some slots or all. */
+/* Counts a request that has a filter, and asks about the slots that are new to it and a few more.
+ */
 void sieve_observe(struct sieve *sieve, struct vacancies *vacancies, uint64_t filter,
                    bool (*accepts)(void *context, uint32_t slot), void *context);
 
-/* 0 if nothing is known of the filter. */
-uint64_t sieve_bit(const struct sieve *sieve, uint64_t filter);
+/* 0 if the filter has none. */
+uint32_t sieve_bit(const struct sieve *sieve, uint64_t filter);

@@ -15,7 +15,8 @@ static struct slice key_of(const struct room_left *room)
 static void seat(struct vacancies *all, struct vacancy_kind *kind, size_t position, uint32_t slot)
 {
     kind->slots.items[position] = slot;
-    all->slots.items[slot] = (struct vacancy_slot){kind, (uint32_t)position};
+    all->slots.items[slot].kind = kind;
+    all->slots.items[slot].position = (uint32_t)position;
 }
 
 /* Fills a hole in the kind's heap, moving it up or down to where `slot` belongs. */
@@ -120,11 +121,11 @@ void vacancies_set(struct vacancies *all, uint32_t slot, const struct pack_vacan
         all->draft_size = room_size(vacancy->gpu_count);
         all->draft = memory_resize(all->draft, 1, all->draft_size);
     }
-    const struct vacancy_kind *kind = all->slots.items[slot].kind;
     struct room_left *room = all->draft;
     *room = (struct room_left){.cpu_milli = vacancy->cpu_milli > 0 ? vacancy->cpu_milli : 0,
                                .mem_bytes = vacancy->mem_bytes > 0 ? vacancy->mem_bytes : 0,
-                               .barred = kind ? kind->room->barred : 0};
+                               .barred = all->slots.items[slot].barred,
+                               .has_gpus = vacancy->gpu_count > 0};
     for (size_t i = 0; i < vacancy->gpu_count; i++) {
         if (vacancy->gpu_milli[i] >= 1000)
             room->whole++;
@@ -136,12 +137,12 @@ void vacancies_set(struct vacancies *all, uint32_t slot, const struct pack_vacan
     move_to_draft(all, slot);
 }
 
-void vacancies_bar(struct vacancies *all, uint32_t slot, uint64_t barred)
+void vacancies_bar(struct vacancies *all, uint32_t slot, uint32_t bit, bool barred)
 {
     const struct room_left *room = all->slots.items[slot].kind->room;
-    if (room->barred == barred)
+    if (((room->barred & bit) != 0) == barred)
         return;
     memcpy(all->draft, room, room_size(room->part_count));
-    all->draft->barred = barred;
+    all->draft->barred = all->slots.items[slot].barred ^= bit;
     move_to_draft(all, slot);
 }

@@ -24,6 +24,7 @@ struct vacancy_kind {
 struct vacancy_slot {
     struct vacancy_kind *kind; /* NULL if it is out of use */
     uint32_t position;         /* in the kind's heap */
+    uint32_t barred;           /* kept while it is out of use */
 };
 
 struct vacancies {
@@ -39,11 +40,11 @@ struct vacancies {
 void vacancies_init(struct vacancies *all);
 void vacancies_free(struct vacancies *all);
 
-/* A slot that comes into use is barred to no filter. NULL takes it out of use. */
+/* NULL takes the slot out of use. */
 void vacancies_set(struct vacancies *all, uint32_t slot, const struct pack_vacancy *vacancy);
 
-/* Precondition: the slot is in use. */
-void vacancies_bar(struct vacancies *all, uint32_t slot, uint64_t barred);
+/* Sets or clears a filter's bit. Precondition: the slot is in use. */
+void vacancies_bar(struct vacancies *all, uint32_t slot, uint32_t bit, bool barred);
 
 static inline struct vacancy_kind *vacancies_kind(const struct vacancies *all, uint32_t slot)
 {
