@@ -306,6 +306,13 @@ components:
         umask: {type: integer}
         name: {type: string}
         consumer: {type: string, default: /default}
+        namespace: {type: string, description: "Without a consumer, the end of one leaf's path."}
+        spec:
+          type: object
+          description: >-
+            The hardware, workload, policy and security sections of a request file, as
+            `tutti fields --json-schema` describes them. A field and its flag may not both be given.
+          examples: [{security: {isolation: {level: dedicated_host}}}]
         labels: {type: object, maxProperties: 32, additionalProperties: {type: string}}
         cpus: {type: [number, string]}
         mem: {type: string, examples: [16GiB]}

@@ -8,6 +8,7 @@ typedef int command_fn(struct invocation *invocation, struct error *error);
 command_fn command_up;                                                        /* up.c */
 command_fn command_hosts, command_devices, command_instances, command_schema; /* query.c */
 command_fn command_validate;                                                  /* validate.c */
+command_fn command_fields;                                                    /* fields.c */
 command_fn command_consumers;                                                 /* consumers.c */
 command_fn command_apply, command_revisions;                                  /* apply.c */
 command_fn command_sim;                                                       /* sim.c */

@@ -38,6 +38,8 @@ static const struct flag own_flags[] = {
     {FLAGS_APPLY, "revision", "N", "restore that revision, instead of a file", AT(revision)},
     {FLAGS_ASSET, "asset", "NAME", "gpu, cpu or mem (gpu where there are any, else cpu)",
      AT(asset)},
+    {FLAGS_FIELDS, "json-schema", NULL, "print a JSON Schema of request files, for editors",
+     AT(json_schema)},
     {FLAGS_SIM, "html", "FILE", "also write a page that draws the run", AT(html)},
     {FLAGS_CLUSTER, "cluster", "FILE", "answer from this file, with no broker", AT(cluster)},
     {FLAGS_USAGE, "by", "WHAT,...",

@@ -20,6 +20,7 @@ enum flag_set {
     FLAGS_LOGS = 1 << 4,
     FLAGS_UP = 1 << 5,
     FLAGS_JOB = 1 << 6, /* the request's fields; the first operand then ends the flags */
+    FLAGS_FIELDS = 1 << 9,
     FLAGS_SIM = 1 << 10,
     FLAGS_APPLY = 1 << 12,
     FLAGS_ASSET = 1 << 13,
@@ -79,6 +80,7 @@ struct invocation {
     bool yes;
     bool help;
     bool json;
+    bool json_schema;
     bool csv;
     bool attempts;
     bool all;

@@ -120,7 +120,7 @@ static void add_request(struct table *table, struct slice encoded)
     struct error ignored;
     struct buffer cell = {0};
     request_init(&request);
-    if (request_decode(&request, encoded, &ignored)) {
+    if (request_restore(&request, encoded, &ignored)) {
         ARRAY_EACH (word, &request.command) {
             buffer_append_text(&cell, cell.size ? " " : "");
             append_quoted(&cell, slice_of(*word));

@@ -24,14 +24,24 @@ static void print_verdict(const struct invocation *invocation, const struct conf
 }
 
 /* Returns the configuration that they were checked against, which holds the warnings. */
-static struct config *check_requests(const char *path, struct slice text, struct error *error)
+static struct config *check_requests(const struct invocation *invocation, struct slice text,
+                                     struct error *error)
 {
     struct request_file file;
-    bool ok = request_file_read(&file, path, text, error);
+    struct config *site = request_file_read(&file, invocation->operands.items[0], text, error)
+                              ? site_read(invocation->cluster, CONFIG_SCENARIO, error)
+                              : NULL;
+    bool ok = site != NULL;
+    if (ok)
+        site->warnings.count = 0;
     ARRAY_EACH (document, &file.documents)
-        ok = ok && request_file_check(&file, document, error);
+        ok = ok && request_file_check(&file, document, error) &&
+             request_file_resolve(&file, document, site, invocation->cluster != NULL, error);
     request_file_free(&file);
-    return ok ? site_read(NULL, CONFIG_SCENARIO, error) : NULL;
+    if (ok)
+        return site;
+    config_destroy(site);
+    return NULL;
 }
 
 int command_validate(struct invocation *invocation, struct error *error)
@@ -41,9 +51,11 @@ int command_validate(struct invocation *invocation, struct error *error)
     struct config *config = NULL;
     if (!file_read(path, YAML_MAX_BYTES, &text, error))
         error->code = ERROR_INVALID;
+    else if (invocation->cluster)
+        config = check_requests(invocation, buffer_slice(&text), error);
     else if (!(config = site_read_either(path, buffer_slice(&text), error)) &&
              config_text_is_request(buffer_slice(&text)))
-        config = check_requests(path, buffer_slice(&text), error);
+        config = check_requests(invocation, buffer_slice(&text), error);
     buffer_free(&text);
     if (!config)
         return COMMAND_FAILED;

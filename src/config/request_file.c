@@ -4,10 +4,8 @@
 #include "config/request_keys.h"
 
 /* A bare document may have the first three beside its sections. */
-static const char *const other_keys[] = {
-    "apiVersion", "kind",  "metadata",   "run",        "service", "resreq",  "after",
-    "array",      "group", "wait_limit", "idle_limit", "signal",  "requeue", NULL,
-};
+static const char *const other_keys[] = {"apiVersion", "kind",         "metadata", "run",
+                                         "service",    SPEC_FLAG_KEYS, NULL};
 
 enum {
     FIRST_SPEC_KEY = 3,
@@ -237,23 +235,4 @@ bool request_file_is_dag(const struct request_file *file)
             return true;
     }
     return false;
-}
-
-bool request_file_blame(const struct request_file *file, const struct request_document *document,
-                        const char *what, struct error *error)
-{
-    if (!document->node)
-        return false;
-    const struct yaml_pair *pair = what && document->spec ? yaml_find(document->spec, what) : NULL;
-    struct reader reader = {.path = file->path, .error = error};
-    return reader_blame(
-        &reader, pair ? pair->value : spec_reading_find(&document->reading, what, document->node));
-}
-
-bool request_file_check(const struct request_file *file, struct request_document *document,
-                        struct error *error)
-{
-    const char *culprit;
-    return request_check(&document->request, &culprit, error) ||
-           request_file_blame(file, document, culprit, error);
 }

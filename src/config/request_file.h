@@ -1,7 +1,7 @@
 /* A file of requests: each document is a ResourceRequest, or its sections alone. */
 #pragma once
 
-#include "ontology/schema.h"
+#include "config/config.h"
 #include "request/spec_tree.h"
 
 enum {
@@ -39,7 +39,14 @@ bool request_file_is_dag(const struct request_file *file);
 bool request_file_check(const struct request_file *file, struct request_document *document,
                         struct error *error);
 
+/* Checks and respells the names that a document uses: host values, its resReq, groups and its
+ * consumer. Without `is_known` the site has only what is built in, so a name that the real one may
+ * declare is added to its warnings. */
+bool request_file_resolve(const struct request_file *file, struct request_document *document,
+                          struct config *site, bool is_known, struct error *error);
+
 /* Puts FILE:LINE:COLUMN before an error, and is false. The place is that of `what`, which is a
- * field's tail or a key beside the sections, such as "after"; or else the document's. */
+ * field's tail a key beside the sections, such as "after", or one of metadata; or else the
+ * document's. */
 bool request_file_blame(const struct request_file *file, const struct request_document *document,
                         const char *what, struct error *error);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "config/request_keys.h"
 #include "config/scenario_sections.h"
+#include "request/spec_names.h"
 
 enum {
     MOST_KEYS = 64,
@@ -36,6 +37,13 @@ static bool read_flag(struct reader *reader, const struct yaml_node *node, void 
 {
     return (strcmp(reader->key, "group") != 0 || reader_items(reader, node, check_group, NULL)) &&
            request_keys_read(reader, node, request);
+}
+
+static bool read_namespace(struct reader *reader, const struct yaml_node *node, void *request)
+{
+    return request_keys_read(reader, node, request) &&
+           (consumer_tree_resolve(reader->config->governance.consumers, request, reader->error) ||
+            reader_blame(reader, node));
 }
 
 static bool read_copies(struct reader *reader, const struct yaml_node *node, void *target)
@@ -84,7 +92,9 @@ static bool read_spec(struct reader *reader, const struct yaml_node *node, void 
     reader->key = NULL;
     const char *culprit = "job.type";
     return (request_check_is_job(&job->request, reader->error) &&
-            request_check(&job->request, &culprit, reader->error)) ||
+            request_check(&job->request, &culprit, reader->error) &&
+            spec_resolve_names(&job->request, reader->config->schema, NULL, &culprit,
+                               reader->error)) ||
            reader_blame(reader, spec_reading_find(&reading, culprit, job->node));
 }
 
@@ -92,6 +102,7 @@ static void list_fields(struct field fields[MOST_KEYS])
 {
     static const struct field own[] = {
         {"at", scenario_time_read, offsetof(struct scenario_job, at_ms)},
+        {"namespace", read_namespace, offsetof(struct scenario_job, request)},
         {"copies", read_copies},
         {"every", read_every},
         {"runs_for", scenario_time_read, offsetof(struct scenario_job, runs_for_ms)},

@@ -184,6 +184,51 @@ const struct consumer *consumer_tree_leaf(const struct consumer_tree *tree, stru
     return NULL;
 }
 
+static bool ends_with_names(const char *path, struct slice tail)
+{
+    size_t size = strlen(path);
+    if (slice_starts_with(tail, "/"))
+        return slice_is(tail, path);
+    return size > tail.size && path[size - tail.size - 1] == '/' &&
+           slice_is(tail, path + size - tail.size);
+}
+
+bool consumer_tree_resolve(const struct consumer_tree *tree, struct request *request,
+                           struct error *error)
+{
+    if (request->consumer || !request->namespace)
+        return true;
+    struct suggestion suggestion = {slice_of(request->namespace)};
+    const struct consumer *found = NULL;
+    const struct consumer *inner = NULL;
+    ARRAY_EACH (each, &tree->all) {
+        if (!ends_with_names((*each)->path, suggestion.word))
+            continue;
+        if ((*each)->children.count)
+            inner = *each;
+        else if (found)
+            return error_invalid(error,
+                                 "namespace '%s' could be %s or %s; give one as the consumer",
+                                 request->namespace, found->path, (*each)->path);
+        else
+            found = *each;
+    }
+    if (found) {
+        request->consumer = text_copy(found->path);
+        return true;
+    }
+    if (inner && !consumer_tree_leaf(tree, slice_of(inner->path), error))
+        return error_prefix(error, "namespace '%s'", request->namespace);
+    ARRAY_EACH (each, &tree->all) {
+        if (!(*each)->children.count)
+            suggest_offer(&suggestion, strrchr((*each)->path, '/') + 1);
+    }
+    error_invalid(error, "no consumer's path ends with the namespace '%s'", request->namespace);
+    if (!suggest_append(&suggestion, error))
+        error_append(error, "; `tutti consumers` lists them, and --consumer chooses one");
+    return false;
+}
+
 void consumer_tree_settle(struct consumer_tree *tree)
 {
     ARRAY_EACH (each, &tree->all) {

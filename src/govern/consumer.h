@@ -53,6 +53,10 @@ struct consumer *consumer_tree_add(struct consumer_tree *tree, struct slice path
 const struct consumer *consumer_tree_leaf(const struct consumer_tree *tree, struct slice path,
                                           struct error *error);
 
+/* Gives a request that has a namespace but no consumer the one leaf whose path ends so. */
+bool consumer_tree_resolve(const struct consumer_tree *tree, struct request *request,
+                           struct error *error);
+
 /* Hands the allowances down, once they have all been stated. */
 void consumer_tree_settle(struct consumer_tree *tree);
 

@@ -205,7 +205,7 @@ static char *name_after(const char *program)
     return text_copy(is_label(slice_of(name)) ? name : "job");
 }
 
-bool request_complete(struct request *request, struct error *error)
+static bool complete_command(struct request *request, struct error *error)
 {
     if (request->command.count == 0)
         return error_invalid(error, "there is no command to run");
@@ -214,14 +214,22 @@ bool request_complete(struct request *request, struct error *error)
         bytes += strlen(*word) + sizeof(*word);
     if (bytes > REQUEST_MAX_COMMAND_BYTES)
         return error_invalid(error, "the command is longer than the limit of 2 MiB");
-    if (!request_check(request, &(const char *){NULL}, error) ||
-        !request_check_is_job(request, error))
-        return false;
     if (request->workdir && request->workdir[0] != '/')
         return error_invalid(error, "workdir must be an absolute path");
     if (!request->name)
         request->name = name_after(request->command.items[0]);
     return true;
+}
+
+static bool check_terms(struct request *request, struct error *error)
+{
+    return request_check(request, &(const char *){NULL}, error) &&
+           request_check_is_job(request, error);
+}
+
+bool request_complete(struct request *request, struct error *error)
+{
+    return complete_command(request, error) && check_terms(request, error);
 }
 
 static void encode_number(struct msgpack_open map, const struct request_field *field,
@@ -350,7 +358,7 @@ static bool decode_pair(struct request *request, struct slice key, struct slice 
     return false;
 }
 
-bool request_decode(struct request *request, struct slice map, struct error *error)
+bool request_restore(struct request *request, struct slice map, struct error *error)
 {
     if (!msgpack_is(map, MSGPACK_MAP))
         return error_invalid(error, "request: write an object, such as {\"command\": [\"true\"]}");
@@ -359,7 +367,12 @@ bool request_decode(struct request *request, struct slice map, struct error *err
         if (!decode_pair(request, msgpack_bytes(key), value, error))
             return false;
     }
-    return spec_decode(request, map, error) && request_complete(request, error);
+    return spec_decode(request, map, error) && complete_command(request, error);
+}
+
+bool request_decode(struct request *request, struct slice map, struct error *error)
+{
+    return request_restore(request, map, error) && check_terms(request, error);
 }
 
 static void format_value(const struct request_field *field, const void *value, struct buffer *out)
@@ -377,6 +390,14 @@ static void format_value(const struct request_field *field, const void *value, s
         buffer_append_text(out, signals_name(*number));
     else
         buffer_printf(out, "%" PRId64, *number);
+}
+
+static void format_setting(const struct spec_field *field, const char *value, void *target)
+{
+    struct buffer *out = target;
+    const char *quote = value[strcspn(value, " <>$;")] ? "'" : "";
+    if (field->type != SPEC_FLAG)
+        buffer_printf(out, " --set %s%s=%s%s", quote, spec_field_tail(field), value, quote);
 }
 
 void request_format_flags(const struct request *request, struct buffer *out)
@@ -398,4 +419,8 @@ void request_format_flags(const struct request *request, struct buffer *out)
             format_value(field, value, out);
         separator = " ";
     }
+    struct buffer settings = {0};
+    spec_each_stated(request, format_setting, &settings);
+    buffer_append_slice(out, slice_skip(buffer_slice(&settings), settings.size && !separator[0]));
+    buffer_free(&settings);
 }

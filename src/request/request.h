@@ -22,7 +22,7 @@ enum {
 struct request {
     char *name;
     char *consumer;
-    char *namespace; /* the end of a consumer's path, until that consumer has been found */
+    char *namespace; /* the end of a consumer's path, for a request that names none */
     char *after;     /* ids or names, with commas between */
     char *array;
     char *groups; /* names, with commas between */
@@ -123,6 +123,10 @@ void request_encode(const struct request *request, struct buffer *out);
 
 /* Reads such a map into an initialised request, and completes it. */
 bool request_decode(struct request *request, struct slice map, struct error *error);
+
+/* The same for one that was accepted before. Its fields are not checked against each other again,
+ * since its consumer's defaults have been added. */
+bool request_restore(struct request *request, struct slice map, struct error *error);
 
 /* Appends its needs and limits as flags, with amounts rounded for people to read. */
 void request_format_flags(const struct request *request, struct buffer *out);

@@ -137,7 +137,7 @@ void spec_format_duration(int64_t ms, struct buffer *out)
     format_whole(ms, steps, out);
 }
 
-static void format_number(double number, struct buffer *out)
+void spec_format_number(double number, struct buffer *out)
 {
     char *brief = text_format("%.15g", number);
     buffer_printf(out, "%.*g", strtod(brief, NULL) == number ? 15 : 17, number);
@@ -157,7 +157,7 @@ static void format_bound(const struct spec_field *field, struct bound bound, str
         return;
     }
     buffer_append_text(out, is_money(field) ? "$" : "");
-    format_number(bound.number, out);
+    spec_format_number(bound.number, out);
     buffer_append_text(out, field->unit && !is_money(field) ? field->unit : "");
 }
 
@@ -170,7 +170,7 @@ void spec_amount_format(const struct spec_field *field, const void *member, stru
     else if (field->type == SPEC_DURATION)
         spec_format_duration(*(const int64_t *)member, out);
     else if (field->type == SPEC_PERCENT)
-        format_number(*(const double *)member, out);
+        spec_format_number(*(const double *)member, out);
     else
         format_bound(field, *(const struct bound *)member, out);
 }

@@ -49,12 +49,19 @@ struct spec_field {
 /* Ends with a row that has no path. Fields of one section are together. */
 extern const struct spec_field spec_fields[];
 
+/* The keys of request_fields that a file writes beside the four sections. */
+#define SPEC_FLAG_KEYS                                                                             \
+    "resreq", "after", "array", "group", "wait_limit", "idle_limit", "signal", "requeue"
+
 /* The words for true and false, and for the operators of constraints. */
 extern const struct spec_word spec_switch_words[];
 extern const struct spec_word spec_operator_words[];
 
 /* By its path or any tail of it, such as "cpu.isa". The error lists the choices. */
 const struct spec_field *spec_field_find(struct slice tail, struct error *error);
+
+/* The shortest tail of two keys or more that names only this field. */
+const char *spec_field_tail(const struct spec_field *field);
 
 static inline bool spec_field_is_security(const struct spec_field *field)
 {

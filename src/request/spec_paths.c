@@ -106,3 +106,12 @@ const struct spec_field *spec_field_find(struct slice tail, struct error *error)
         refuse_unknown(tail, error);
     return count == 1 ? found : NULL;
 }
+
+const char *spec_field_tail(const struct spec_field *field)
+{
+    for (const char *at = strrchr(field->path, '.'); --at > field->path;) {
+        if (at[-1] == '.' && spec_field_find(slice_of(at), &(struct error){0}))
+            return at;
+    }
+    return field->path;
+}

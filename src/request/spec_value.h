@@ -31,7 +31,8 @@ void spec_amount_format(const struct spec_field *field, const void *member, stru
 /* What is reserved may be written ">=2TB", but with no other comparison. Leaves the amount. */
 bool spec_strip_at_least(struct slice *text, struct error *error);
 
-/* Exactly, in the largest unit that is whole. */
+/* Exactly; sizes and durations in the largest unit that is whole. */
+void spec_format_number(double number, struct buffer *out);
 void spec_format_size(int64_t bytes, struct buffer *out);
 void spec_format_duration(int64_t ms, struct buffer *out);
 

@@ -63,7 +63,7 @@ bool job_decode_submission(struct job *job, struct slice record, struct error *e
     job->submission_key = msgpack_copy_text(msgpack_get(record, "key"));
     job->user = msgpack_copy_text(msgpack_get(record, "user"));
     after_decode(&job->after, record);
-    return request_decode(&job->request, msgpack_get(record, "request"), error);
+    return request_restore(&job->request, msgpack_get(record, "request"), error);
 }
 
 void job_encode_outcome(const struct job *job, struct buffer *out)

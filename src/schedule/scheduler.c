@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "request/spec_names.h"
 #include "schedule/transition.h"
 
 static void open_boards(struct scheduler *scheduler)
@@ -153,10 +154,13 @@ bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now
     return job_has_ended(job) || scheduler_attach(scheduler, job);
 }
 
-bool scheduler_check(struct scheduler *scheduler, const struct job *job, int64_t now_ms,
+bool scheduler_check(struct scheduler *scheduler, struct job *job, int64_t now_ms,
                      struct error *error)
 {
-    if (!consumer_tree_leaf(scheduler->governance->consumers, slice_of(job_consumer(job)), error))
+    if (!consumer_tree_resolve(scheduler->governance->consumers, &job->request, error) ||
+        !spec_resolve_names(&job->request, ontology_schema(scheduler->fleet.ontology), NULL,
+                            &(const char *){NULL}, error) ||
+        !consumer_tree_leaf(scheduler->governance->consumers, slice_of(job_consumer(job)), error))
         return false;
     scheduler_advance(scheduler, now_ms);
     scheduler_read_hosts(scheduler);

@@ -111,8 +111,9 @@ void scheduler_restore_history(struct scheduler *scheduler, struct slice record)
 void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
                     struct ontology *ontology);
 
-/* False if the job's consumer, group or resReq is invalid. */
-bool scheduler_check(struct scheduler *scheduler, const struct job *job, int64_t now_ms,
+/* Resolves the job's namespace and the names in its spec. False if those, or its consumer, group or
+ * resReq, are invalid. */
+bool scheduler_check(struct scheduler *scheduler, struct job *job, int64_t now_ms,
                      struct error *error);
 
 /* Takes over a new job and gives it the next id, unless it fails that check. A job
