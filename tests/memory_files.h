@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "sense/machine_file.h"
 
 /* The reader's calls carry no context, so the files are kept here. */
 static struct {
@@ -29,7 +30,8 @@ static bool memory_files_is_folder(const char *path)
 static inline struct config *memory_files_config(struct slice configuration, struct slice other,
                                                  enum config_use use, struct error *error)
 {
-    static const struct config_files files = {memory_files_read, memory_files_is_folder};
+    static const struct config_files files = {memory_files_read, memory_files_is_folder,
+                                              machine_file_describe};
     memory_files.configuration = configuration;
     memory_files.other = other;
     return config_read("etc/tutti.yaml", use, &files, error);

@@ -38,12 +38,8 @@ static void on_connected(void *context, struct rpc *rpc)
     msgpack_put_text(msgpack_field(map, "boot_id"), boot_id);
     free(boot_id);
     size_t count;
-    const struct sensors_cpu *cpus = sensors_cpus(agent->sensors, &count);
-    struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "cpus"));
-    for (size_t i = 0; i < count; i++) {
-        msgpack_put_int(msgpack_item(list), cpus[i].index);
-        msgpack_put_int(msgpack_item(list), cpus[i].numa_node);
-    }
+    const struct layout_cpu *cpus = sensors_cpus(agent->sensors, &count);
+    layout_encode_cpus(map, cpus, count);
     supervisor_list(agent->supervisor, msgpack_field(map, "members"));
     rpc_call(rpc, "agent.register", buffer_slice(&params), NULL, NULL);
     buffer_free(&params);

@@ -27,13 +27,9 @@ enum call_outcome executors_register_agent(struct call *call, struct slice param
     if (earlier && earlier != call->peer->rpc)
         return error_set(error, ERROR_DENIED, "%s already has an agent", machine->name);
 
-    ARRAY(struct layout_cpu) cpus = {0};
-    struct slice rest = msgpack_items(msgpack_get(params, "cpus"));
-    for (int64_t index, node; msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) &&
-                              msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &node);)
-        ARRAY_PUSH(&cpus, (struct layout_cpu){(uint32_t)index, (uint32_t)node});
+    layout_cpu_array cpus = layout_decode_cpus(params, FLEET_MAX_CPU_INDEX);
     ARRAY(struct member_report) reports = {0};
-    rest = msgpack_items(msgpack_get(params, "members"));
+    struct slice rest = msgpack_items(msgpack_get(params, "members"));
     struct member_report report;
     for (struct slice item; msgpack_take(&rest, &item) && member_report_decode(&report, item);)
         ARRAY_PUSH(&reports, report);

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "os/file.h"
+#include "sense/machine_file.h"
 
 static bool is_folder(const char *path)
 {
@@ -10,7 +11,7 @@ static bool is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static const struct config_files files = {file_read, is_folder};
+static const struct config_files files = {file_read, is_folder, machine_file_describe};
 
 static struct config *blame_input(struct config *config, struct error *error)
 {

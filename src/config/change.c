@@ -14,10 +14,11 @@ static const struct {
     const char *name;
     enum reach reach;
 } sections[] = {
-    {"resource_files", REACH_RESTART}, {"resources", REACH_RESTART},   {"metrics", REACH_RESTART},
-    {"elim_dirs", REACH_RESTART},      {"exporters", REACH_RESTART},   {"hosts", REACH_SCHEDULER},
-    {"groups", REACH_SCHEDULER},       {"consumers", REACH_SCHEDULER}, {"plans", REACH_SCHEDULER},
-    {"fairshare", REACH_SCHEDULER},    {"instances", REACH_GATEWAY},   {"gateway", REACH_GATEWAY},
+    {"resource_files", REACH_RESTART},   {"resources", REACH_RESTART},   {"metrics", REACH_RESTART},
+    {"elim_dirs", REACH_RESTART},        {"exporters", REACH_RESTART},   {"hosts", REACH_SCHEDULER},
+    {"groups", REACH_SCHEDULER},         {"consumers", REACH_SCHEDULER}, {"plans", REACH_SCHEDULER},
+    {"fairshare", REACH_SCHEDULER},      {"instances", REACH_GATEWAY},   {"gateway", REACH_GATEWAY},
+    {"topology_files", REACH_SCHEDULER},
 };
 
 /* Of what a node says, however it is laid out. */
@@ -42,6 +43,14 @@ struct config_digests change_digest_sections(const struct yaml_node *root)
             digests.of[i] = digest_of(pair->value, 0);
     }
     return digests;
+}
+
+void change_digest_file(struct config_digests *digests, const char *section, struct slice contents)
+{
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        if (strcmp(sections[i].name, section) == 0)
+            digests->of[i] = XXH64(contents.data, contents.size, digests->of[i]);
+    }
 }
 
 /* The first section of that reach that differs, or NULL. */

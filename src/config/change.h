@@ -8,6 +8,9 @@
 /* For the reader. A section's layout and comments do not count. */
 struct config_digests change_digest_sections(const struct yaml_node *root);
 
+/* Makes the contents of a file that a section names count as part of it. */
+void change_digest_file(struct config_digests *digests, const char *section, struct slice contents);
+
 /* Whether `next` differs from `running` only in what can change without a restart. */
 bool config_check_change(const struct config *running, const struct config *next,
                          struct error *error);

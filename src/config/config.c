@@ -95,6 +95,7 @@ static const struct field sections[] = {
     {"metrics", metrics_read},
     {"elim_dirs", read_elim_dirs},
     {"exporters", read_exporters},
+    {"topology_files", topology_files_read},
     {"hosts", hosts_read},
     {"groups", groups_read},
     {"consumers", consumers_read},
@@ -161,6 +162,7 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
     if (count > 1)
         return reader_fail(reader, documents[1],
                            "a configuration is one document; remove the '---' above");
+    reader->root = documents[0];
     reader->config->digests = change_digest_sections(documents[0]);
     return reader_fields(reader, documents[0], sections, reader->config) &&
            scenario_check(reader, documents[0]);
@@ -213,6 +215,10 @@ void config_destroy(struct config *config)
         return;
     ARRAY_EACH (route, &config->gateway.routes)
         resreq_destroy(route->resreq);
+    ARRAY_EACH (blueprint, &config->blueprints)
+        blueprint_destroy(*blueprint);
+    ARRAY_FREE(&config->blueprints);
+    ARRAY_FREE(&config->host_blueprints);
     ARRAY_FREE(&config->elim_dirs);
     ARRAY_FREE(&config->exporters);
     ARRAY_FREE(&config->instances);
@@ -227,4 +233,10 @@ void config_destroy(struct config *config)
     schema_destroy(config->schema);
     arena_free(&config->arena);
     free(config);
+}
+
+const struct blueprint *config_blueprint_of(const struct config *config, struct entity host)
+{
+    return host.row < config->host_blueprints.count ? config->host_blueprints.items[host.row]
+                                                    : NULL;
 }

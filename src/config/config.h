@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "base/buffer.h"
+#include "config/blueprint.h"
 #include "config/scenario.h"
 #include "govern/governance.h"
 #include "ontology/ontology.h"
@@ -49,6 +50,8 @@ struct config_digests {
 struct config {
     struct schema *schema;
     struct ontology *ontology; /* the file's hosts, devices and instances, with pinned values */
+    ARRAY(struct blueprint *) blueprints;
+    ARRAY(const struct blueprint *) host_blueprints; /* see config_blueprint_of() */
     struct governance governance;
     struct metric_map *metrics; /* the built-in rules and the site's */
     ARRAY(const char *) elim_dirs;
@@ -74,6 +77,8 @@ struct config {
 struct config_files {
     bool (*read)(const char *path, size_t limit, struct buffer *out, struct error *error);
     bool (*is_folder)(const char *path);
+    /* That of sense/machine_file.h. Only scenarios need it. */
+    bool (*describe_machine)(struct slice xml, struct buffer *record, struct error *error);
 };
 
 enum config_use {
@@ -92,6 +97,9 @@ void config_destroy(struct config *config);
 
 /* Whether a file is meant as a request, and so is refused as a configuration. */
 bool config_text_is_request(struct slice text);
+
+/* The file that a stated host's processors come from, or NULL. */
+const struct blueprint *config_blueprint_of(const struct config *config, struct entity host);
 
 /* Adds an instance from the command line. With a NULL name it is named HOST:PORT. */
 bool config_add_backend(struct config *config, const char *name, struct slice url,

@@ -16,6 +16,7 @@ struct reader {
     const char *path;
     const char *key; /* of the value being read, or NULL */
     struct error *error;
+    const struct yaml_node *root; /* of the configuration file */
 };
 
 typedef bool reader_function(struct reader *reader, const struct yaml_node *node, void *target);

@@ -4,17 +4,25 @@
 #include "config/reader.h"
 
 enum {
-    CONFIG_MAX_HOST_DEVICES = 1024
+    CONFIG_MAX_HOSTS = 1000000,
+    CONFIG_MAX_MENTIONS = 16000000, /* of hosts, by all the entries of a section together */
+    CONFIG_MAX_HOST_DEVICES = 1024,
 };
 
 reader_function resources_read;
 reader_function resource_files_read;
+reader_function topology_files_read;
 reader_function hosts_read;
 reader_function groups_read;
 reader_function consumers_read;
 reader_function plans_read;
 reader_function instances_read;
 reader_function gateway_section_read;
+
+/* Pins the racks, blocks and zones of `topology_files`. That is done from within `hosts`, if there
+ * is such a section, after its hosts are known and before its values. With `adds_hosts`, a name
+ * that is new becomes a host; without, it is passed over. */
+bool topology_files_apply(struct reader *reader, bool adds_hosts);
 
 /* Reads a map of consumers' policies, as those of a plan or with POLICY_ANY as the general ones. */
 bool consumers_read_under(struct reader *reader, const struct yaml_node *node, uint32_t plan);

@@ -10,7 +10,8 @@
 #include "ontology/shared.h"
 
 enum {
-    PAGE_ROWS = 128
+    PAGE_ROWS = 128,
+    NEAR_ROWS = 16,
 };
 
 struct string {
@@ -43,14 +44,14 @@ static void drop_string(struct string *string)
         free(string);
 }
 
-/* Values repeat, over time and from one row to the next, so those two places are tried first. */
+/* Values repeat over time, from one row to the next, and from one host's devices to the next's. */
 static struct string *hold_string(const struct column_page *page, size_t index, const char *text)
 {
-    struct string *near[] = {string_at(page, index), index ? string_at(page, index - 1) : NULL};
-    for (size_t i = 0; i < COUNT_OF(near); i++) {
-        if (near[i] && strcmp(near[i]->text, text) == 0) {
-            shared_hold(&near[i]->shared);
-            return near[i];
+    for (size_t back = 0; back <= index && back <= NEAR_ROWS; back++) {
+        struct string *near = string_at(page, index - back);
+        if (near && strcmp(near->text, text) == 0) {
+            shared_hold(&near->shared);
+            return near;
         }
     }
     size_t size = strlen(text) + 1;

@@ -12,7 +12,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/array.h"
 #include "base/slice.h"
+#include "wire/msgpack.h"
 
 /* One hardware thread. A host lists them so that those of a core, an L3 and a node are together. */
 struct layout_cpu {
@@ -23,6 +25,16 @@ struct layout_cpu {
     uint32_t l3;
     uint32_t package;
 };
+
+typedef ARRAY(struct layout_cpu) layout_cpu_array;
+
+/* Adds two fields to a map: `cpus`, with each thread's index and node, and `cpu_places`, with its
+ * core, L3 and package. */
+void layout_encode_cpus(struct msgpack_open map, const struct layout_cpu *cpus, size_t count);
+
+/* Stops at a thread with a number over `most`. Without `cpu_places`, which older agents do not
+ * send, each thread is a core, and each node a package with one L3. */
+layout_cpu_array layout_decode_cpus(struct slice map, int64_t most);
 
 /* From the worst to the best, with the words of `nvidia-smi topo -m`. */
 enum path_kind {
@@ -44,3 +56,14 @@ struct layout_path {
 
 /* One word of `gpu_links`, in any letter case. */
 bool layout_parse_path(struct slice word, struct layout_path *path);
+
+/* Adds a word to a list of them. */
+void layout_append_path(struct buffer *list, struct layout_path path);
+
+/* Makes `gpu_nics` from the adapters that it is offered. It starts zeroed; free its `names`. */
+struct layout_nearest {
+    uint8_t kind;
+    struct buffer names;
+};
+
+void layout_offer_adapter(struct layout_nearest *nearest, struct slice name, enum path_kind kind);

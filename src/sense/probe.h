@@ -21,3 +21,7 @@ extern const struct probe probe_adapters; /* disks, NICs, RDMA */
 extern const struct probe probe_logins;   /* users and idle time */
 extern const struct probe probe_tmp;      /* space in /tmp */
 extern const struct probe probe_nvidia;   /* GPUs, through NVML */
+
+/* The values that probe_platform makes of these names, for a machine that is not this one. */
+void probe_name_architecture(struct slice architecture, struct sample *sample);
+void probe_name_processor(struct slice vendor, struct slice name, struct sample *sample);

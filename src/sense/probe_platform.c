@@ -64,16 +64,23 @@ static const struct {
     {"sgx", "/dev/sgx_enclave", NULL},
 };
 
+void probe_name_architecture(struct slice architecture, struct sample *sample)
+{
+    char *type = slice_copy(architecture);
+    for (char *letter = type; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    sample_text(sample, "arch", architecture);
+    sample_text(sample, "type", slice_of(type));
+    free(type);
+}
+
 static void describe_kernel(struct sample *sample)
 {
     struct utsname names;
     if (uname(&names) != 0)
         return;
-    sample_text(sample, "arch", slice_of(names.machine));
+    probe_name_architecture(slice_of(names.machine), sample);
     sample_text(sample, "kernel_version", slice_of(names.release));
-    for (char *letter = names.machine; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
-    sample_text(sample, "type", slice_of(names.machine));
     sample_boolean(sample, "server", true);
 }
 
@@ -96,6 +103,13 @@ static void describe_model(struct slice name, struct sample *sample)
     buffer_free(&model);
 }
 
+void probe_name_processor(struct slice vendor, struct slice name, struct sample *sample)
+{
+    sample_text(sample, "cpu_vendor", vendor);
+    sample_text(sample, "cpu_model", name);
+    describe_model(name, sample);
+}
+
 static void describe_processor(struct slice cpuinfo, struct sample *sample)
 {
     struct slice vendor = sysfs_field(cpuinfo, "vendor_id");
@@ -110,9 +124,7 @@ static void describe_processor(struct slice cpuinfo, struct sample *sample)
         else if (slice_is(part, arm_names[i].part))
             name = slice_of(arm_names[i].name);
     }
-    sample_text(sample, "cpu_vendor", vendor);
-    sample_text(sample, "cpu_model", name);
-    describe_model(name, sample);
+    probe_name_processor(vendor, name, sample);
 }
 
 static bool has_word(struct slice words, const char *wanted)

@@ -154,7 +154,7 @@ void sensors_replay(struct sensors *sensors)
     merge_replay(sensors->merge);
 }
 
-const struct sensors_cpu *sensors_cpus(const struct sensors *sensors, size_t *count)
+const struct layout_cpu *sensors_cpus(const struct sensors *sensors, size_t *count)
 {
     *count = sensors->topology.cpus.count;
     return sensors->topology.cpus.items;

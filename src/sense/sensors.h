@@ -5,13 +5,8 @@
 #include <uv.h>
 
 #include "config/config.h"
+#include "ontology/layout.h"
 #include "ontology/reading.h"
-
-/* A hardware thread that this process may use. */
-struct sensors_cpu {
-    uint32_t index; /* the kernel's number */
-    uint32_t numa_node;
-};
 
 /* `ready` is called once, from the loop, when the host and its GPUs have been seen for the first
  * time, or have hung for five seconds, and each exporter has been tried. It gets the sink's
@@ -26,5 +21,5 @@ void sensors_stop(struct sensors *sensors);
 /* Gives the sink every current value again, before it returns. */
 void sensors_replay(struct sensors *sensors);
 
-/* In topological order, so that the threads of a core are neighbours. */
-const struct sensors_cpu *sensors_cpus(const struct sensors *sensors, size_t *count);
+/* The hardware threads that this process may use. */
+const struct layout_cpu *sensors_cpus(const struct sensors *sensors, size_t *count);

@@ -1,13 +1,84 @@
 #include "sense/topology.h"
 
-/* The node that holds a thread's ordinary memory. Others beside it are HBM, CXL or a GPU's. */
-static uint32_t numa_node_of(hwloc_obj_t object)
+static hwloc_obj_t first_node_of(hwloc_obj_t object)
 {
-    while (object && !object->memory_first_child)
-        object = object->parent;
+    object = object->memory_first_child;
     while (object && object->type != HWLOC_OBJ_NUMANODE)
         object = object->memory_first_child;
-    return object ? object->os_index : 0;
+    return object;
+}
+
+static unsigned difference(unsigned a, unsigned b)
+{
+    return a > b ? a - b : b - a;
+}
+
+/* Of the nodes with memory under `scope`, the one whose number is nearest, and then the lower. */
+static hwloc_obj_t nearest_with_memory(hwloc_topology_t machine, hwloc_obj_t scope, unsigned number)
+{
+    hwloc_obj_t best = NULL;
+    for (hwloc_obj_t node = NULL;
+         (node = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_NUMANODE, node));) {
+        if (!node->attr->numanode.local_memory ||
+            !hwloc_bitmap_intersects(node->cpuset, scope->cpuset))
+            continue;
+        unsigned gap = difference(node->os_index, number);
+        unsigned least = best ? difference(best->os_index, number) : UINT_MAX;
+        if (!best || gap < least || (gap == least && node->os_index < best->os_index))
+            best = node;
+    }
+    return best;
+}
+
+hwloc_obj_t topology_node_of(hwloc_topology_t machine, hwloc_obj_t thread)
+{
+    hwloc_obj_t own = NULL;
+    for (hwloc_obj_t scope = thread; scope; scope = scope->parent) {
+        own = own ? own : first_node_of(scope);
+        if (own && own->attr->numanode.local_memory)
+            return own;
+        hwloc_obj_t other = own ? nearest_with_memory(machine, scope, own->os_index) : NULL;
+        if (other)
+            return other;
+    }
+    return own ? own : hwloc_get_obj_by_type(machine, HWLOC_OBJ_NUMANODE, 0);
+}
+
+/* The number of the thread's object of that type. One that has none gets a number past them all. */
+static uint32_t number_above(hwloc_topology_t machine, hwloc_obj_t thread, hwloc_obj_type_t type,
+                             uint32_t otherwise)
+{
+    hwloc_obj_t object = hwloc_get_ancestor_obj_by_type(machine, type, thread);
+    int count = hwloc_get_nbobjs_by_type(machine, type);
+    return object ? object->logical_index : (count > 0 ? (uint32_t)count : 0) + otherwise;
+}
+
+/* hwloc's order keeps cores and caches together. Nodes are kept so here, since one may have taken
+ * in the threads of another. Returns how many nodes have threads, usable or not. */
+static size_t list_threads(layout_cpu_array *cpus, hwloc_topology_t machine,
+                           hwloc_const_cpuset_t usable)
+{
+    int node_count = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_NUMANODE);
+    layout_cpu_array *lists = memory_zeroed((size_t)node_count, sizeof(*lists));
+    for (hwloc_obj_t pu = NULL; (pu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, pu));) {
+        hwloc_obj_t node = topology_node_of(machine, pu);
+        struct layout_cpu cpu = {pu->os_index, node->os_index,
+                                 number_above(machine, pu, HWLOC_OBJ_CORE, pu->logical_index),
+                                 number_above(machine, pu, HWLOC_OBJ_L3CACHE, node->os_index),
+                                 number_above(machine, pu, HWLOC_OBJ_PACKAGE, 0)};
+        ARRAY_PUSH(&lists[node->logical_index], cpu);
+    }
+    size_t in_use = 0;
+    for (layout_cpu_array *list = lists; list < lists + node_count; list++) {
+        in_use += list->count > 0;
+        ARRAY_EACH (cpu, list) {
+            if (hwloc_bitmap_isset(usable, cpu->index))
+                ARRAY_PUSH(cpus, *cpu);
+        }
+        ARRAY_FREE(list);
+    }
+    free(lists);
+    return in_use;
 }
 
 /* The most objects of one type inside any object of another, which differ on hybrid processors. */
@@ -42,13 +113,7 @@ static double l3_size_in_package(hwloc_topology_t machine)
 void topology_describe(struct topology *topology, hwloc_topology_t machine,
                        hwloc_const_cpuset_t usable)
 {
-    hwloc_bitmap_t nodes = hwloc_bitmap_alloc();
-    for (hwloc_obj_t pu = NULL; (pu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, pu));) {
-        struct sensors_cpu cpu = {pu->os_index, numa_node_of(pu)};
-        hwloc_bitmap_set(nodes, cpu.numa_node);
-        if (hwloc_bitmap_isset(usable, cpu.index))
-            ARRAY_PUSH(&topology->cpus, cpu);
-    }
+    size_t nodes = list_threads(&topology->cpus, machine, usable);
     struct sample *sample = &topology->sample;
     double threads = most_inside(machine, HWLOC_OBJ_PU, HWLOC_OBJ_CORE);
     sample_number(sample, "ncpus", (double)topology->cpus.count);
@@ -56,11 +121,10 @@ void topology_describe(struct topology *topology, hwloc_topology_t machine,
     sample_number(sample, "ncores", most_inside(machine, HWLOC_OBJ_CORE, HWLOC_OBJ_PACKAGE));
     sample_number(sample, "nthreads", threads);
     sample_number(sample, "threads_per_core", threads);
-    sample_number(sample, "numa_nodes", hwloc_bitmap_weight(nodes));
+    sample_number(sample, "numa_nodes", (double)nodes);
     sample_number(sample, "l1d_cache", first_cache_size(machine, HWLOC_OBJ_L1CACHE) / 0x1p10);
     sample_number(sample, "l2_cache", first_cache_size(machine, HWLOC_OBJ_L2CACHE) / 0x1p10);
     sample_number(sample, "l3_cache", l3_size_in_package(machine) / 0x1p20);
-    hwloc_bitmap_free(nodes);
 }
 
 bool topology_read(struct topology *topology, struct error *error)

@@ -3,11 +3,12 @@
 
 #include <hwloc.h>
 
+#include "base/error.h"
+#include "ontology/layout.h"
 #include "sense/sample.h"
-#include "sense/sensors.h"
 
 struct topology {
-    ARRAY(struct sensors_cpu) cpus;
+    layout_cpu_array cpus;
     struct sample sample;
 };
 
@@ -17,5 +18,9 @@ bool topology_read(struct topology *topology, struct error *error);
 /* The same for any machine. `ncpus` and `cpus` cover `usable`; the rest describes the hardware. */
 void topology_describe(struct topology *topology, hwloc_topology_t machine,
                        hwloc_const_cpuset_t usable);
+
+/* The node that holds a thread's ordinary memory. Others beside it are HBM, CXL or a GPU's. A node
+ * with no memory cannot be bound to, so its threads count as the nearest one's that has some. */
+hwloc_obj_t topology_node_of(hwloc_topology_t machine, hwloc_obj_t thread);
 
 void topology_free(struct topology *topology);

@@ -1,17 +1,13 @@
 #include "sim/bring_up.h"
 
-/* What a host's values say of its processors. */
-struct division {
-    uint32_t threads, numa_nodes, threads_per_core;
-};
-
 /* Hosts that are alike come in runs, so the last list is kept for the next host. */
 struct maker {
     struct scheduler *scheduler;
     const struct config *config;
     resource_id ncpus, numa_nodes, threads_per_core;
-    struct division shape;
-    ARRAY(struct layout_cpu) cpus;
+    const struct blueprint *blueprint;
+    struct blueprint_counts counts;
+    layout_cpu_array cpus;
 };
 
 static struct maker make_maker(struct scheduler *scheduler, const struct config *config)
@@ -30,26 +26,16 @@ static uint32_t count_of(const struct maker *maker, struct entity host, resource
     return value.number < FLEET_MAX_CPU_INDEX ? (uint32_t)value.number : FLEET_MAX_CPU_INDEX;
 }
 
-/* Whole cores are dealt to the nodes in order. Each node is one package with one L3. */
-static void split_evenly(struct maker *maker, struct division shape)
-{
-    maker->shape = shape;
-    maker->cpus.count = 0;
-    uint64_t cores = (shape.threads + shape.threads_per_core - 1) / shape.threads_per_core;
-    for (uint32_t index = 0; index < shape.threads; index++) {
-        uint32_t core = index / shape.threads_per_core;
-        uint32_t node = (uint32_t)((uint64_t)core * shape.numa_nodes / cores);
-        ARRAY_PUSH(&maker->cpus, (struct layout_cpu){index, node, core, node, node});
-    }
-}
-
 static void bring_up(struct maker *maker, struct machine *machine, int64_t now_ms)
 {
-    struct division shape = {count_of(maker, machine->entity, maker->ncpus, 0),
-                             count_of(maker, machine->entity, maker->numa_nodes, 1),
-                             count_of(maker, machine->entity, maker->threads_per_core, 1)};
-    if (memcmp(&shape, &maker->shape, sizeof(shape)) != 0)
-        split_evenly(maker, shape);
+    const struct blueprint *blueprint = config_blueprint_of(maker->config, machine->entity);
+    struct blueprint_counts counts = {count_of(maker, machine->entity, maker->ncpus, 0),
+                                      count_of(maker, machine->entity, maker->numa_nodes, 1),
+                                      count_of(maker, machine->entity, maker->threads_per_core, 1)};
+    if (blueprint != maker->blueprint || memcmp(&counts, &maker->counts, sizeof(counts)) != 0)
+        blueprint_list_cpus(blueprint, counts, &maker->cpus);
+    maker->blueprint = blueprint;
+    maker->counts = counts;
     scheduler_host_up(maker->scheduler, machine,
                       &(struct registration){"stated", maker->cpus.items, maker->cpus.count},
                       now_ms);

@@ -110,7 +110,6 @@ UNIT_TEST(bad_resources_and_hosts_are_refused)
         {"hosts: {n: {rack: r1}}", "put it under 'values'"},
         {"hosts: {n: {mem: 64}}", "mem: '64' needs a unit"},
         {"hosts: {n: {gpu_model: T4}}", "add 'gpus'"},
-        {"hosts: {n: {topology: n.xml}}", "does not support topology"},
         {"hosts: {n: {values: {regoin: eu}}}", "did you mean 'region'"},
         {"hosts: {n: {values: {spot: maybe}}}", "spot: 'maybe' is not a boolean"},
         {"hosts: {n: {mem: \"\\e[2J\"}}", "'\\x1b[2J' is not a size"},
