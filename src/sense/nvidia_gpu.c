@@ -97,7 +97,7 @@ bool nvidia_gpu_open(struct nvidia_gpu *gpu, const struct nvml *nvml, unsigned i
     enum nvml_status status = NVML_CALL(nvml, handle, index, &handle);
     if (status == NVML_NO_PERMISSION)
         return false;
-    *gpu = (struct nvidia_gpu){.nvml = nvml};
+    *gpu = (struct nvidia_gpu){.nvml = nvml, .index = index};
     snprintf(gpu->part, sizeof(gpu->part), "gpu%u", index);
     sample_text(&gpu->identity, "gpu_vendor", SLICE("NVIDIA"));
     if (status != NVML_OK) {
@@ -113,6 +113,7 @@ bool nvidia_gpu_open(struct nvidia_gpu *gpu, const struct nvml *nvml, unsigned i
 void nvidia_gpu_close(struct nvidia_gpu *gpu)
 {
     sample_free(&gpu->identity);
+    sample_free(&gpu->links);
 }
 
 static void look_at_use(struct nvidia_gpu *gpu, struct sample *sample)
@@ -214,6 +215,8 @@ void nvidia_gpu_look(struct nvidia_gpu *gpu, struct sample *sample)
 {
     sample_start_part(sample, gpu->part);
     ARRAY_EACH (item, &gpu->identity.items)
+        sample_lasting(sample, item->name, item->value);
+    ARRAY_EACH (item, &gpu->links.items)
         sample_lasting(sample, item->name, item->value);
     if (gpu->handle) {
         look_at_use(gpu, sample);

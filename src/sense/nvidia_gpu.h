@@ -8,8 +8,10 @@
 struct nvidia_gpu {
     const struct nvml *nvml;
     struct nvml_device *handle; /* NULL if the GPU was already lost */
+    unsigned index;
     char part[16];
     struct sample identity; /* read once, so that a lost GPU can still be told apart */
+    struct sample links;    /* see nvidia_links.h */
     bool watched;           /* its Xid errors are heard */
     unsigned long long last_xid;
     bool faulty; /* stays set: the cure is a reset, which needs NVML's users to have gone */

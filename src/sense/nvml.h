@@ -17,7 +17,11 @@ enum nvml_status {
 
 enum {
     NVML_TEXT_SIZE = 96,
-    NVML_LINK_LIMIT = 18,
+    NVML_UUID_SIZE = 16,
+    NVML_LINK_LIMIT = 36,
+    NVML_PEER_SWITCH = 2,
+    NVML_PEER_UNKNOWN = 0xff,
+    NVML_FABRIC_COMPLETED = 3,
     NVML_SENSOR_GPU = 0,
     NVML_SM_CLOCK = 1,
     NVML_MEMORY_CLOCK = 2,
@@ -52,6 +56,23 @@ struct nvml_pci {
     unsigned domain, bus, device, device_id, subsystem_id;
     char bus_id[32];
 };
+
+struct nvml_fabric {
+    unsigned char cluster[NVML_UUID_SIZE];
+    enum nvml_status status;
+    unsigned clique;
+    unsigned char state;
+};
+
+struct nvml_fabric_v2 {
+    unsigned version;
+    unsigned char cluster[NVML_UUID_SIZE];
+    enum nvml_status status;
+    unsigned clique;
+    unsigned char state;
+    unsigned health;
+};
+#define NVML_FABRIC_V2 ((unsigned)sizeof(struct nvml_fabric_v2) | 2U << 24)
 
 struct nvml_event {
     struct nvml_device *device;
@@ -108,6 +129,12 @@ struct nvml {
     enum nvml_status (*clock_mhz)(struct nvml_device *, int, unsigned *);
     enum nvml_status (*clock_reasons)(struct nvml_device *, unsigned long long *);
     enum nvml_status (*nvlink_state)(struct nvml_device *, unsigned, int *);
+    enum nvml_status (*nvlink_version)(struct nvml_device *, unsigned, unsigned *);
+    enum nvml_status (*nvlink_peer)(struct nvml_device *, unsigned, struct nvml_pci *);
+    enum nvml_status (*nvlink_peer_kind)(struct nvml_device *, unsigned, int *);
+    enum nvml_status (*common_ancestor)(struct nvml_device *, struct nvml_device *, unsigned *);
+    enum nvml_status (*fabric)(struct nvml_device *, struct nvml_fabric *);
+    enum nvml_status (*fabric_v2)(struct nvml_device *, struct nvml_fabric_v2 *);
     enum nvml_status (*pcie_generation)(struct nvml_device *, unsigned *);
     enum nvml_status (*pcie_width)(struct nvml_device *, unsigned *);
     enum nvml_status (*pcie_replays)(struct nvml_device *, unsigned *);

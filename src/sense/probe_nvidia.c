@@ -1,11 +1,12 @@
 /* The NVIDIA GPUs, named gpu0, gpu1... in NVML's order, which is that of their PCI addresses. */
 #include "os/log.h"
-#include "sense/nvidia_gpu.h"
+#include "sense/nvidia_links.h"
 #include "sense/probe.h"
 
 enum {
     INTERVAL_MS = 1000,
     RETRY_MS = 10000,
+    LOOKS_PER_SURVEY = 30, /* links, adapters and a fabric may come up after the agent */
     EVENTS_PER_LOOK = 256,
 };
 
@@ -15,6 +16,8 @@ struct nvidia {
     enum nvml_status logged_failure;
     struct nvml_events *events;
     ARRAY(struct nvidia_gpu) gpus;
+    struct sample host; /* as of the last survey */
+    uint64_t looks;
 };
 
 /* The driver may come up after the agent, so a failure is tried again. */
@@ -64,6 +67,12 @@ static int64_t look(void *state, struct sysfs *files, struct sample *sample)
     if (!nvidia->started && !start(nvidia, files))
         return RETRY_MS;
     hear_events(nvidia);
+    if (nvidia->looks++ % LOOKS_PER_SURVEY == 0) {
+        sample_free(&nvidia->host);
+        nvidia_links_survey(nvidia->gpus.items, nvidia->gpus.count, files, &nvidia->host);
+    }
+    ARRAY_EACH (item, &nvidia->host.items)
+        sample_lasting(sample, item->name, item->value);
     ARRAY_EACH (gpu, &nvidia->gpus)
         nvidia_gpu_look(gpu, sample);
     return INTERVAL_MS;
@@ -75,6 +84,7 @@ static void close_nvidia(void *state)
     ARRAY_EACH (gpu, &nvidia->gpus)
         nvidia_gpu_close(gpu);
     ARRAY_FREE(&nvidia->gpus);
+    sample_free(&nvidia->host);
     if (nvidia->events)
         (void)NVML_CALL(&nvidia->nvml, events_free, nvidia->events);
     if (nvidia->started)

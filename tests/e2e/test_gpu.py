@@ -93,6 +93,34 @@ def test_what_a_driver_lacks_is_unknown(machine):
     assert not {"gpu_power", "gpu_mem_reserved", "gpu_encoder_util"} & values.keys()
 
 
+def test_switched_gpus_are_all_linked_and_name_their_domain(machine):
+    machine.set("gpus", 3)
+    machine.set("gpu1.nvlinks", 12)
+    for index in range(3):
+        machine.set(f"gpu{index}.clique", 7)
+        machine.set(f"gpu{index}.nvlink_version", 7)
+    machine.cluster.up()
+    assert (machine.gpu(0)["gpu_links"], machine.gpu(0)["gpu_link_bandwidth"]) == (
+        "X NV12 NV18",
+        50,
+    )
+    domain = machine.cluster.values("hosts")["nvlink_domain"]
+    assert domain == "00112233-4455-6677-8899-aabbccddeeff.7"
+
+
+def test_bridged_gpus_reach_the_others_over_pcie(machine):
+    machine.set("gpus", 6)
+    machine.set("gpu3.status", NO_PERMISSION)
+    for index in range(6):
+        machine.set(f"gpu{index}.nvlinks", 4 * (index < 2))
+        machine.set(f"gpu{index}.peer", index ^ 1)
+    machine.cluster.up()
+    assert machine.gpu(0)["gpu_links"] == "X NV4 NODE ? SYS SYS"
+    assert machine.gpu(4)["gpu_links"] == "SYS SYS SYS ? X PIX"
+    assert "gpu_link_bandwidth" not in machine.gpu(4)
+    assert "nvlink_domain" not in machine.cluster.values("hosts")
+
+
 def test_a_job_sees_the_gpus_it_was_given(machine):
     machine.cluster.up()
     assert [machine.run(gpus) for gpus in (0, 1, 2)] == ["", "0", "0,1"]

@@ -9,6 +9,7 @@
  * A GPU's value of -1 is not supported. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "sense/nvml.h"
@@ -206,6 +207,58 @@ CALL(nvmlDeviceGetNvLinkState, struct nvml_device *gpu, unsigned link, int *acti
 {
     *active = link < value(gpu, "nvlinks", 18);
     return status_of(gpu, "nvlinks");
+}
+
+CALL(nvmlDeviceGetNvLinkVersion, struct nvml_device *gpu, unsigned link, unsigned *version)
+{
+    (void)link;
+    *version = (unsigned)value(gpu, "nvlink_version", 6);
+    return status_of(gpu, "nvlink_version");
+}
+
+/* All of a GPU's links lead to a switch, or to the GPU that `peer` gives. */
+CALL(nvmlDeviceGetNvLinkRemoteDeviceType, struct nvml_device *gpu, unsigned link, int *kind)
+{
+    (void)link;
+    *kind = value(gpu, "peer", GPU_LIMIT) == GPU_LIMIT ? 2 : 0;
+    return value(NULL, "old", 0) ? NVML_NOT_SUPPORTED : status_of(gpu, "peer");
+}
+
+CALL(nvmlDeviceGetNvLinkRemotePciInfo_v2, struct nvml_device *gpu, unsigned link,
+     struct nvml_pci *pci)
+{
+    (void)link;
+    *pci = (struct nvml_pci){.bus = 0xa0 + (unsigned)value(gpu, "peer", GPU_LIMIT)};
+    return status_of(gpu, "peer");
+}
+
+/* Each four GPUs share a NUMA node, and each two a switch. */
+CALL(nvmlDeviceGetTopologyCommonAncestor, struct nvml_device *a, struct nvml_device *b,
+     unsigned *level)
+{
+    *level = a->index / 2 == b->index / 2 ? 10 : a->index / 4 == b->index / 4 ? 40 : 50;
+    return status_of(a, "ancestor");
+}
+
+/* Without a `clique`, the fabric is the host's own. */
+CALL(nvmlDeviceGetGpuFabricInfo, struct nvml_device *gpu, struct nvml_fabric *fabric)
+{
+    *fabric = (struct nvml_fabric){.clique = (unsigned)value(gpu, "clique", 0),
+                                   .state = (unsigned char)value(gpu, "fabric_state", 3)};
+    for (int i = 0; fabric->clique && i < NVML_UUID_SIZE; i++)
+        fabric->cluster[i] = (unsigned char)(0x11 * i);
+    return status_of(gpu, "clique");
+}
+
+CALL(nvmlDeviceGetGpuFabricInfoV, struct nvml_device *gpu, struct nvml_fabric_v2 *fabric)
+{
+    if (value(NULL, "old", 0) || fabric->version != 0x02000024)
+        return NVML_NOT_SUPPORTED;
+    struct nvml_fabric old;
+    enum nvml_status status = nvmlDeviceGetGpuFabricInfo(gpu, &old);
+    *fabric = (struct nvml_fabric_v2){fabric->version, {0}, old.status, old.clique, old.state};
+    memcpy(fabric->cluster, old.cluster, sizeof(old.cluster));
+    return status;
 }
 
 CALL(nvmlDeviceGetTotalEccErrors, struct nvml_device *gpu, int kind, int over_lifetime,
