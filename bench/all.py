@@ -22,12 +22,15 @@ BENCHMARKS = {
     "streams": "CPU time and memory for streams",
     "fair_queue": "Tokens served to consumers whose shares are 3 and 1",
     "scrape_cost": "CPU time for watching model servers",
+    "packing": "GPUs left idle under a flood of pods",
+    "placement": "CPU time for a placement in each scheduler",
+    "gang": "CPU time for placing a large gang",
     "rebalance": "Time and memory for the scheduler's cycle",
     "reclaim": "Time for an owner to get a borrowed machine back",
     "run_latency": "Time to run a job",
 }
 PROGRAMS = ["decision", "rebalance"]  # those that are written in C
-PASSED_ON = ["tutti", "vllm_router", "smg", "trace", "rounds"]
+PASSED_ON = ["tutti", "vllm_router", "smg", "kube", "openb", "trace", "rounds"]
 
 
 def publish(docs: Path, name: str, columns: list[figures.Column]) -> None:
@@ -51,6 +54,8 @@ def main() -> None:
         parser.error(f"there is no {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
     if "routing_quality" in names and not options.trace:
         parser.error("routing_quality needs --trace")
+    if "packing" in names and not options.openb:
+        parser.error("packing needs --openb")
     build = Path(options.tutti).parent
     given = {flag: value for flag in PASSED_ON if (value := getattr(options, flag))}
     flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in given.items()]

@@ -21,6 +21,12 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--tutti", type=os.path.abspath, default="build/tutti")
     parser.add_argument("--vllm-router", metavar="EXECUTABLE", help="left out unless given")
     parser.add_argument("--smg", metavar="EXECUTABLE", help="left out unless given")
+    parser.add_argument(
+        "--kube",
+        metavar="FOLDER",
+        help="with etcd, kube-apiserver and kube-scheduler; left out unless given",
+    )
+    parser.add_argument("--openb", metavar="FOLDER", help="with the openb node and pod lists")
     parser.add_argument("--trace", help="in Mooncake's format")
     parser.add_argument("--rounds", type=int, default=5)
     return parser
@@ -48,6 +54,14 @@ def split_cpus() -> int:
 def cpu_ns(pid: int) -> int:
     """The time that all of a process's threads have run, in the kernel too."""
     return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid() gives
+
+
+def run_program(tutti: str, name: str, *arguments: str, text: str = "") -> float:
+    """Runs a program that was built beside tutti, and returns the one figure that it prints."""
+    program = Path(tutti).with_name(name)
+    if not program.exists():
+        raise SystemExit(f"first run: cmake --build {program.parent} --target {name}")
+    return float(subprocess.check_output([program, *arguments], input=text, text=True))
 
 
 def is_listening(port: int) -> bool:
