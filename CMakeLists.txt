@@ -43,6 +43,17 @@ add_library(tutti_core STATIC ${sources})
 target_include_directories(tutti_core PUBLIC src)
 target_link_libraries(tutti_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
 
+# The executable carries this library for Open MPI to load, so it is plain whatever the build is.
+add_library(tutti_pmi MODULE src/exec/libpmi/libpmi.c)
+target_include_directories(tutti_pmi PRIVATE src)
+target_compile_options(tutti_pmi PRIVATE -fno-sanitize=all -Wno-missing-prototypes)
+target_link_options(tutti_pmi PRIVATE -fno-sanitize=all -s)
+add_dependencies(tutti_core tutti_pmi)
+set(pmi_library ${CMAKE_CURRENT_BINARY_DIR}/libtutti_pmi.so)
+set_source_files_properties(src/exec/pmi_library.c PROPERTIES
+                            COMPILE_DEFINITIONS TUTTI_PMI_LIBRARY="${pmi_library}"
+                            COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${pmi_library})
+
 add_executable(tutti src/cli/main.c)
 target_link_libraries(tutti PRIVATE tutti_core)
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 #include <stdio.h>
 #include <sys/random.h>
 
@@ -20,14 +21,28 @@ static void fill_randomly(void *bytes, size_t size)
     assert(got == (ssize_t)size);
 }
 
-struct secret secret_generate(void)
+static struct secret spell(const unsigned char bytes[SECRET_BYTES])
 {
-    unsigned char bytes[SECRET_BYTES];
-    fill_randomly(bytes, sizeof(bytes));
     struct secret secret;
     for (size_t i = 0; i < SECRET_BYTES; i++)
         snprintf(secret.text + 2 * i, 3, "%02x", bytes[i]);
     return secret;
+}
+
+struct secret secret_generate(void)
+{
+    unsigned char bytes[SECRET_BYTES];
+    fill_randomly(bytes, sizeof(bytes));
+    return spell(bytes);
+}
+
+struct secret secret_derive(const struct secret *key, struct slice purpose)
+{
+    unsigned char bytes[SECRET_BYTES];
+    bool ok = HMAC(EVP_sha256(), key->text, (int)strlen(key->text),
+                   (const unsigned char *)purpose.data, purpose.size, bytes, NULL);
+    assert(ok);
+    return spell(bytes);
 }
 
 bool secret_load(const char *path, struct secret *secret, struct error *error)

@@ -14,6 +14,9 @@ struct secret {
 
 struct secret secret_generate(void);
 
+/* HMAC-SHA256: only a holder of the key can make it, and it tells nothing of the key. */
+struct secret secret_derive(const struct secret *key, struct slice purpose);
+
 /* Reads the file, first making it if there is none. */
 bool secret_load(const char *path, struct secret *secret, struct error *error);
 

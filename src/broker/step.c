@@ -1,5 +1,8 @@
 #include "broker/step.h"
 
+#include <inttypes.h>
+
+#include "base/text.h"
 #include "broker/jobs.h"
 #include "broker/peer.h"
 #include "broker/records.h"
@@ -14,6 +17,16 @@ struct pending {
     ARRAY(struct effect) effects;
 };
 
+/* Derived, so that a member that is launched after a restart gets the same as the others did. */
+static struct secret secret_of_attempt(const struct broker *broker, const struct job *job)
+{
+    char *name = text_format("attempt %" PRId64 " of job %" PRId64 " at %" PRId64, job->attempt,
+                             job->id, job->submitted_at_ms);
+    struct secret secret = secret_derive(&broker->environment_key, slice_of(name));
+    free(name);
+    return secret;
+}
+
 static void launch(struct broker *broker, struct rpc *agent, const struct effect *effect)
 {
     if (!scheduler_live_member(&broker->scheduler, effect->member))
@@ -22,7 +35,11 @@ static void launch(struct broker *broker, struct rpc *agent, const struct effect
     struct buffer environment = {0};
     struct buffer params = {0};
     if (secret_unseal(&broker->environment_key, buffer_slice(&job->environment), &environment)) {
-        launch_encode(job, effect->member.rank, buffer_slice(&environment), &params);
+        struct secret secret = secret_of_attempt(broker, job);
+        launch_encode(
+            job, effect->member.rank,
+            &(struct launch_context){broker->ontology, buffer_slice(&environment), secret.text},
+            &params);
         rpc_call(agent, "member.launch", buffer_slice(&params), NULL, NULL);
     } else {
         struct member_report report =

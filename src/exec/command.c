@@ -8,9 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "exec/process.h"
+#include "exec/bind.h"
 #include "exec/shim.h"
 #include "os/file.h"
 
@@ -30,16 +31,20 @@ static void add_variables(struct words *words, struct map *seen, struct slice ma
     }
 }
 
-static char **environment_of(struct slice launch, const char *claim_path)
+static char **environment_of(struct slice launch, const char *claim_path, const struct pmi *pmi)
 {
+    struct buffer for_mpi = {0};
+    pmi_bequeath(pmi, &for_mpi);
     struct words words = {0};
     struct map seen = {0};
     map_put(&seen, SLICE(SHIM_MARK), &words);
     ARRAY_PUSH(&words.all, text_format(SHIM_MARK "=%s", claim_path));
+    add_variables(&words, &seen, buffer_slice(&for_mpi));
     add_variables(&words, &seen, msgpack_get(launch, "variables"));
     add_variables(&words, &seen, msgpack_get(launch, "env"));
     ARRAY_PUSH(&words.all, NULL);
     map_free(&seen);
+    buffer_free(&for_mpi);
     return words.all.items;
 }
 
@@ -53,7 +58,7 @@ static char **arguments_of(struct slice launch)
     return words.all.items;
 }
 
-static bool set_limits(struct slice order, struct slice launch)
+static void set_limits(struct slice order, struct slice launch)
 {
     struct rlimit files;
     int64_t most = msgpack_get_int(order, "max_open_files", 0);
@@ -64,14 +69,11 @@ static bool set_limits(struct slice order, struct slice launch)
     int64_t mask = msgpack_get_int(launch, "umask", -1);
     if (mask >= 0)
         umask((mode_t)mask);
-    /* An unbound member inherits the shim's CPUs, which the agent keeps to those that are free. */
-    struct slice held = msgpack_get(launch, "cpus");
-    struct cpu_mask cpus = process_mask_decode(held);
-    return !msgpack_count(held) || sched_setaffinity(0, sizeof(cpus), cpus.sets) == 0;
 }
 
 /* Runs in the child, and returns only what went wrong. */
-static struct member_report become(struct slice order, const char *claim_path, const int outputs[2])
+static struct member_report become(struct slice order, const char *claim_path, const int outputs[2],
+                                   const struct pmi *pmi)
 {
     struct slice launch = msgpack_get(order, "launch");
     struct member_id id = member_id_decode(launch);
@@ -79,16 +81,17 @@ static struct member_report become(struct slice order, const char *claim_path, c
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(outputs[0], STDOUT_FILENO);
     dup2(outputs[1], STDERR_FILENO);
-    if (!set_limits(order, launch))
-        return member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS,
-                                 "could not be bound to its CPUs: %s", strerror(errno));
+    set_limits(order, launch);
+    struct error error;
+    if (!bind_self(launch, &error))
+        return member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS, "%.300s", error.message);
     const char *workdir = msgpack_copy_text(msgpack_get(launch, "workdir"));
     if (workdir && chdir(workdir) != 0)
         return member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS, "could not enter %.300s: %s",
                                  workdir, strerror(errno));
     char **arguments = arguments_of(launch);
     const char *program = arguments[0] ? arguments[0] : "";
-    environ = environment_of(launch, claim_path); /* whose PATH is the one to search */
+    environ = environment_of(launch, claim_path, pmi); /* whose PATH is the one to search */
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -100,12 +103,12 @@ static struct member_report become(struct slice order, const char *claim_path, c
 }
 
 pid_t command_start(struct slice order, const char *claim_path, const int outputs[2],
-                    struct member_report *report)
+                    const struct pmi *pmi, struct member_report *report)
 {
     int failure[2] = {-1, -1}; /* closed unwritten by a successful exec */
     pid_t pid = pipe2(failure, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0) {
-        struct member_report why = become(order, claim_path, outputs);
+        struct member_report why = become(order, claim_path, outputs, pmi);
         file_write_all(failure[1], (struct slice){(const char *)&why, sizeof(why)});
         _exit(MEMBER_EXIT_OURS);
     }

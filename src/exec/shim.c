@@ -31,6 +31,7 @@
 enum {
     LEFTOVER_GRACE_MS = 1000, /* for processes that the command left behind */
     KILL_PERIOD_MS = 20,
+    OWN_POLLED = 3, /* signals, then stdout and stderr, by their numbers */
 };
 
 enum phase {
@@ -42,13 +43,16 @@ enum phase {
 struct shim {
     struct slice launch;
     enum phase phase;
-    int64_t deadline_ms; /* of the phase, on the steady clock */
-    bool asked_to_stop;  /* by the request's own signal, so every process has the whole grace */
+    int64_t deadline_ms;   /* of the phase, on the steady clock */
+    bool asked_to_stop;    /* by the request's own signal, so every process has the whole grace */
+    bool was_told_to_stop; /* in any way */
     bool timed_out;
     bool terminated; /* from outside, while the command ran and nobody had asked it to stop */
     pid_t command;   /* 0 once it has been reaped */
     struct member_report report;
-    struct pollfd polled[3]; /* signals, then stdout and stderr, by their numbers */
+    struct pmi *pmi;              /* or NULL */
+    struct member_report mpi_end; /* its fate is MEMBER_RUNNING unless MPI has ended the member */
+    struct pollfd polled[OWN_POLLED + PMI_POLLED];
     int log_fd;
     off_t log_size;
     int log_errno; /* why some output was lost */
@@ -73,6 +77,13 @@ static void write_record(struct shim *shim, int stream, char *record, size_t siz
         if (ftruncate(shim->log_fd, shim->log_size) != 0)
             shim->log_fd = -1;
     }
+}
+
+static void say(struct shim *shim, const char *message)
+{
+    char *record = text_format("%*stutti: %s\n", OUTPUT_HEADER_BYTES, "", message);
+    write_record(shim, STDERR_FILENO, record, strlen(record) - OUTPUT_HEADER_BYTES);
+    free(record);
 }
 
 /* False when there was nothing to read. */
@@ -127,6 +138,9 @@ static void stop_all(struct shim *shim, int signal, int64_t grace_ms)
 static void obey(struct shim *shim, int signal)
 {
     int64_t grace_ms = msgpack_get_int(shim->launch, "grace_ms", 0);
+    shim->was_told_to_stop |= signal == SIGTERM || signal == shim_signal(STOP_SIGNAL) ||
+                              signal == shim_signal(STOP_INTERRUPT) ||
+                              signal == shim_signal(STOP_KILL);
     if (signal == SIGTERM) {
         shim->terminated |= shim->phase == RUNNING;
         signal = shim_signal(STOP_SIGNAL);
@@ -180,21 +194,48 @@ static void on_deadline(struct shim *shim)
     }
 }
 
+/* Returns at that time on the steady clock, or once it has dealt with some output or some of MPI.
+ * The result is a signal that has come, or 0. */
+static int take_turn(struct shim *shim, int64_t until_ms)
+{
+    int64_t due_ms = pmi_prepare(shim->pmi, shim->polled + OWN_POLLED);
+    int64_t wait_ms = (due_ms < until_ms ? due_ms : until_ms) - clock_steady_ms();
+    poll(shim->polled, COUNT_OF(shim->polled),
+         wait_ms <= 0 ? 0 : (int)(wait_ms < INT_MAX ? wait_ms : INT_MAX));
+    for (int stream = 1; stream <= 2; stream++) {
+        if (shim->polled[stream].revents)
+            copy_output(shim, stream);
+    }
+    struct pmi_news news = pmi_serve(shim->pmi, shim->polled + OWN_POLLED);
+    if (news.notice)
+        say(shim, news.notice);
+    /* A member that is being stopped keeps its grace, though other ranks have gone. */
+    if (news.failure && shim->command && shim->phase == RUNNING) {
+        shim->mpi_end = member_report_end(shim->report.id, MEMBER_EXITED, news.exit_code, "%.300s",
+                                          news.failure);
+        stop_all(shim, SIGTERM, LEFTOVER_GRACE_MS);
+    }
+    struct signalfd_siginfo signal;
+    bool has_signal =
+        shim->polled[0].revents && read(shim->polled[0].fd, &signal, sizeof(signal)) > 0;
+    return has_signal ? (int)signal.ssi_signo : 0;
+}
+
+/* Rank 0 may finish while others still need its hub. */
+static void linger(struct shim *shim)
+{
+    for (int signal = 0; (!signal || signal == SIGCHLD) && pmi_is_in_use(shim->pmi);)
+        signal = take_turn(shim, INT64_MAX);
+}
+
 static void supervise(struct shim *shim)
 {
     int64_t limit_ms = msgpack_get_int(shim->launch, "time_limit_ms", 0);
     shim->deadline_ms = limit_ms > 0 ? clock_steady_ms() + limit_ms : INT64_MAX;
     for (bool alive = true; alive;) {
-        int64_t wait_ms = shim->deadline_ms - clock_steady_ms();
-        poll(shim->polled, COUNT_OF(shim->polled),
-             wait_ms <= 0 ? 0 : (int)(wait_ms < INT_MAX ? wait_ms : INT_MAX));
-        for (int stream = 1; stream <= 2; stream++) {
-            if (shim->polled[stream].revents)
-                copy_output(shim, stream);
-        }
-        struct signalfd_siginfo signal;
-        if (shim->polled[0].revents && read(shim->polled[0].fd, &signal, sizeof(signal)) > 0) {
-            obey(shim, (int)signal.ssi_signo);
+        int signal = take_turn(shim, shim->deadline_ms);
+        if (signal) {
+            obey(shim, signal);
             alive = reap(shim);
         }
         if (alive && clock_steady_ms() >= shim->deadline_ms)
@@ -204,13 +245,6 @@ static void supervise(struct shim *shim)
         while (shim->polled[stream].fd >= 0 && copy_output(shim, stream))
             ;
     }
-}
-
-static void say(struct shim *shim, const char *message)
-{
-    char *record = text_format("%*stutti: %s\n", OUTPUT_HEADER_BYTES, "", message);
-    write_record(shim, STDERR_FILENO, record, strlen(record) - OUTPUT_HEADER_BYTES);
-    free(record);
 }
 
 static void amend_report(struct shim *shim)
@@ -230,6 +264,11 @@ static void amend_report(struct shim *shim)
         *report = member_report_end(report->id, MEMBER_TIMED_OUT, stopped_status,
                                     "reached its time limit of %s", buffer_text(&limit));
         buffer_free(&limit);
+    } else if (shim->mpi_end.fate != MEMBER_RUNNING) {
+        *report = shim->mpi_end;
+    } else if (!report->exit_code && !shim->was_told_to_stop && pmi_is_unfinished(shim->pmi)) {
+        *report =
+            member_report_end(report->id, MEMBER_EXITED, 1, "exited without calling MPI_Finalize");
     }
     if (shim->log_errno)
         *report = member_report_end(report->id, report->fate, report->exit_code,
@@ -253,7 +292,10 @@ static bool run_command(struct shim *shim, struct slice order, const char *claim
         shim->polled[stream] = (struct pollfd){ends[0], POLLIN};
         outputs[stream - 1] = ends[1];
     }
-    shim->command = command_start(order, claim_path, outputs, &shim->report);
+    if (!(shim->pmi = pmi_create(shim->launch)) && errno)
+        return false;
+    shim->command = command_start(order, claim_path, outputs, shim->pmi, &shim->report);
+    pmi_close_bequest(shim->pmi);
     close(outputs[0]);
     close(outputs[1]);
     if (shim->command > 0)
@@ -261,6 +303,9 @@ static bool run_command(struct shim *shim, struct slice order, const char *claim
     else
         say(shim, shim->report.detail);
     amend_report(shim);
+    if (!shim->report.exit_code && !shim->was_told_to_stop)
+        linger(shim);
+    pmi_destroy(shim->pmi);
     return true;
 }
 

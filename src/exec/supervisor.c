@@ -200,7 +200,8 @@ static int start_shim(struct supervised *member, struct slice launch)
     msgpack_put_int(msgpack_field(map, "max_open_files"), supervisor->options.max_open_files);
     buffer_append_slice(msgpack_field(map, "launch"), launch);
     pid_t pid;
-    int cause = spawn_shim(buffer_slice(&order), &supervisor->shared_cpus, &pid);
+    int cause = spawn_shim(buffer_slice(&order),
+                           member->bound ? &member->held : &supervisor->shared_cpus, &pid);
     buffer_free(&order);
     if (cause)
         return cause;

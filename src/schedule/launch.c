@@ -3,11 +3,14 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "schedule/variables.h"
 
 enum {
-    /* Below the kernel's ephemeral ports, from where PyTorch starts. */
-    FIRST_GANG_PORT = 29500,
-    GANG_PORT_COUNT = 3000,
+    /* Just below those of MASTER_PORT. */
+    FIRST_PMI_PORT = 26000,
+    PMI_PORT_COUNT = 3000,
+    /* MPICH reads no more of a value. Without a mapping, its ranks compare their hosts' names. */
+    MAX_MAPPING_BYTES = 600,
 };
 
 bool launch_check_environment(struct slice environment, struct error *error)
@@ -28,71 +31,71 @@ bool launch_check_environment(struct slice environment, struct error *error)
     return true;
 }
 
-static void put_number(struct msgpack_open variables, const char *name, int64_t number)
+/* Numbers the hosts in the order of their first ranks. */
+static int64_t number_of_host(struct map *numbers, int64_t *by_rank, const struct member *member)
 {
-    char *text = text_format("%" PRId64, number);
-    msgpack_put_text(msgpack_field(variables, name), text);
-    free(text);
+    const int64_t *known = map_get(numbers, slice_of(member->grant.machine->name));
+    if (known)
+        return *known;
+    by_rank[member->rank] = (int64_t)numbers->count;
+    map_put(numbers, slice_of(member->grant.machine->name), &by_rank[member->rank]);
+    return by_rank[member->rank];
 }
 
-/* An elastic gang's members meet at a rendezvous, where they are numbered afresh at each change. */
-static void put_elastic_variables(struct msgpack_open variables, const struct job *job,
-                                  const char *master, int64_t port)
+/* PMI_process_mapping: blocks of (first host, hosts, ranks on each), which follow the ranks. */
+static void put_mapping(struct msgpack_open pmi, const member_array *members)
 {
-    char *sizes = text_format("%" PRId64 ":%" PRId64, job->allocation.least, job->allocation.most);
-    char *endpoint = text_format("%s:%" PRId64, master, port);
-    put_number(variables, "TUTTI_MIN_SIZE", job->allocation.least);
-    msgpack_put_text(msgpack_field(variables, "PET_NNODES"), sizes);
-    msgpack_put_text(msgpack_field(variables, "PET_RDZV_BACKEND"), "c10d");
-    msgpack_put_text(msgpack_field(variables, "PET_RDZV_ENDPOINT"), endpoint);
-    put_number(variables, "PET_RDZV_ID", job->id);
-    free(endpoint);
-    free(sizes);
-}
-
-static void put_gang_variables(struct msgpack_open variables, const struct job *job, int64_t rank)
-{
-    const struct allocation *allocation = &job->allocation;
-    struct member *const *members = allocation->members.items;
-    const struct machine *first = members[0]->grant.machine;
-    bool is_elastic = allocation->least < allocation->most;
-    /* A host's ranks are consecutive, if they were all placed at once. */
-    bool one_host = !is_elastic && members[allocation->most - 1]->grant.machine == first;
-    const char *master = one_host ? "127.0.0.1" : first->name;
-    int64_t port = FIRST_GANG_PORT + job->id % GANG_PORT_COUNT;
-    size_t gpus = members[rank]->grant.gpus.count;
-    msgpack_put_text(msgpack_field(variables, "MASTER_ADDR"), master);
-    put_number(variables, "MASTER_PORT", port);
-    put_number(variables, "PET_NPROC_PER_NODE", gpus ? (int64_t)gpus : 1);
-    if (is_elastic) {
-        put_elastic_variables(variables, job, master, port);
-        return;
+    struct block {
+        int64_t first, hosts, each;
+    };
+    ARRAY(struct block) blocks = {0};
+    struct map numbers = {0};
+    int64_t *by_rank = memory_zeroed(members->count, sizeof(*by_rank));
+    for (size_t rank = 0, end = 0; rank < members->count; rank = end) {
+        const struct member *member = members->items[rank];
+        while (end < members->count && members->items[end]->grant.machine == member->grant.machine)
+            end++;
+        struct block run = {number_of_host(&numbers, by_rank, member), 1, (int64_t)(end - rank)};
+        struct block *last = blocks.count ? &blocks.items[blocks.count - 1] : NULL;
+        if (last && last->each == run.each && last->first + last->hosts == run.first)
+            last->hosts++;
+        else
+            ARRAY_PUSH(&blocks, run);
     }
-    put_number(variables, "RANK", rank);
-    put_number(variables, "WORLD_SIZE", allocation->most);
-    msgpack_put_text(msgpack_field(variables, "PET_MASTER_ADDR"), master);
-    put_number(variables, "PET_MASTER_PORT", port);
-    put_number(variables, "PET_NODE_RANK", rank);
-    put_number(variables, "PET_NNODES", allocation->most);
+    struct buffer text = {0};
+    buffer_append_text(&text, "(vector");
+    ARRAY_EACH (block, &blocks)
+        buffer_printf(&text, ",(%" PRId64 ",%" PRId64 ",%" PRId64 ")", block->first, block->hosts,
+                      block->each);
+    buffer_append_text(&text, ")");
+    if (text.size <= MAX_MAPPING_BYTES)
+        msgpack_put_text(msgpack_field(pmi, "mapping"), buffer_text(&text));
+    buffer_free(&text);
+    free(by_rank);
+    map_free(&numbers);
+    ARRAY_FREE(&blocks);
 }
 
-static void put_variables(struct buffer *out, const struct job *job, int64_t rank)
+static void put_pmi(struct buffer *out, const struct job *job, int64_t rank, const char *secret)
 {
-    const struct grant *grant = &job->allocation.members.items[rank]->grant;
-    struct msgpack_open variables = msgpack_begin_map(out);
-    put_number(variables, "TUTTI_JOB", job->id);
-    put_number(variables, "TUTTI_ATTEMPT", job->attempt);
-    put_number(variables, "TUTTI_RANK", rank);
-    put_number(variables, "TUTTI_SIZE", job->request.members);
-    struct buffer devices = {0};
-    ARRAY_EACH (gpu, &grant->gpus)
-        buffer_printf(&devices, "%s%u", devices.size ? "," : "", gpu->index);
-    msgpack_put_text(msgpack_field(variables, "CUDA_VISIBLE_DEVICES"), buffer_text(&devices));
-    buffer_free(&devices);
-    if (grant->gpus.count) /* so that CUDA numbers the devices as NVML does */
-        msgpack_put_text(msgpack_field(variables, "CUDA_DEVICE_ORDER"), "PCI_BUS_ID");
-    if (job->request.members > 1)
-        put_gang_variables(variables, job, rank);
+    const member_array *members = &job->allocation.members;
+    struct neighbours neighbours = variables_find_neighbours(job, rank);
+    struct msgpack_open pmi = msgpack_begin_map(out);
+    msgpack_put_int(msgpack_field(pmi, "size"), (int64_t)members->count);
+    msgpack_put_text(msgpack_field(pmi, "secret"), secret);
+    if (neighbours.ranks.count < members->count) {
+        msgpack_put_text(msgpack_field(pmi, "host"), members->items[0]->grant.machine->name);
+        msgpack_put_int(msgpack_field(pmi, "port"), FIRST_PMI_PORT + job->id % PMI_PORT_COUNT);
+    }
+    if (rank == 0)
+        put_mapping(pmi, members);
+    ARRAY_FREE(&neighbours.ranks);
+}
+
+static bool offers_mpi(const struct allocation *allocation, struct slice environment)
+{
+    return allocation->most > 1 && allocation->least == allocation->most &&
+           !slice_is_any_case(msgpack_get_bytes(environment, "TUTTI_MPI"), "none");
 }
 
 int64_t launch_time_limit_ms(const struct job *job, int64_t rank)
@@ -104,7 +107,7 @@ int64_t launch_time_limit_ms(const struct job *job, int64_t rank)
     return left_ms > 0 ? left_ms : 1;
 }
 
-void launch_encode(const struct job *job, int64_t rank, struct slice environment,
+void launch_encode(const struct job *job, int64_t rank, const struct launch_context *context,
                    struct buffer *out)
 {
     const struct request *request = &job->request;
@@ -121,7 +124,12 @@ void launch_encode(const struct job *job, int64_t rank, struct slice environment
     struct msgpack_open command = msgpack_begin_array(msgpack_field(map, "command"));
     ARRAY_EACH (word, &request->command)
         msgpack_put_text(msgpack_item(command), *word);
-    put_variables(msgpack_field(map, "variables"), job, rank);
-    if (environment.size)
-        buffer_append_slice(msgpack_field(map, "env"), environment);
+    struct buffer inherited = {0};
+    variables_inherit(context->environment, &inherited);
+    struct slice environment = buffer_slice(&inherited);
+    variables_encode(job, rank, context->ontology, environment, msgpack_field(map, "variables"));
+    if (offers_mpi(&job->allocation, environment))
+        put_pmi(msgpack_field(map, "pmi"), job, rank, context->secret);
+    buffer_append_slice(msgpack_field(map, "env"), environment);
+    buffer_free(&inherited);
 }

@@ -1,10 +1,13 @@
 /* What a shim is told to run. The broker writes it, and the agent hands it on with its own part.
  *
  *     {job, attempt, rank, workdir, umask, time_limit_ms, grace_ms, stop_signal, cpus: [INDEX],
- *      command: [WORD], variables: {NAME: VALUE}, env: {NAME: VALUE}}
+ *      mem_policy, mem_nodes: [NODE], command: [WORD], variables: {NAME: VALUE},
+ *      env: {NAME: VALUE}, pmi: {size, secret, host, port, mapping}}
  *
  * `variables` are the member's own, and win over the submitter's `env`.
- * `cpus` are those that the member holds; with none it runs on whatever nobody holds. */
+ * `cpus` are those that the member holds; with none it runs on whatever nobody holds.
+ * `mem_policy` is "bind", "preferred" or "interleave", or is left out.
+ * `pmi` is for a gang of a fixed size; see exec/pmi_gang.h. */
 #pragma once
 
 #include "schedule/job.h"
@@ -16,5 +19,11 @@ bool launch_check_environment(struct slice environment, struct error *error);
 /* What is left of the job's time limit as that member starts, or REQUEST_UNSET. */
 int64_t launch_time_limit_ms(const struct job *job, int64_t rank);
 
-void launch_encode(const struct job *job, int64_t rank, struct slice environment,
+struct launch_context {
+    const struct ontology *ontology;
+    struct slice environment; /* the submitter's */
+    const char *secret;       /* the same for each member of the attempt, and for no other */
+};
+
+void launch_encode(const struct job *job, int64_t rank, const struct launch_context *context,
                    struct buffer *out);

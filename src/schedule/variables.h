@@ -1,0 +1,21 @@
+/* The variables that tell a member what it has been given, and where the rest of its gang is. */
+#pragma once
+
+#include "schedule/job.h"
+
+/* The ranks of a job that are on one member's host. They need not be consecutive. */
+struct neighbours {
+    ARRAY(int64_t) ranks; /* in no order */
+    size_t position;      /* how many are below the member's own */
+};
+
+/* Takes time by the work on that host, not by the size of the gang. */
+struct neighbours variables_find_neighbours(const struct job *job, int64_t rank);
+
+/* Appends a map. `environment` is the submitter's, some of whose choices are left alone. */
+void variables_encode(const struct job *job, int64_t rank, const struct ontology *ontology,
+                      struct slice environment, struct buffer *out);
+
+/* Appends the submitter's environment. If the submitter was itself a member, that is without what
+ * tutti told it of its own gang, array and devices. */
+void variables_inherit(struct slice environment, struct buffer *out);

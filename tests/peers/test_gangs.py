@@ -1,0 +1,108 @@
+"""Real all-reduces, by MPICH, Open MPI and torchrun, in gangs that have no wrapper."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import CPUS, eventually
+
+SMALL = ("--cpus", "0.1")
+# Ranks outnumber the CPUs here, and none of this needs a network.
+QUIET = {
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "UCX_TLS": "self,sm",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "PET_LOCAL_ADDR": "127.0.0.1",
+}
+TRAIN = """
+import os, pathlib, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+while True:
+    total = torch.tensor([dist.get_rank() + 1])
+    dist.all_reduce(total)
+    print(f"rank {dist.get_rank()} of {dist.get_world_size()}: {total.item()}", flush=True)
+    if "TUTTI_MIN_SIZE" not in os.environ or dist.get_world_size() == 1:
+        break
+    pathlib.Path("together").write_text("yes")
+    time.sleep(0.2)
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture(scope="module", params=["mpich", "openmpi"])
+def program(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp(request.param) / "allreduce"
+    source = Path(__file__).with_name("allreduce.c.in")
+    subprocess.run([f"mpicc.{request.param}", "-o", path, "-x", "c", source], check=True)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def up(cluster, tutti):
+    tutti.env.update(QUIET)
+    cluster.up()
+
+
+def sums(size):
+    return [f"rank {rank} of {size}, {size} here: {size * (size + 1) // 2}" for rank in range(size)]
+
+
+def test_mpi_ranks_are_one_world_and_leave_nothing(tutti, program):
+    scratch = tutti.dir / "tmp"
+    scratch.mkdir()
+    shared_memory = set(os.listdir("/dev/shm"))
+    done = tutti("run", "--members", 4, *SMALL, "--", program, env={"TMPDIR": str(scratch)})
+    assert (done.returncode, sorted(done.stdout.splitlines())) == (0, sums(4)), done.stderr
+    assert [path for path in scratch.rglob("*") if not path.is_dir()] == []
+    assert set(os.listdir("/dev/shm")) <= shared_memory
+
+
+def test_mpi_starts_while_tutti_up_is_away(tutti, cluster, program):
+    script = f"echo >ready$RANK; until [ -e go ]; do sleep 0.02; done; {program} && echo >end$RANK"
+    job = tutti.submit(script, "--members", 2)
+    tutti.read("ready0"), tutti.read("ready1")
+    cluster.crash()
+    tutti.write("go", "")
+    tutti.read("end0"), tutti.read("end1")
+    cluster.up()
+    assert tutti("wait", job).returncode == 0
+    assert tutti("logs", job).stdout.splitlines() == sums(2)
+
+
+@pytest.mark.parametrize(
+    ("how", "status", "reason"),
+    [
+        ("abort", 7, "rank 1 called MPI_Abort with status 7"),
+        ("leave", 1, "rank 1 exited without calling MPI_Finalize"),
+    ],
+)
+def test_a_rank_that_gives_up_stops_the_gang(tutti, program, how, status, reason):
+    assert tutti("run", "--members", 2, *SMALL, "--", program, how).returncode == status
+    assert tutti.json("job", "last")["reason"] == reason
+
+
+def test_torchrun_finds_its_peers(tutti):
+    tutti.write("train.py", TRAIN)
+    done = tutti("run", "--members", 2, *SMALL, "--", "torchrun", "train.py", timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert sorted(line for line in done.stdout.splitlines() if line.startswith("rank")) == [
+        "rank 0 of 2: 3",
+        "rank 1 of 2: 3",
+    ]
+
+
+def test_elastic_torchrun_goes_on_without_a_member(tutti):
+    tutti.write("train.py", TRAIN)
+    tutti.env["PET_RDZV_CONF"] = "last_call_timeout=2,keep_alive_interval=1"
+    half = f"{CPUS / 2 - 0.01:.2f}"
+    job = tutti.submit("exec torchrun train.py", "--members", 2, "--min-members", 1, "--cpus", half)
+    eventually((tutti.dir / "together").exists, 120)
+    tutti.submit("exec sleep 120", "--priority", "high", "--cpus", half)
+    assert tutti("wait", job, timeout=120).returncode == 0, tutti("logs", job).stderr
+    output = tutti("logs", job).stdout
+    assert "rank 1 of 2: 3" in output
+    assert "rank 0 of 1: 1" in output
+    assert [tutti.json("job", job)[key] for key in ("attempt", "shrinks")] == [1, 1]
