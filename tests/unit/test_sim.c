@@ -41,9 +41,10 @@ UNIT_TEST(a_job_takes_the_flags_of_a_request)
     const struct scenario_job *job = config->scenario.jobs.items;
     struct buffer flags = {0};
     request_format_flags(&job->request, &flags);
-    assert_string_equal(buffer_text(&flags),
-                        "--group \"default\" --mem 1GiB --gpus 0.5 --members 4 --min-members 2 "
-                        "--priority 10 --signal SIGUSR1 --no-preempt");
+    assert_string_equal(
+        buffer_text(&flags),
+        "--group \"default\" --mem 1GiB --gpus 0.5 --members 4 --min-members 2 "
+        "--priority 10 --signal SIGUSR1 --no-preempt --set structure.gang_scheduled=true");
     assert_int_equal(scenario_arrival_ms(job, 2), 64000);
     assert_int_equal(config->scenario.job_count, 3);
     buffer_free(&flags);
