@@ -32,7 +32,7 @@ struct unit {
     {letter "B", DIMENSION_SIZE, decimal}, {letter, DIMENSION_SIZE, binary},                       \
         {letter "i", DIMENSION_SIZE, binary}, {letter "iB", DIMENSION_SIZE, binary},               \
         {letter "B/s", DIMENSION_RATE, decimal}, {letter "iB/s", DIMENSION_RATE, binary},          \
-        {letter "bps", DIMENSION_RATE, (decimal) / 8},                                             \
+        {letter "bps", DIMENSION_RATE, (decimal) / 8}, {letter "Bps", DIMENSION_RATE, decimal},    \
         {letter "b/s", DIMENSION_RATE, (decimal) / 8},                                             \
     {                                                                                              \
         letter "bit/s", DIMENSION_RATE, (decimal) / 8                                              \

@@ -137,20 +137,21 @@ static bool set_job_flag(struct invocation *invocation, const struct request_fie
                        error);
 }
 
+/* FIELD=VALUE, or FIELD>VALUE and the like for a comparison. */
 static bool set_field(struct invocation *invocation, const char *pair, struct error *error)
 {
-    const char *equals = strchr(pair, '=');
-    if (!equals)
+    struct slice name = {pair, strcspn(pair, "=<>")};
+    if (!pair[name.size])
         return error_invalid(error, "--set: write FIELD=VALUE, such as cpu.isa=avx512, and quote "
-                                    "a comparison, as in 'memory.bandwidth=>200GB/s'");
-    const struct spec_field *field =
-        spec_field_find((struct slice){pair, (size_t)(equals - pair)}, error);
+                                    "a comparison, as in 'memory.bandwidth>200GB/s'");
+    const char *value = pair + name.size + (pair[name.size] == '=');
+    const struct spec_field *field = spec_field_find(name, error);
     if (!field)
         return error_prefix(error, "--set");
-    if (!spec_set(&invocation->request, field, slice_of(equals + 1), error))
+    if (!spec_set(&invocation->request, field, slice_of(value), error))
         return error_prefix(error, "--set %s", field->path);
     const struct request_field *flag = field->key ? request_field_of(field->key) : NULL;
-    return add_setting(invocation, (struct setting){flag, field, equals + 1}, error);
+    return add_setting(invocation, (struct setting){flag, field, value}, error);
 }
 
 static bool set_flag(struct invocation *invocation, const struct flag *flag, const char *value,

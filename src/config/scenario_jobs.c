@@ -160,12 +160,12 @@ static bool read_job(struct reader *reader, const struct yaml_node *node, void *
     scenario->job_count += job->copies;
     section->text_bytes +=
         job->copies * (int64_t)(slice_of(request->resreq).size + slice_of(request->groups).size +
-                                slice_of(request->labels).size);
+                                slice_of(request->labels).size + slice_of(request->after).size);
     if (scenario->job_count > SCENARIO_MAX_JOBS || section->text_bytes > MOST_TEXT_BYTES)
         return reader_fail(reader, scenario_node_of(node, "copies"),
                            "this passes the limit of %s in a scenario, copies included",
                            section->text_bytes > MOST_TEXT_BYTES
-                               ? "256 MiB of resreq, group and labels"
+                               ? "256 MiB of resreq, group, after and labels"
                                : "a million jobs");
     const struct yaml_node *spec = scenario_node_of(node, "spec");
     return !request->resreq ||

@@ -41,9 +41,10 @@ struct spec_field {
     const char *example; /* as --set takes it */
     const char *help;
     const struct spec_word *words;
-    const char *unit;  /* of a bound */
-    const char *key;   /* of a flag's row in request_fields */
-    bool names_values; /* its words are names of host values, and a site may add more */
+    const char *unit;    /* of a bound */
+    const char *key;     /* of a flag's row in request_fields */
+    const char *pattern; /* for fnmatch(), of a word that is kept in lower case */
+    bool names_values;   /* its words are names of host values, and a site may add more */
 };
 
 /* Ends with a row that has no path. Fields of one section are together. */

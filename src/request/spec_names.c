@@ -3,6 +3,7 @@
 #include "base/suggest.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "request/spec_tree.h"
 #include "request/spec_value.h"
 
 struct role {
@@ -76,6 +77,8 @@ static bool look_up(const struct resolver *resolver, const struct role *role, co
     }
     error_invalid(error, "%s: '%s' is not declared as %s", role->tail, TEXT_SHOWN(suggestion.word),
                   role->noun);
+    if (spec_append_home(suggestion.word, error))
+        return false;
     if (!suggest_append(&suggestion, error))
         error_append(error, "; a site adds one under 'resources', like %s", role->declaration);
     if (!resolver->doubts || (suggestion.best && suggestion.distance <= 1))

@@ -114,6 +114,12 @@ static void put_words(struct msgpack_open map, const struct spec_word *words)
     buffer_free(&pattern);
 }
 
+static void put_word_list(struct msgpack_open map, const struct spec_word *words)
+{
+    put_pairs(map, "{'type': ['string', 'array']}");
+    put_words(msgpack_begin_map(msgpack_field(map, "items")), words);
+}
+
 static void put_reference(struct msgpack_open map, const char *name)
 {
     char *target = text_format("#/definitions/%s", name);
@@ -127,10 +133,16 @@ static void put_field(struct msgpack_open map, const struct spec_field *field)
     msgpack_put_text(msgpack_field(map, "description"), field->help);
     msgpack_put_text(msgpack_item(msgpack_begin_array(msgpack_field(map, "examples"))),
                      field->example);
+    if (spec_is_list(field) && spec_field_is_security(field))
+        put_pairs(map, "{'minItems': 1, 'minProperties': 1}");
     if (field->type == SPEC_CONSTRAINTS)
         put_reference(map, "constraints");
+    else if (field->names_values)
+        put_reference(map, "needs");
+    else if (spec_is_list(field) && !field->words)
+        put_reference(map, "texts");
     else if (spec_is_list(field))
-        put_reference(map, field->names_values ? "needs" : "texts");
+        put_word_list(map, field->words);
     else if (field->words == spec_switch_words)
         put_reference(map, "switch");
     else if (field->words)

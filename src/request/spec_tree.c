@@ -71,7 +71,7 @@ static bool read_words(struct walk *walk, const struct spec_field *field,
                        const struct yaml_node *node, word_array *words)
 {
     word_array named = {0};
-    bool ok = true;
+    bool ok = spec_check_length(item_count(node), walk->error) || blame(walk, node);
     for (size_t i = 0; ok && i < item_count(node); i++) {
         const struct yaml_node *item = item_at(node, i);
         if (field->names_values && item->kind == YAML_MAP && item->count) {
@@ -134,6 +134,8 @@ static bool read_field(struct walk *walk, const struct spec_field *field,
     walk->reading->values[field - spec_fields] = node;
     if (field->type == SPEC_CONSTRAINTS) {
         struct spec *spec = spec_edit(&walk->request->spec);
+        if (!spec_check_length(item_count(node), walk->error))
+            return blame(walk, node);
         for (size_t i = 0; i < item_count(node); i++) {
             if (!read_constraint(walk, item_at(node, i), &spec->policy))
                 return false;

@@ -14,6 +14,8 @@ const char *spec_word_name(const struct spec_word *words, int value);
 /* The word as it is kept, which the caller frees; or NULL. */
 char *spec_word_parse(const struct spec_field *field, struct slice text, struct error *error);
 
+bool spec_check_length(size_t count, struct error *error);
+
 /* Adds to a sorted list, and takes the word. A list holds a word once. */
 bool spec_words_insert(word_array *words, char *word, struct error *error);
 /* Adds each of the words that have commas between them. */

@@ -1,5 +1,6 @@
 /* Words, lists of them, and constraints. Lists are kept sorted, so that equal sets are equal. */
 #include <ctype.h>
+#include <fnmatch.h>
 
 #include "base/suggest.h"
 #include "base/text.h"
@@ -77,11 +78,26 @@ static const char *builtin_name(struct slice text)
     return NULL;
 }
 
+static char *parse_patterned(const struct spec_field *field, struct slice text, struct error *error)
+{
+    char *word = slice_copy(text);
+    for (char *at = word; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    if (fnmatch(field->pattern, word, 0) == 0)
+        return word;
+    free(word);
+    error_invalid(error, "'%s' is not %s; write it like %s", TEXT_SHOWN(text), field->help,
+                  field->example);
+    return NULL;
+}
+
 char *spec_word_parse(const struct spec_field *field, struct slice text, struct error *error)
 {
     text = slice_trim(text);
     if (!request_check_label(text, error))
         return NULL;
+    if (field->pattern)
+        return parse_patterned(field, text, error);
     const struct spec_word *word = field->words ? spec_word_find(field->words, text, error) : NULL;
     if (word)
         return text_copy(word->name);
@@ -99,12 +115,18 @@ bool spec_words_hold(const word_array *words, const char *word)
     return false;
 }
 
+bool spec_check_length(size_t count, struct error *error)
+{
+    return count <= SPEC_MAX_ITEMS ||
+           error_invalid(error, "a list may hold at most %d items", SPEC_MAX_ITEMS);
+}
+
 bool spec_words_insert(word_array *words, char *word, struct error *error)
 {
     bool is_held = spec_words_hold(words, word);
-    if (is_held || words->count == SPEC_MAX_ITEMS) {
+    if (is_held || !spec_check_length(words->count + 1, error)) {
         free(word);
-        return is_held || error_invalid(error, "a list may hold at most %d items", SPEC_MAX_ITEMS);
+        return is_held;
     }
     ARRAY_PUSH(words, word);
     for (size_t i = words->count - 1; i && strcmp(words->items[i - 1], word) > 0; i--) {
@@ -120,8 +142,11 @@ bool spec_words_add(word_array *words, const struct spec_field *field, struct sl
     text = slice_trim(text);
     if (slice_starts_with(text, "[") && slice_ends_with(text, "]"))
         text = (struct slice){text.data + 1, text.size - 2};
+    size_t count = 0;
     do {
-        char *word = spec_word_parse(field, slice_cut(&text, ','), error);
+        char *word = spec_check_length(++count, error)
+                         ? spec_word_parse(field, slice_cut(&text, ','), error)
+                         : NULL;
         if (!word || !spec_words_insert(words, word, error))
             return false;
     } while (text.size);
@@ -217,8 +242,10 @@ static bool parse_constraint(struct spec_policy *policy, struct slice text, stru
 bool spec_constraints_parse(struct spec_policy *policy, struct slice text, struct error *error)
 {
     text = slice_trim(text);
+    size_t count = 0;
     do {
-        if (!parse_constraint(policy, slice_cut(&text, ';'), error))
+        if (!spec_check_length(++count, error) ||
+            !parse_constraint(policy, slice_cut(&text, ';'), error))
             return false;
     } while (text.size);
     return true;
