@@ -5,6 +5,7 @@
 enum {
     MOST_TALLIES = 1024,
     MOST_MEMBERS = 256, /* that one request counts for, so that no gang drowns the rest */
+    SAMPLED = 24,       /* shapes of a summary, which stand for all the rarer ones */
     FADE_EVERY = 256,   /* requests */
 };
 
@@ -119,18 +120,52 @@ void mix_count(struct mix *mix, const struct pack_want *want, int64_t members)
         fade(mix);
 }
 
+static int smallest_first(const void *left, const void *right)
+{
+    const struct mix_tally *a = *(struct mix_tally *const *)left;
+    const struct mix_tally *b = *(struct mix_tally *const *)right;
+    if (a->class.gpu_milli != b->class.gpu_milli)
+        return a->class.gpu_milli < b->class.gpu_milli ? -1 : 1;
+    if (a->class.cpu_milli != b->class.cpu_milli)
+        return a->class.cpu_milli < b->class.cpu_milli ? -1 : 1;
+    return (a->first_seen > b->first_seen) - (a->first_seen < b->first_seen);
+}
+
+static double members_in(struct mix_tally *const *tallies, size_t count)
+{
+    double members = 0;
+    for (size_t i = 0; i < count; i++)
+        members += tallies[i]->members;
+    return members;
+}
+
+/* Lines the members up by size, and takes some at even steps to stand for them all. */
+static void sample(struct mix_tally **tallies, size_t count, double all_members,
+                   struct mix_shape shapes[SAMPLED])
+{
+    qsort(tallies, count, sizeof(struct mix_tally *), smallest_first);
+    double step = members_in(tallies, count) / SAMPLED, passed = 0;
+    for (size_t i = 0, at = 0; i < SAMPLED; i++) {
+        while (at + 1 < count && passed + tallies[at]->members < ((double)i + 0.5) * step)
+            passed += tallies[at++]->members;
+        shapes[i] = tallies[at]->mean;
+        shapes[i].share = step / all_members;
+    }
+}
+
 size_t mix_summarise(struct mix *mix, struct mix_shape shapes[MIX_SHAPES])
 {
     sort_tallies(mix);
-    size_t count = mix->tallies.count < MIX_SHAPES ? mix->tallies.count : MIX_SHAPES;
-    double members = 0;
-    for (size_t i = 0; i < count; i++)
-        members += mix->tallies.items[i]->members;
-    for (size_t i = 0; i < count; i++) {
+    size_t count = mix->tallies.count, kept = count <= MIX_SHAPES ? count : MIX_SHAPES - SAMPLED;
+    double members = members_in(mix->tallies.items, count);
+    for (size_t i = 0; i < kept; i++) {
         shapes[i] = mix->tallies.items[i]->mean;
         shapes[i].share = mix->tallies.items[i]->members / members;
     }
-    return count;
+    if (kept == count)
+        return count;
+    sample(mix->tallies.items + kept, count - kept, members, shapes + kept);
+    return MIX_SHAPES;
 }
 
 double mix_gpu_share(const struct mix *mix, uint64_t filter)

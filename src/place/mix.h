@@ -15,7 +15,7 @@ struct mix_shape {
     double mem_bytes;
     double gpu_milli;
     uint64_t filter;
-    double share; /* of the members in the summary */
+    double share; /* of all members asked for */
 };
 
 /* Zeroed, it is empty. */
@@ -28,7 +28,7 @@ struct mix {
 void mix_free(struct mix *mix);
 void mix_count(struct mix *mix, const struct pack_want *want, int64_t members);
 
-/* Gives the shapes that matter most, and returns how many. */
+/* Gives the shapes that matter most and a sample of the rest, and returns how many. */
 size_t mix_summarise(struct mix *mix, struct mix_shape shapes[MIX_SHAPES]);
 
 /* The share of all GPUs asked for that were asked for with this filter. */

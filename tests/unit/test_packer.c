@@ -363,6 +363,21 @@ UNIT_TEST(the_mix_is_bounded_and_keeps_what_recurs)
     mix_free(&mix);
 }
 
+UNIT_TEST(rare_shapes_count_together)
+{
+    struct mix mix = {0};
+    for (uint64_t i = 1; i <= 125; i++) {
+        mix_count(&mix, &(struct pack_want){1000, 0, 1000}, 1);
+        mix_count(&mix, &(struct pack_want){1000, 0, 500, i}, 1);
+    }
+    struct mix_shape shapes[MIX_SHAPES];
+    double fractions = 0;
+    for (size_t i = mix_summarise(&mix, shapes); i--;)
+        fractions += shapes[i].gpu_milli < 1000 ? shapes[i].share : 0;
+    assert_true(fabs(fractions - 0.5) < 1e-9);
+    mix_free(&mix);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -379,6 +394,7 @@ int main(void)
         cmocka_unit_test(the_largest_hosts_and_amounts_are_judged),
         cmocka_unit_test(lists_agree_with_judging_every_slot_through_any_changes),
         cmocka_unit_test(the_mix_is_bounded_and_keeps_what_recurs),
+        cmocka_unit_test(rare_shapes_count_together),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
