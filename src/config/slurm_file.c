@@ -36,6 +36,16 @@ static struct slice take_physical_line(struct slice *rest)
     return line;
 }
 
+/* Text from a web page has no-break spaces. Each of their two bytes becomes a space. */
+static void append_plain(struct buffer *line, struct slice text)
+{
+    for (; text.size; text = slice_skip(text, 1)) {
+        bool is_space = slice_starts_with(text, "\u00A0");
+        buffer_append(line, is_space ? "  " : text.data, 1 + is_space);
+        text = slice_skip(text, is_space);
+    }
+}
+
 static struct slice take_line(struct scanner *scanner)
 {
     scanner->line.size = scanner->starts.count = 0;
@@ -46,7 +56,7 @@ static struct slice take_line(struct scanner *scanner)
             part.size--;
         goes_on = slice_ends_with(part, "\\");
         ARRAY_PUSH(&scanner->starts, scanner->line.size);
-        buffer_append(&scanner->line, part.data, part.size - goes_on);
+        append_plain(&scanner->line, (struct slice){part.data, part.size - goes_on});
     }
     return slice_trim(buffer_slice(&scanner->line));
 }

@@ -140,7 +140,7 @@ static bool read_file(struct reader *reader, const struct yaml_node *node, void 
            (network->domains.count > before ||
             reader_fail(reader, node,
                         "%s has no SwitchName or BlockName; name a file such as topology.conf",
-                        TEXT_SHOWN(yaml_slice(node))));
+                        node->text));
 }
 
 static bool take_switch(void *context, struct slice name)

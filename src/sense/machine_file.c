@@ -79,7 +79,7 @@ static bool load_and_write(struct buffer *xml, int out)
         hwloc_topology_load(machine) != 0)
         return false;
     struct topology topology = {0};
-    topology_describe(&topology, machine, hwloc_topology_get_topology_cpuset(machine));
+    topology_describe(&topology, machine, hwloc_bitmap_alloc_full());
     describe_host(machine, &topology.sample);
     machine_devices_describe(machine, &topology.sample);
     struct buffer record = {0};

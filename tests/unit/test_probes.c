@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "os/file.h"
+#include "sense/nvidia_links.h"
 #include "sense/probe.h"
 
 #define PROBE_TEST(name) cmocka_unit_test_setup_teardown(name, make_root, remove_root)
@@ -247,6 +248,75 @@ static void logind_stands_in_for_utmp(void **state)
     check(*state, &probe_logins, "ls=1 it=0");
 }
 
+static void put_pci_device(const char *root, const char *link, const char *path, const char *files)
+{
+    char *folder = text_format("/sys/devices/%s", path);
+    char *target = text_format("%s%s", root, folder);
+    char *name = text_format("%s%s", root, link);
+    put_all(root, folder, files);
+    assert_int_equal(symlink(target, name), 0);
+    free(name);
+    free(target);
+    free(folder);
+}
+
+/* A driver that knows only each GPU's address, and one link, which leads to the bus ff. */
+static enum nvml_status own_address(struct nvml_device *gpu, struct nvml_pci *pci)
+{
+    *pci = *(struct nvml_pci *)gpu;
+    return NVML_OK;
+}
+
+static enum nvml_status one_link(struct nvml_device *gpu, unsigned link, int *active)
+{
+    *active = link == 0 && ((struct nvml_pci *)gpu)->bus < 0x80;
+    return NVML_OK;
+}
+
+static enum nvml_status far_end(struct nvml_device *gpu, unsigned link, struct nvml_pci *pci)
+{
+    (void)gpu;
+    *pci = (struct nvml_pci){.bus = 0xff - link};
+    return NVML_OK;
+}
+
+static void gpus_find_switches_and_active_adapters_by_their_pci_paths(void **state)
+{
+    static const char *const devices[][3] = {
+        {"/sys/bus/pci/devices/0000:04:00.0", "pci0000:00/port/up/down1/gpu", "numa_node=0"},
+        {"/sys/bus/pci/devices/0000:41:00.0", "pci0000:40/port/gpu", "numa_node=0"},
+        {"/sys/bus/pci/devices/0000:81:00.0", "pci0000:80/port1/gpu", "numa_node=1"},
+        {"/sys/bus/pci/devices/0000:ff:00.0", "pci0000:ff/nvs", "class=0x068000|vendor=0x10de"},
+        {"/sys/class/infiniband/near/device", "pci0000:00/port/up/down2/nic", "numa_node=0"},
+        {"/sys/class/infiniband/next/device", "pci0000:00/port/up/down3/up/down/nic",
+         "numa_node=0"},
+        {"/sys/class/infiniband/down/device", "pci0000:80/port2/nic", "numa_node=1"},
+    };
+    put(*state, "/sys/bus/pci/devices/none", "");
+    put_all(*state, "/sys/class/infiniband",
+            "near/ports/1/state=4: ACTIVE|next/ports/1/state=4: ACTIVE|down/ports/1/state=1: DOWN");
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        put_pci_device(*state, devices[i][0], devices[i][1], devices[i][2]);
+    struct nvml nvml = {.pci = own_address, .nvlink_state = one_link, .nvlink_peer = far_end};
+    struct nvml_pci addresses[] = {{.bus = 0x04}, {.bus = 0x41}, {.bus = 0x81}};
+    struct nvidia_gpu gpus[COUNT_OF(addresses)];
+    for (unsigned i = 0; i < COUNT_OF(gpus); i++)
+        gpus[i] = (struct nvidia_gpu){&nvml, (struct nvml_device *)&addresses[i], i};
+    struct sysfs files = {.root = *state};
+    nvidia_links_survey(gpus, COUNT_OF(gpus), &files, &(struct sample){0});
+
+    struct buffer seen = {0};
+    for (size_t i = 0; i < COUNT_OF(gpus); i++) {
+        ARRAY_EACH (item, &gpus[i].links.items)
+            buffer_printf(&seen, "%s; ", item->value.string);
+        nvidia_gpu_close(&gpus[i]);
+    }
+    assert_string_equal(buffer_text(&seen),
+                        "X NV1 SYS; near; NV1 X SYS; near,next; SYS SYS X; near,next; ");
+    buffer_free(&seen);
+    sysfs_free(&files);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -261,6 +331,7 @@ int main(void)
         PROBE_TEST(only_real_links_that_are_up_count),
         PROBE_TEST(users_count_once_and_the_busiest_terminal_sets_idle_time),
         PROBE_TEST(logind_stands_in_for_utmp),
+        PROBE_TEST(gpus_find_switches_and_active_adapters_by_their_pci_paths),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
