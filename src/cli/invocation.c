@@ -162,7 +162,7 @@ static bool set_flag(struct invocation *invocation, const struct flag *flag, con
         return set_job_flag(invocation, flag->field, value ? value : "false", error);
     if (value && !value[0])
         return error_invalid(error, "--%s is empty; give it a %s", flag->name, flag->placeholder);
-    if (flag->offset == AT(settings))
+    if (value && flag->offset == AT(settings))
         return set_field(invocation, value, error);
     if (flag->offset == AT(backends))
         ARRAY_PUSH(&invocation->backends, value);

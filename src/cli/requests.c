@@ -112,13 +112,14 @@ static struct request_document *choose(const struct request_file *file, const ch
     return NULL;
 }
 
-bool requests_gather_one(struct invocation *invocation, struct error *error)
+bool requests_gather_one_at(struct invocation *invocation, struct config *site, struct error *error)
 {
     struct request_file file;
     struct request *request = &invocation->request;
     struct request_document *document =
         begin(invocation, &file, error) ? choose(&file, request->name, error) : NULL;
-    bool ok = document && finish(invocation, &file, document, error);
+    bool ok = document && finish(invocation, &file, document, error) &&
+              (!site || request_file_resolve(&file, document, site, true, error));
     if (ok) {
         request_free(request);
         *request = document->request;

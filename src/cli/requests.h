@@ -13,5 +13,12 @@ bool requests_gather(const struct invocation *invocation, struct request_file *f
                      struct error *error);
 
 /* Leaves one such request in invocation->request, completed: without a command it has "plan". Of
- * a file of several, --name chooses. */
-bool requests_gather_one(struct invocation *invocation, struct error *error);
+ * a file of several, --name chooses. With a site, which may be NULL, its names are checked too, at
+ * their lines. */
+bool requests_gather_one_at(struct invocation *invocation, struct config *site,
+                            struct error *error);
+
+static inline bool requests_gather_one(struct invocation *invocation, struct error *error)
+{
+    return requests_gather_one_at(invocation, NULL, error);
+}

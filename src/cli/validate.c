@@ -44,18 +44,26 @@ static struct config *check_requests(const struct invocation *invocation, struct
     return NULL;
 }
 
+/* With --cluster, the file can only be a request. */
+static struct config *check(const struct invocation *invocation, struct slice text,
+                            struct error *error)
+{
+    if (!invocation->cluster) {
+        struct config *config = site_read_either(invocation->operands.items[0], text, error);
+        if (config || !config_text_is_request(text))
+            return config;
+    }
+    return check_requests(invocation, text, error);
+}
+
 int command_validate(struct invocation *invocation, struct error *error)
 {
-    const char *path = invocation->operands.items[0];
     struct buffer text = {0};
     struct config *config = NULL;
-    if (!file_read(path, YAML_MAX_BYTES, &text, error))
+    if (file_read(invocation->operands.items[0], YAML_MAX_BYTES, &text, error))
+        config = check(invocation, buffer_slice(&text), error);
+    else
         error->code = ERROR_INVALID;
-    else if (invocation->cluster)
-        config = check_requests(invocation, buffer_slice(&text), error);
-    else if (!(config = site_read_either(path, buffer_slice(&text), error)) &&
-             config_text_is_request(buffer_slice(&text)))
-        config = check_requests(invocation, buffer_slice(&text), error);
     buffer_free(&text);
     if (!config)
         return COMMAND_FAILED;

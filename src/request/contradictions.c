@@ -124,7 +124,8 @@ static const char *check_same(const struct spec_policy *policy, const char *same
                      "constraint keeps them in the same %s; remove one",
                      policy->spread_across, same);
     ARRAY_EACH (other, &policy->constraints) {
-        if (other->operator== CONSTRAINT_UNIQUE && lies_within(same, other->attribute))
+        enum constraint_operator kind = other->operator;
+        if (kind == CONSTRAINT_UNIQUE && lies_within(same, other->attribute))
             return fault("constraint",
                          "members cannot have the same %s and a unique %s; remove "
                          "one constraint",

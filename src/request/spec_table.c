@@ -31,7 +31,7 @@ static const struct spec_word degrees[] = {
 #define AT(member) offsetof(struct spec, member)
 #define FLAG(path, flag_key, example, help)                                                        \
     {                                                                                              \
-        path, SPEC_FLAG, 0, example, help, .key = flag_key                                         \
+        path, SPEC_FLAG, 0, example, help, .key = (flag_key)                                       \
     }
 #define DEGREE(path, member, help)                                                                 \
     {                                                                                              \

@@ -109,7 +109,8 @@ static bool read_constraint_part(struct walk *walk, const struct yaml_pair *pair
     }
     const struct spec_word *word = spec_word_find(spec_operator_words, text, walk->error);
     if (word)
-        constraint->operator=(enum constraint_operator) word->value;
+        *constraint = (struct constraint){
+            constraint->attribute, (enum constraint_operator)word->value, constraint->values};
     return word || blame(walk, pair->value);
 }
 

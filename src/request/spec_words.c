@@ -177,8 +177,10 @@ static int compare_constraints(const void *first, const void *second)
     const struct constraint *a = first;
     const struct constraint *b = second;
     int order = strcmp(a->attribute, b->attribute);
+    enum constraint_operator kind_of_a = a->operator;
+    enum constraint_operator kind_of_b = b->operator;
     if (!order)
-        order = (int)a->operator-(int) b->operator;
+        order = (int)kind_of_a - (int)kind_of_b;
     for (size_t i = 0; !order && i < a->values.count && i < b->values.count; i++)
         order = strcmp(a->values.items[i], b->values.items[i]);
     return order ? order : (int)a->values.count - (int)b->values.count;
