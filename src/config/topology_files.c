@@ -86,9 +86,9 @@ static bool take_children(struct network *network, struct reader *reader, struct
 }
 
 static bool add_domain(struct network *network, struct reader *reader,
+                       const struct slurm_pair *name,
                        const struct slurm_pair *const given[KEY_COUNT])
 {
-    const struct slurm_pair *name = given[given[KEY_BLOCK_NAME] ? KEY_BLOCK_NAME : KEY_SWITCH_NAME];
     if (!reader_check_name(name->value, "._-:/+@", reader->error))
         return reader_blame(reader, &name->place);
     struct domain *domain = ARENA_NEW(&network->arena, struct domain);
@@ -128,7 +128,7 @@ static bool take_line(void *network, struct reader *reader, const struct slurm_p
                                keys[key].name, keys[first].name, given[key] ? " twice" : "");
         given[key] = pair->value.size || key == first ? pair : NULL;
     }
-    return first == KEY_BLOCK_SIZES || add_domain(network, reader, given);
+    return first == KEY_BLOCK_SIZES || add_domain(network, reader, pairs, given);
 }
 
 static bool read_file(struct reader *reader, const struct yaml_node *node, void *target)
@@ -208,9 +208,11 @@ static bool check_circles(struct network *network)
 {
     ARRAY_EACH (start, &network->domains) {
         struct domain *domain = *start;
-        for (; domain && !domain->climbed_from; domain = domain->parent)
+        while (!domain->climbed_from && domain->parent) {
             domain->climbed_from = *start;
-        if (domain && domain->climbed_from == *start) {
+            domain = domain->parent;
+        }
+        if (domain->climbed_from == *start) {
             network->reader.path = domain->path;
             return reader_fail(&network->reader, &domain->place,
                                "%s is among its own descendants; list only the switches below it",
