@@ -27,12 +27,14 @@ static bool load(struct broker *broker, struct error *error)
     const struct governance *in_force = broker->scheduler.governance;
     ledger_destroy(broker->ledger);
     broker->ledger = usage_create_ledger(broker->journal);
+    batches_free(&broker->batches);
     scheduler_free(&broker->scheduler);
     scheduler_init(&broker->scheduler, broker->ontology, in_force);
     broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
     revisions_forget_stored(broker->options.revisions);
-    broker->available = records_load(broker->journal, &broker->scheduler, broker->options.revisions,
-                                     broker->ledger, clock_wall_ms(), error);
+    broker->available =
+        records_load(broker->journal, &broker->scheduler, &broker->batches,
+                     broker->options.revisions, broker->ledger, clock_wall_ms(), error);
     if (broker->available) {
         revisions_save(broker->options.revisions, broker->journal);
         journal_seal(broker->journal);
@@ -134,6 +136,7 @@ void broker_stop(struct broker *broker)
     ticker_destroy(broker->tick);
     sharing_destroy(broker->sharing);
     ledger_destroy(broker->ledger);
+    batches_free(&broker->batches);
     scheduler_free(&broker->scheduler);
     config_destroy(broker->applied);
     ontology_destroy(broker->ontology);

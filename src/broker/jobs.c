@@ -1,16 +1,13 @@
 #include "broker/jobs.h"
 
-#include "base/text.h"
-#include "base/units.h"
+#include <inttypes.h>
+
 #include "broker/step.h"
+#include "broker/subject.h"
 #include "os/clock.h"
-#include "schedule/launch.h"
 
-enum {
-    MAX_KEY_BYTES = 128
-};
-
-/* The calls that wait for one job; the broker's `job_waits` maps ids to these. */
+/* The calls that wait for one job or array. The broker's `job_waits` maps to these from ids, with
+ * an array's negated. */
 struct job_waits {
     int64_t id;
     struct list all;
@@ -23,122 +20,68 @@ struct job_wait {
     int64_t attempt;
 };
 
-static void describe(struct broker *broker, struct job *job, bool in_full, struct buffer *out)
+static bool find(const struct broker *broker, struct slice params, struct subject *subject,
+                 struct error *error)
 {
-    struct buffer reason = {0};
-    scheduler_explain(&broker->scheduler, job, &reason);
-    struct msgpack_open map = job_describe(job, buffer_text(&reason), out);
-    buffer_free(&reason);
-    if (!in_full)
-        return;
-    request_encode(&job->request, msgpack_field(map, "request"));
-    msgpack_put_bool(msgpack_field(map, "borrowing"),
-                     scheduler_is_borrowing(&broker->scheduler, job));
-    struct resreq *resreq = job->request.resreq && !job_has_ended(job)
-                                ? resreq_compile(slice_of(job->request.resreq), broker->ontology,
-                                                 &(size_t){0}, &(struct error){0})
-                                : NULL;
-    const char *section = resreq ? resreq_other_section(resreq) : NULL;
-    if (section) {
-        char *warning = text_format("only select and order take effect in this version; the "
-                                    "resReq's %s was checked, but does nothing",
-                                    section);
-        msgpack_put_text(msgpack_field(map, "warning"), warning);
-        free(warning);
-    }
-    resreq_destroy(resreq);
+    return subject_find(broker, msgpack_get_bytes(params, "id"), subject, error);
 }
 
-static enum call_outcome answer_with(struct call *call, struct job *job)
+static enum call_outcome answer_with(struct call *call, struct subject subject)
 {
-    describe(call->broker, job, true, &call->result);
+    subject_describe(call->broker, subject, true, &call->result);
     return CALL_ANSWERED;
 }
 
 struct job *jobs_named(struct broker *broker, struct slice params, struct error *error)
 {
-    struct slice name = msgpack_get_bytes(params, "id");
-    int64_t id = scheduler_last_id(&broker->scheduler);
-    bool last = slice_is(name, "last");
-    struct job *job = last || units_parse_integer(name, 1, INT64_MAX, &id, error)
-                          ? scheduler_find(&broker->scheduler, id)
-                          : NULL;
-    if (!job && last)
-        error_set(error, ERROR_NOT_FOUND, "there is no job yet; start one with `tutti run`");
-    else if (!job)
-        error_set(error, ERROR_NOT_FOUND, "there is no job '%s'; `tutti jobs` lists them",
-                  TEXT_SHOWN(name));
-    return job;
-}
-
-static bool read_submission(struct broker *broker, struct job *job, struct slice params,
-                            struct error *error)
-{
-    struct slice environment = msgpack_get(params, "env");
-    struct slice key = msgpack_get(params, "key");
-    job->submission_key = msgpack_copy_text(key);
-    size_t key_size = msgpack_bytes(key).size;
-    if (!msgpack_is(key, MSGPACK_NIL) &&
-        (key_size == 0 || key_size > MAX_KEY_BYTES || strlen(job->submission_key) != key_size))
-        return error_invalid(error, "key: write a string of 1 to %d bytes", MAX_KEY_BYTES);
-    return request_decode(&job->request, msgpack_get(params, "request"), error) &&
-           launch_check_environment(environment, error) &&
-           (secret_seal(&broker->environment_key, environment, &job->environment) ||
-            error_set(error, ERROR_FAILED, "OpenSSL could not encrypt the job's environment"));
-}
-
-static const char *name_of_submitter(struct broker *broker, struct principal principal)
-{
-    if (!broker->last_submitter_name || broker->last_submitter != principal.user) {
-        free(broker->last_submitter_name);
-        broker->last_submitter = principal.user;
-        broker->last_submitter_name = principal_name_of_user(principal.user);
-    }
-    return broker->last_submitter_name;
-}
-
-enum call_outcome jobs_submit(struct call *call, struct slice params, struct error *error)
-{
-    struct broker *broker = call->broker;
-    struct job *job = map_get(&broker->scheduler.jobs_by_key, msgpack_get_bytes(params, "key"));
-    if (job)
-        return answer_with(call, job);
-    job = job_create();
-    job->user = text_copy(name_of_submitter(broker, call->principal));
-    int64_t now_ms = clock_wall_ms();
-    if (!read_submission(broker, job, params, error) ||
-        !scheduler_submit(&broker->scheduler, job, now_ms, error)) {
-        job_destroy(job);
-        return CALL_FAILED;
-    }
-    step_run(broker, now_ms);
-    return answer_with(call, job);
+    struct subject subject;
+    if (!find(broker, params, &subject, error))
+        return NULL;
+    if (!subject.array)
+        return subject.job;
+    error_invalid(error,
+                  "a%" PRId64 " is an array; name one of its jobs, as in a%" PRId64 ".%" PRId64,
+                  subject.array->id, subject.array->id, subject.job->after.array_index);
+    return NULL;
 }
 
 enum call_outcome jobs_list(struct call *call, struct slice params, struct error *error)
 {
-    (void)params;
-    (void)error;
-    ARRAY_EACH (job, &call->broker->scheduler.jobs)
-        describe(call->broker, *job, false, &call->items);
+    struct broker *broker = call->broker;
+    int64_t first = 1;
+    int64_t last = scheduler_last_id(&broker->scheduler);
+    if (msgpack_get(params, "id").size) {
+        struct subject only;
+        if (!find(broker, params, &only, error))
+            return CALL_FAILED;
+        first = only.job->id;
+        last = first + subject_size(only) - 1;
+    }
+    ARRAY_EACH (job, &broker->scheduler.jobs) {
+        if ((*job)->id >= first && (*job)->id <= last)
+            subject_describe(broker, (struct subject){*job}, false, &call->items);
+    }
     return CALL_ANSWERED;
 }
 
 enum call_outcome jobs_get(struct call *call, struct slice params, struct error *error)
 {
-    struct job *job = jobs_named(call->broker, params, error);
-    return job ? answer_with(call, job) : CALL_FAILED;
+    struct subject subject;
+    return find(call->broker, params, &subject, error) ? answer_with(call, subject) : CALL_FAILED;
 }
 
 enum call_outcome jobs_cancel(struct call *call, struct slice params, struct error *error)
 {
-    struct job *job = jobs_named(call->broker, params, error);
-    if (!job)
+    struct scheduler *scheduler = &call->broker->scheduler;
+    struct subject subject;
+    if (!find(call->broker, params, &subject, error))
         return CALL_FAILED;
     int64_t now_ms = clock_wall_ms();
-    scheduler_cancel(&call->broker->scheduler, job, stop_mode_decode(params), now_ms);
+    for (int64_t i = 0; i < subject_size(subject); i++)
+        scheduler_cancel(scheduler, scheduler_find(scheduler, subject.job->id + i),
+                         stop_mode_decode(params), now_ms);
     step_run(call->broker, now_ms);
-    return answer_with(call, job);
+    return answer_with(call, subject);
 }
 
 static struct slice key_of(const int64_t *id)
@@ -146,9 +89,15 @@ static struct slice key_of(const int64_t *id)
     return (struct slice){(const char *)id, sizeof(*id)};
 }
 
-static bool is_over(const struct job *job, int64_t attempt)
+static int64_t id_of(struct subject subject)
 {
-    return job_has_ended(job) || job->attempt > attempt;
+    return subject.array ? -subject.array->id : subject.job->id;
+}
+
+static bool is_over(struct subject subject, int64_t attempt)
+{
+    return subject.array ? !subject.array->live
+                         : job_has_ended(subject.job) || subject.job->attempt > attempt;
 }
 
 static void end_wait(struct call *call)
@@ -165,16 +114,17 @@ static void end_wait(struct call *call)
 enum call_outcome jobs_wait(struct call *call, struct slice params, struct error *error)
 {
     static const struct call_deferral deferral = {.abandoned = end_wait};
-    struct job *job = jobs_named(call->broker, params, error);
-    if (!job)
+    struct subject subject;
+    if (!find(call->broker, params, &subject, error))
         return CALL_FAILED;
+    int64_t id = id_of(subject);
     int64_t attempt = msgpack_get_int(params, "attempt", INT64_MAX);
-    if (is_over(job, attempt))
-        return answer_with(call, job);
-    struct job_waits *group = map_get(&call->broker->job_waits, key_of(&job->id));
+    if (is_over(subject, attempt))
+        return answer_with(call, subject);
+    struct job_waits *group = map_get(&call->broker->job_waits, key_of(&id));
     if (!group) {
         group = MEMORY_NEW(struct job_waits);
-        group->id = job->id;
+        group->id = id;
         list_init(&group->all);
         map_put(&call->broker->job_waits, key_of(&group->id), group);
     }
@@ -187,29 +137,37 @@ enum call_outcome jobs_wait(struct call *call, struct slice params, struct error
 
 typedef ARRAY(struct call *) call_array;
 
-/* Ending a wait may free its group, so the calls are gathered first. With no job, it takes all. */
-static void gather(call_array *calls, const struct job_waits *group, const struct job *job)
+/* Ending a wait may free its group, so the calls are gathered first. With NULL, it takes all. */
+static void gather(call_array *calls, const struct job_waits *group, const struct subject *subject)
 {
     LIST_EACH (struct job_wait, wait, &group->all, link) {
-        if (!job || is_over(job, wait->attempt))
+        if (!subject || is_over(*subject, wait->attempt))
             ARRAY_PUSH(calls, wait->call);
     }
 }
 
-void jobs_wake(struct broker *broker, int64_t id)
+static void wake(struct broker *broker, struct subject subject)
 {
+    int64_t id = id_of(subject);
     const struct job_waits *group = map_get(&broker->job_waits, key_of(&id));
     if (!group)
         return;
-    struct job *job = scheduler_find(&broker->scheduler, id);
     call_array calls = {0};
-    gather(&calls, group, job);
+    gather(&calls, group, &subject);
     ARRAY_EACH (call, &calls) {
         end_wait(*call);
-        answer_with(*call, job);
+        answer_with(*call, subject);
         call_finish(*call);
     }
     ARRAY_FREE(&calls);
+}
+
+void jobs_wake(struct broker *broker, int64_t id)
+{
+    struct job *job = scheduler_find(&broker->scheduler, id);
+    wake(broker, (struct subject){job});
+    if (job->after.array)
+        wake(broker, subject_around(job, &broker->scheduler));
 }
 
 void jobs_fail_waits(struct broker *broker, const struct error *error)

@@ -1,12 +1,11 @@
-/* Calls about jobs. Those that take {id} accept "last" too, and answer with the job. */
+/* Calls about jobs. Those that take {id} answer with what it names; see broker/subject.h. */
 #pragma once
 
 #include "broker/call.h"
 
-/* {request, env, key}. A key that was seen before gives the job that it made. */
-call_handler_fn jobs_submit;
-
+/* {id}, or else all */
 call_handler_fn jobs_list;
+
 call_handler_fn jobs_get;
 
 /* {id, attempt}: answers once the job has ended, or has begun an attempt later than that one. */
@@ -15,7 +14,7 @@ call_handler_fn jobs_wait;
 /* {id, mode} */
 call_handler_fn jobs_cancel;
 
-/* The job that a call's `id` names. */
+/* The job that a call's `id` names. An array will not do. */
 struct job *jobs_named(struct broker *broker, struct slice params, struct error *error);
 
 /* Says that a change of the job is on disk. */

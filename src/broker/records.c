@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "base/units.h"
 
+#define BATCH_PREFIX "environment/"
+
 struct key {
     char text[64];
 };
@@ -40,7 +42,8 @@ static void copy_environment(const struct job *job, struct buffer *out)
 
 void records_save_submission(struct journal *journal, const struct job *job)
 {
-    put(journal, job, "environment", copy_environment);
+    if (job->environment.size)
+        put(journal, job, "environment", copy_environment);
     put(journal, job, "request", job_encode_submission);
 }
 
@@ -49,6 +52,31 @@ void records_save_outcome(struct journal *journal, const struct job *job)
     put(journal, job, "state", job_encode_outcome);
     if (job_has_ended(job))
         drop(journal, job->id, "environment");
+}
+
+static struct key key_of_batch(int64_t id)
+{
+    struct key key;
+    snprintf(key.text, sizeof(key.text), BATCH_PREFIX "%016" PRId64, id);
+    return key;
+}
+
+void records_save_batch(struct journal *journal, const struct batch *batch)
+{
+    struct buffer record = {0};
+    struct msgpack_open map = msgpack_begin_map(&record);
+    msgpack_put_int(msgpack_field(map, "size"), batch->size);
+    msgpack_put_binary(msgpack_field(map, "sealed"), buffer_slice(&batch->environment));
+    struct key key = key_of_batch(batch->id);
+    journal_put(journal, key.text, buffer_slice(&record));
+    buffer_free(&record);
+}
+
+void records_drop_batch(struct journal *journal, struct batches *batches, struct batch *batch)
+{
+    struct key key = key_of_batch(batch->id);
+    journal_delete(journal, key.text);
+    batches_remove(batches, batch);
 }
 
 void records_save_history(struct journal *journal, const struct scheduler *scheduler)
@@ -62,10 +90,12 @@ void records_save_history(struct journal *journal, const struct scheduler *sched
 struct loader {
     struct journal *journal;
     struct scheduler *scheduler;
+    struct batches *batches;
     struct revisions *revisions;
     struct ledger *ledger;
     int64_t now_ms;
-    struct job *job; /* whose state has not been seen yet */
+    struct job *job;          /* whose state has not been seen yet */
+    ARRAY(struct job *) held; /* until the last of their batch has been seen */
 };
 
 /* A crash cut its submission short, so it was never acknowledged. */
@@ -77,6 +107,48 @@ static void drop_unfinished(struct loader *loader)
     }
     job_destroy(loader->job);
     loader->job = NULL;
+}
+
+/* Likewise for a batch; and a crash may have come between its last job's end and its erasure. */
+static void tidy_batches(struct loader *loader)
+{
+    ARRAY_EACH (job, &loader->held) {
+        drop(loader->journal, (*job)->id, "state");
+        drop(loader->journal, (*job)->id, "environment");
+        drop(loader->journal, (*job)->id, "request");
+    }
+    ARRAY(struct batch *) over = {0};
+    MAP_EACH (entry, &loader->batches->by_id) {
+        if (batch_is_over(entry->value, loader->scheduler))
+            ARRAY_PUSH(&over, entry->value);
+    }
+    ARRAY_EACH (batch, &over)
+        records_drop_batch(loader->journal, loader->batches, *batch);
+    ARRAY_FREE(&over);
+}
+
+static bool restore(struct loader *loader, struct job *job, struct error *error)
+{
+    const struct batch *batch = batches_find(loader->batches, job->after.batch_id);
+    ARRAY_PUSH(&loader->held, job);
+    if (batch && job->id < batch->id + batch->size - 1)
+        return true;
+    bool ok = true;
+    ARRAY_EACH (each, &loader->held)
+        ok &= scheduler_restore(loader->scheduler, *each, loader->now_ms);
+    loader->held.count = 0;
+    return ok || error_set(error, ERROR_FAILED, "its members overlap another job's");
+}
+
+static bool load_batch(struct loader *loader, struct slice key, struct slice value,
+                       struct error *error)
+{
+    int64_t id;
+    if (!units_parse_integer(slice_skip(key, strlen(BATCH_PREFIX)), 1, INT64_MAX, &id, error))
+        return error_set(error, ERROR_FAILED, "the store is damaged at %s", TEXT_SHOWN(key));
+    struct batch *batch = batches_add(loader->batches, id, msgpack_get_int(value, "size", 0));
+    buffer_append_slice(&batch->environment, msgpack_get_bytes(value, "sealed"));
+    return true;
 }
 
 static bool load_part(struct loader *loader, struct slice part, struct slice value,
@@ -98,8 +170,7 @@ static bool load_part(struct loader *loader, struct slice part, struct slice val
         drop(loader->journal, job->id, "environment");
     }
     loader->job = NULL;
-    return scheduler_restore(loader->scheduler, job, loader->now_ms) ||
-           error_set(error, ERROR_FAILED, "its members overlap another job's");
+    return restore(loader, job, error);
 }
 
 static bool load_record(void *context, struct slice key, struct slice value, struct error *error)
@@ -109,6 +180,8 @@ static bool load_record(void *context, struct slice key, struct slice value, str
         scheduler_restore_history(loader->scheduler, value);
         return true;
     }
+    if (slice_starts_with(key, BATCH_PREFIX))
+        return load_batch(loader, key, value, error);
     if (slice_starts_with(key, REVISIONS_PREFIX)) {
         revisions_note_stored(loader->revisions, key);
         return true;
@@ -133,15 +206,20 @@ static bool load_record(void *context, struct slice key, struct slice value, str
     return error_prefix(error, "the store is damaged at %s", TEXT_SHOWN(key));
 }
 
-bool records_load(struct journal *journal, struct scheduler *scheduler, struct revisions *revisions,
-                  struct ledger *ledger, int64_t now_ms, struct error *error)
+bool records_load(struct journal *journal, struct scheduler *scheduler, struct batches *batches,
+                  struct revisions *revisions, struct ledger *ledger, int64_t now_ms,
+                  struct error *error)
 {
-    struct loader loader = {journal, scheduler, revisions, ledger, now_ms};
-    if (!journal_load(journal, load_record, &loader, error)) {
-        job_destroy(loader.job);
-        return false;
+    struct loader loader = {journal, scheduler, batches, revisions, ledger, now_ms};
+    bool ok = journal_load(journal, load_record, &loader, error);
+    if (ok) {
+        drop_unfinished(&loader);
+        tidy_batches(&loader);
+        journal_seal(journal);
     }
-    drop_unfinished(&loader);
-    journal_seal(journal);
-    return true;
+    job_destroy(loader.job);
+    ARRAY_EACH (job, &loader.held)
+        job_destroy(*job);
+    ARRAY_FREE(&loader.held);
+    return ok;
 }

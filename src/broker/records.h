@@ -4,10 +4,14 @@
  *     job/ID/request        what was submitted
  *     job/ID/state          the outcome; written last, so a job exists exactly when this does
  *
+ * Before the jobs of a batch comes environment/ID, {size, sealed}, for the first of them. While it
+ * is there, they exist only if the last of them does.
+ *
  * Beside them, `history` holds consumers' past use, ledger/ledger.h lists the records under usage/,
  * and broker/revisions.h those under revision/. */
 #pragma once
 
+#include "broker/batches.h"
 #include "broker/revisions.h"
 #include "ledger/ledger.h"
 #include "schedule/scheduler.h"
@@ -16,8 +20,14 @@
 void records_save_submission(struct journal *journal, const struct job *job);
 void records_save_outcome(struct journal *journal, const struct job *job);
 
+void records_save_batch(struct journal *journal, const struct batch *batch);
+
+/* From the store and from the batches. */
+void records_drop_batch(struct journal *journal, struct batches *batches, struct batch *batch);
+
 void records_save_history(struct journal *journal, const struct scheduler *scheduler);
 
-/* Loads the journal into an empty scheduler and an empty ledger. */
-bool records_load(struct journal *journal, struct scheduler *scheduler, struct revisions *revisions,
-                  struct ledger *ledger, int64_t now_ms, struct error *error);
+/* Loads the journal into a scheduler, batches and a ledger that are empty. */
+bool records_load(struct journal *journal, struct scheduler *scheduler, struct batches *batches,
+                  struct revisions *revisions, struct ledger *ledger, int64_t now_ms,
+                  struct error *error);

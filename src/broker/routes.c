@@ -6,6 +6,7 @@
 #include "broker/inquiries.h"
 #include "broker/jobs.h"
 #include "broker/relay.h"
+#include "broker/submission.h"
 #include "broker/usage.h"
 #include "net/feed.h"
 
@@ -35,14 +36,14 @@ const struct route routes[] = {
      ROUTE_LIST,
      {"resreq"}},
     {"schema.list", PERMISSION_READ, entities_list_schema, "GET", "schema", ROUTE_LIST},
-    {"jobs.list", PERMISSION_READ, jobs_list, "GET", "jobs", ROUTE_LIST},
+    {"jobs.list", PERMISSION_READ, jobs_list, "GET", "jobs", ROUTE_LIST, {"id"}},
     {"jobs.submit",
      PERMISSION_SUBMIT,
-     jobs_submit,
+     submission_take,
      "POST",
      "jobs",
      ROUTE_RESULT,
-     {"request", "env", "key"}},
+     {"request", "requests", "env", "key"}},
     {"jobs.get", PERMISSION_READ, jobs_get, "GET", "jobs/{id}"},
     {"jobs.wait", PERMISSION_READ, jobs_wait, "GET", "jobs/{id}/wait"},
     {"jobs.cancel", PERMISSION_CANCEL, jobs_cancel, "POST", "jobs/{id}/cancel"},

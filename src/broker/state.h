@@ -7,6 +7,7 @@
 #pragma once
 
 #include "auth/secret.h"
+#include "broker/batches.h"
 #include "broker/broker.h"
 #include "ledger/ledger.h"
 #include "schedule/scheduler.h"
@@ -25,6 +26,7 @@ struct broker {
     bool is_applying;
     struct ontology *ontology;
     struct scheduler scheduler;
+    struct batches batches;
     struct ledger *ledger;
     bool available;     /* false from a failed commit until the state has been read again */
     struct error fault; /* why not */

@@ -34,7 +34,7 @@ static void launch(struct broker *broker, struct rpc *agent, const struct effect
     const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
     struct buffer environment = {0};
     struct buffer params = {0};
-    if (secret_unseal(&broker->environment_key, buffer_slice(&job->environment), &environment)) {
+    if (batches_unseal(&broker->batches, job, &broker->environment_key, &environment)) {
         struct secret secret = secret_of_attempt(broker, job);
         launch_encode(
             job, effect->member.rank,
@@ -99,6 +99,12 @@ static void write_changes(struct pending *pending, int64_t now_ms)
             ledger_follow(broker->ledger, job, now_ms);
         }
         ARRAY_PUSH(&pending->effects, *effect);
+    }
+    ARRAY_EACH (effect, &broker->scheduler.effects) {
+        const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
+        struct batch *batch = job ? batches_find(&broker->batches, job->after.batch_id) : NULL;
+        if (batch && batch_is_over(batch, &broker->scheduler))
+            records_drop_batch(broker->journal, &broker->batches, batch);
     }
     broker->scheduler.effects.count = 0;
 }

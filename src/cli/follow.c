@@ -270,7 +270,10 @@ static bool is_worth_saying(const struct follower *follower)
     struct slice reason = msgpack_get_bytes(job_of(follower), "reason");
     bool spoke = slice_starts_with(reason, "could not run") ||
                  (slice_starts_with(reason, "exited with status") && !slice_holds(reason, ','));
-    return reason.size && !follower->interruptions && !(spoke && follower->shows_output);
+    bool is_done_array =
+        job_view_is_array(job_of(follower)) && job_view_is(job_of(follower), "done");
+    return reason.size && !is_done_array && !follower->interruptions &&
+           !(spoke && follower->shows_output);
 }
 
 int follower_run(struct follower *follower, struct error *error)
@@ -294,19 +297,30 @@ void follower_free(struct follower *follower)
     ARRAY_FREE(&follower->offsets);
 }
 
+/* Every id is checked before any wait, and "last" is fixed as what it then means. */
 int command_wait(struct invocation *invocation, struct error *error)
 {
     struct session session;
-    struct follower follower = {&session, .only_rank = -1};
-    int status = COMMAND_FAILED;
-    if (session_open(&session, invocation, error) &&
-        session_call_job(&session, "jobs.get", invocation->operands.items[0], &follower.job, error))
-        status = follower_run(&follower, error);
-    if (status != COMMAND_FAILED && invocation->json)
-        print_json(job_of(&follower));
-    follower_free(&follower);
+    size_t count = invocation->operands.count;
+    struct follower *followers = memory_zeroed(count, sizeof(*followers));
+    bool ok = session_open(&session, invocation, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        followers[i] = (struct follower){&session, .only_rank = -1};
+        ok = session_call_job(&session, "jobs.get", invocation->operands.items[i],
+                              &followers[i].job, error);
+    }
+    int first_failure = 0;
+    for (size_t i = 0; i < count; i++) {
+        int status = ok ? follower_run(&followers[i], error) : COMMAND_FAILED;
+        ok = status != COMMAND_FAILED;
+        first_failure = first_failure ? first_failure : status;
+        if (ok && invocation->json)
+            print_json(job_of(&followers[i]));
+        follower_free(&followers[i]);
+    }
+    free(followers);
     session_close(&session);
-    return status;
+    return ok ? first_failure : COMMAND_FAILED;
 }
 
 int command_logs(struct invocation *invocation, struct error *error)
@@ -322,6 +336,10 @@ int command_logs(struct invocation *invocation, struct error *error)
     bool ok =
         session_open(&session, invocation, error) &&
         session_call_job(&session, "jobs.get", invocation->operands.items[0], &follower.job, error);
+    struct slice id = msgpack_get_bytes(job_of(&follower), "id");
+    if (job_view_is_array(job_of(&follower)))
+        ok = error_invalid(error, "%.*s is an array; name one of its jobs, as %.*s.INDEX",
+                           SLICE_ARGS(id), SLICE_ARGS(id));
     if (ok && attempt_of(&follower) == 0)
         job_view_notice(job_of(&follower));
     ok = ok && (invocation->follow ? follow_to_end(&follower, error)

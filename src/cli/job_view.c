@@ -8,6 +8,11 @@ bool job_view_is(struct slice job, const char *state)
     return slice_is(msgpack_get_bytes(job, "state"), state);
 }
 
+bool job_view_is_array(struct slice job)
+{
+    return slice_starts_with(msgpack_get_bytes(job, "id"), "a");
+}
+
 bool job_view_has_ended(struct slice job)
 {
     return !msgpack_is(msgpack_get(job, "ended_at"), MSGPACK_NIL);
@@ -21,8 +26,9 @@ void job_view_explain(struct slice job, struct buffer *out)
     const char *verb = job_view_is(job, "failed")                             ? ""
                        : job_view_has_ended(job) && !job_view_is(job, "done") ? "was "
                                                                               : "is ";
-    buffer_printf(out, "job %.*s %s%.*s%s%.*s", SLICE_ARGS(id), verb, SLICE_ARGS(state),
-                  reason.size ? ": " : "", SLICE_ARGS(reason));
+    buffer_printf(out, "%s %.*s %s%.*s%s%.*s", job_view_is_array(job) ? "array" : "job",
+                  SLICE_ARGS(id), verb, SLICE_ARGS(state), reason.size ? ": " : "",
+                  SLICE_ARGS(reason));
 }
 
 void job_view_notice(struct slice job)

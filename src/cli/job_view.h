@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 
 bool job_view_is(struct slice job, const char *state);
+bool job_view_is_array(struct slice job);
 bool job_view_has_ended(struct slice job);
 
 /* Appends one sentence on where the job stands, and why: "job 7 is waiting: needs ...". */

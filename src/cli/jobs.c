@@ -70,7 +70,11 @@ static void print_jobs(struct slice jobs)
 int command_jobs(struct invocation *invocation, struct error *error)
 {
     struct buffer jobs = {0};
-    bool ok = session_call_once(invocation, "jobs.list", (struct slice){0}, &jobs, NULL, error);
+    struct buffer params = {0};
+    if (invocation->operands.count)
+        session_name_job(&params, slice_of(invocation->operands.items[0]));
+    bool ok = session_call_once(invocation, "jobs.list", buffer_slice(&params), &jobs, NULL, error);
+    buffer_free(&params);
     if (ok && invocation->json)
         print_json_list(buffer_slice(&jobs));
     else if (ok && jobs.size)
@@ -136,9 +140,24 @@ static void add_request(struct table *table, struct slice encoded)
     request_free(&request);
 }
 
+static void add_after(struct table *table, struct slice job)
+{
+    struct buffer cell = {0};
+    struct slice rest = msgpack_items(msgpack_get(job, "after"));
+    for (struct slice id; msgpack_take(&rest, &id);) {
+        buffer_append_text(&cell, cell.size ? "," : "");
+        buffer_append_slice(&cell, msgpack_bytes(id));
+    }
+    if (cell.size) {
+        table_add(table, SLICE("after"));
+        table_take(table, &cell);
+    }
+}
+
 static void print_job(struct slice job)
 {
-    static const char *const keys[] = {"id", "name", "consumer", "user", "state", "reason"};
+    static const char *const keys[] = {"id",   "name",  "array", "consumer",
+                                       "user", "state", "reason"};
     struct table table = {2};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (msgpack_get_bytes(job, keys[i]).size) {
@@ -157,6 +176,7 @@ static void print_job(struct slice job)
         add_exit_code(&table, job);
     }
     add_request(&table, msgpack_get(job, "request"));
+    add_after(&table, job);
     add_moment(&table, job, "submitted", "submitted_at");
     add_moment(&table, job, "started", "started_at");
     add_moment(&table, job, "ended", "ended_at");

@@ -14,6 +14,7 @@
 enum {
     RESUBMIT_FOR_MS = 30000,
     MAX_RESUBMISSIONS = 5,
+    ENVELOPE_BYTES = 1024, /* of a call, around its parameters */
 };
 
 static void put_variable(struct msgpack_open map, struct map *seen, const char *variable)
@@ -26,21 +27,22 @@ static void put_variable(struct msgpack_open map, struct map *seen, const char *
     }
 }
 
-static void put_environment(const struct request_document *document, struct buffer *out)
+/* A document's variables go over those that are inherited. Either may be NULL. */
+static bool put_environment(struct msgpack_open params, const struct request_document *document,
+                            char **inherited, struct error *error)
 {
-    struct msgpack_open map = msgpack_begin_map(out);
+    struct msgpack_open map = msgpack_begin_map(msgpack_field(params, "env"));
     struct map seen = {0};
-    ARRAY_EACH (variable, &document->env)
-        put_variable(map, &seen, *variable);
-    for (char **variable = environ; *variable; variable++)
-        put_variable(map, &seen, *variable);
+    for (size_t i = 0; document && i < document->env.count; i++)
+        put_variable(map, &seen, document->env.items[i]);
+    for (; inherited && *inherited; inherited++)
+        put_variable(map, &seen, *inherited);
     map_free(&seen);
+    return launch_check_environment(slice_skip(buffer_slice(map.out), map.start), error);
 }
 
-static bool encode_submission(struct request_document *document, struct buffer *params,
-                              struct error *error)
+static bool put_request(struct msgpack_open params, struct request *request, struct error *error)
 {
-    struct request *request = &document->request;
     if (!request->command.count)
         return error_invalid(error, "there is no command to run; put one after --, or in the "
                                     "file as run.command");
@@ -51,12 +53,43 @@ static bool encode_submission(struct request_document *document, struct buffer *
                             "the job would start in the current folder, which cannot be found");
     if (!request_complete(request, error))
         return false;
+    request_encode(request, msgpack_field(params, "request"));
+    return true;
+}
+
+static bool encode_submission(const struct request_file *file, struct buffer *params,
+                              struct error *error)
+{
+    struct request_document *first = file->documents.items;
     struct msgpack_open map = msgpack_begin_map(params);
     struct secret key = secret_generate();
     msgpack_put_text(msgpack_field(map, "key"), key.text);
-    request_encode(request, msgpack_field(map, "request"));
-    put_environment(document, msgpack_field(map, "env"));
-    return launch_check_environment(msgpack_get(buffer_slice(params), "env"), error);
+    if (file->documents.count == 1)
+        return put_request(map, &first->request, error) &&
+               put_environment(map, first, environ, error);
+    struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "requests"));
+    ARRAY_EACH (document, &file->documents) {
+        struct msgpack_open item = msgpack_begin_map(msgpack_item(list));
+        if (!put_request(item, &document->request, error) ||
+            (document->env.count && !put_environment(item, document, NULL, error)))
+            return request_file_blame(file, document, NULL, error);
+    }
+    return put_environment(map, NULL, environ, error) &&
+           (params->size <= FRAME_MAX_PAYLOAD_BYTES - ENVELOPE_BYTES ||
+            error_invalid(error, "%s passes the limit of 8 MiB for a submission; split it",
+                          file->path));
+}
+
+static bool check_is_one_job(const struct request_file *file, struct error *error)
+{
+    if (file->documents.count > 1)
+        return error_invalid(error,
+                             "%s holds several requests, and run follows one job; use `tutti wait "
+                             "$(tutti submit -f FILE)`",
+                             file->path);
+    return !file->documents.items->request.array ||
+           error_invalid(error, "run follows one job; for an array use `tutti submit`, and then "
+                                "`tutti wait last`");
 }
 
 /* If the broker goes before it has answered, the same key is sent again, and makes no second job.
@@ -79,10 +112,9 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
 {
     struct buffer params = {0};
     struct request_file file;
-    bool ok = requests_gather(invocation, &file, error) &&
-              (file.documents.count == 1 ||
-               error_invalid(error, "%s holds several requests; give one", file.path)) &&
-              encode_submission(file.documents.items, &params, error) &&
+    bool ok = requests_gather(invocation, &file, error) && request_file_check_order(&file, error) &&
+              (!stays || check_is_one_job(&file, error)) &&
+              encode_submission(&file, &params, error) &&
               session_open(follower->session, invocation, error);
     request_file_free(&file);
     if (ok && stays)
@@ -112,17 +144,23 @@ int command_run(struct invocation *invocation, struct error *error)
     return status;
 }
 
-static int print_submitted(const struct invocation *invocation, struct slice job)
+/* An id for each request, or none at all if one was refused. */
+static int print_submitted(const struct invocation *invocation, struct slice answer)
 {
-    bool refused = job_view_is(job, "refused");
-    struct slice id = msgpack_get_bytes(job, "id");
+    struct slice several = msgpack_get(answer, "submitted");
+    struct slice all = several.size ? msgpack_items(several) : answer;
+    struct slice refused = {0};
+    for (struct slice rest = all, job; !refused.size && msgpack_take(&rest, &job);)
+        refused = job_view_is(job, "refused") ? job : refused;
     if (invocation->json)
-        print_json(job);
-    else if (!refused)
+        print_json(several.size ? several : answer);
+    for (struct slice job; !invocation->json && !refused.size && msgpack_take(&all, &job);) {
+        struct slice id = msgpack_get_bytes(job, "id");
         printf("%.*s\n", SLICE_ARGS(id));
-    if (refused)
-        job_view_notice(job);
-    return refused ? EXIT_UNPLACEABLE : EXIT_SUCCESS;
+    }
+    if (refused.size)
+        job_view_notice(refused);
+    return refused.size ? EXIT_UNPLACEABLE : EXIT_SUCCESS;
 }
 
 int command_submit(struct invocation *invocation, struct error *error)

@@ -37,6 +37,7 @@ static struct config *check_requests(const struct invocation *invocation, struct
     ARRAY_EACH (document, &file.documents)
         ok = ok && request_file_check(&file, document, error) &&
              request_file_resolve(&file, document, site, invocation->cluster != NULL, error);
+    ok = ok && request_file_check_order(&file, error);
     request_file_free(&file);
     if (ok)
         return site;

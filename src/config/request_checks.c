@@ -1,6 +1,7 @@
 /* Checks of a whole request, with each fault traced back to its line. */
 #include "config/reader.h"
 #include "config/request_file.h"
+#include "request/sequence.h"
 #include "request/spec_names.h"
 
 struct checker {
@@ -31,6 +32,17 @@ bool request_file_check(const struct request_file *file, struct request_document
     const char *culprit;
     return request_check(&document->request, &culprit, error) ||
            request_file_blame(file, document, culprit, error);
+}
+
+bool request_file_check_order(const struct request_file *file, struct error *error)
+{
+    struct sequence sequence = {0};
+    ARRAY_EACH (document, &file->documents)
+        sequence_add(&sequence, &document->request);
+    bool ok = sequence_settle(&sequence, true, error) ||
+              request_file_blame(file, &file->documents.items[sequence.culprit], "after", error);
+    sequence_free(&sequence);
+    return ok;
 }
 
 static void warn(const char *what, const struct error *doubt, void *context)

@@ -227,12 +227,3 @@ void request_file_free(struct request_file *file)
     yaml_tree_destroy(file->tree);
     file->tree = NULL;
 }
-
-bool request_file_is_dag(const struct request_file *file)
-{
-    ARRAY_EACH (document, &file->documents) {
-        if (request_spec(&document->request)->workload.dependencies == DEPENDENCIES_DAG)
-            return true;
-    }
-    return false;
-}

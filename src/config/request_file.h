@@ -32,8 +32,8 @@ void request_file_free(struct request_file *file);
 /* Adds a document that says nothing. */
 struct request_document *request_file_add(struct request_file *file);
 
-/* Whether any document says `task.dependencies: dag`. */
-bool request_file_is_dag(const struct request_file *file);
+/* Whether each `after` holds ids, or names of other documents that make no cycle. */
+bool request_file_check_order(const struct request_file *file, struct error *error);
 
 /* request_check(), with the error placed at the field's line. */
 bool request_file_check(const struct request_file *file, struct request_document *document,

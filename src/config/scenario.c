@@ -13,8 +13,11 @@ enum {
 
 void scenario_free(struct scenario *scenario)
 {
-    ARRAY_EACH (job, &scenario->jobs)
+    ARRAY_EACH (job, &scenario->jobs) {
         request_free(&job->request);
+        ARRAY_FREE(&job->indexes.all);
+        ARRAY_FREE(&job->before);
+    }
     ARRAY_EACH (event, &scenario->events) {
         ARRAY_FREE(&event->hosts);
         ARRAY_FREE(&event->values);
@@ -26,7 +29,8 @@ void scenario_free(struct scenario *scenario)
 
 char *scenario_copy_name(const struct scenario_job *job, int64_t copy)
 {
-    return job->is_numbered ? text_format("%s.%" PRId64, job->request.name, copy)
+    int64_t index = job->indexes.all.count ? job->indexes.all.items[copy] : copy;
+    return job->is_numbered ? text_format("%s.%" PRId64, job->request.name, index)
                             : text_copy(job->request.name);
 }
 

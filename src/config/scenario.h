@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "govern/governance.h"
+#include "request/indexes.h"
 #include "request/request.h"
 #include "wire/yaml.h"
 
@@ -18,7 +19,10 @@ struct scenario_job {
     struct request request;
     int64_t at_ms;
     int64_t copies;
-    bool is_numbered; /* it states `copies`, so they are named NAME.0, NAME.1, ... */
+    bool is_numbered; /* it states `copies` or `array`, so they are named NAME.0, NAME.1, ... */
+    struct indexes indexes; /* of its copies, if it is an array */
+    ARRAY(size_t) before;   /* the entries that it comes after */
+    size_t turn;            /* among those that arrive at once: the file's order, but for those */
     int64_t every_ms;
     int64_t runs_for_ms; /* or SCENARIO_NEVER */
     int64_t stops_in_ms;

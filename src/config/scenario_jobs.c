@@ -5,10 +5,12 @@
 #include "base/text.h"
 #include "config/request_keys.h"
 #include "config/scenario_sections.h"
+#include "request/sequence.h"
 #include "request/spec_names.h"
 
 enum {
     MOST_KEYS = 64,
+    MOST_DEPENDENCIES = 4 * SCENARIO_MAX_JOBS,
     MOST_TEXT_BYTES = 256 << 20, /* each copy has its own */
 };
 
@@ -141,6 +143,20 @@ static bool check_resreq(struct reader *reader, const struct yaml_node *node, st
     return true;
 }
 
+static bool read_array(struct reader *reader, struct scenario_job *job)
+{
+    const struct yaml_node *node = scenario_node_of(job->node, "array");
+    reader->key = "array";
+    if (job->is_numbered)
+        return reader_fail(reader, node, "an array makes its own copies; remove 'copies'");
+    if (!indexes_parse(slice_of(job->request.array), &job->indexes, reader->error))
+        return reader_blame(reader, node);
+    reader->key = NULL;
+    job->copies = (int64_t)job->indexes.all.count;
+    job->is_numbered = true;
+    return true;
+}
+
 static bool read_job(struct reader *reader, const struct yaml_node *node, void *target)
 {
     struct section *section = target;
@@ -153,14 +169,16 @@ static bool read_job(struct reader *reader, const struct yaml_node *node, void *
     struct request *request = &job->request;
     request_init(request);
     ARRAY_PUSH(&request->command, text_copy("job"));
-    if (!reader_fields(reader, node, section->fields, job))
+    if (!reader_fields(reader, node, section->fields, job) ||
+        (request->array && !read_array(reader, job)))
         return false;
     if (!request_complete(request, reader->error))
         return reader_blame(reader, node);
     scenario->job_count += job->copies;
     section->text_bytes +=
         job->copies * (int64_t)(slice_of(request->resreq).size + slice_of(request->groups).size +
-                                slice_of(request->labels).size + slice_of(request->after).size);
+                                slice_of(request->labels).size + slice_of(request->after).size +
+                                slice_of(request->array).size);
     if (scenario->job_count > SCENARIO_MAX_JOBS || section->text_bytes > MOST_TEXT_BYTES)
         return reader_fail(reader, scenario_node_of(node, "copies"),
                            "this passes the limit of %s in a scenario, copies included",
@@ -173,13 +191,59 @@ static bool read_job(struct reader *reader, const struct yaml_node *node, void *
                         &section->resreqs);
 }
 
+static const struct yaml_node *node_of_after(const struct scenario_job *job)
+{
+    const struct yaml_node *spec = scenario_node_of(job->node, "spec");
+    return scenario_node_of(yaml_find(spec, "after") ? spec : job->node, "after");
+}
+
+/* A job arrives no sooner than all that it comes after, since it needs their ids. */
+static bool follow(struct reader *reader, struct scenario_job *job,
+                   const struct sequence_step *step, int64_t *dependencies)
+{
+    ARRAY_EACH (number, &step->before) {
+        const struct scenario_job *other = &reader->config->scenario.jobs.items[*number];
+        int64_t last_ms = scenario_arrival_ms(other, other->copies - 1);
+        job->at_ms = job->at_ms > last_ms ? job->at_ms : last_ms;
+        *dependencies += job->copies * (other->request.array ? 1 : other->copies);
+        ARRAY_PUSH(&job->before, *number);
+    }
+    if (*dependencies > MOST_DEPENDENCIES)
+        return reader_fail(reader, node_of_after(job),
+                           "after: this passes the limit of four million dependencies, copies "
+                           "included; come after an array, which counts as one");
+    return scenario_arrival_ms(job, job->copies - 1) <= SCENARIO_LONGEST_MS ||
+           reader_fail(reader, node_of_after(job),
+                       "after: the last copy would pass the limit of 100 years");
+}
+
+static bool put_in_order(struct reader *reader)
+{
+    struct scenario *scenario = &reader->config->scenario;
+    struct sequence sequence = {0};
+    int64_t dependencies = 0;
+    ARRAY_EACH (job, &scenario->jobs)
+        sequence_add(&sequence, &job->request);
+    reader->key = NULL;
+    bool ok = sequence_settle(&sequence, false, reader->error) ||
+              reader_blame(reader, node_of_after(&scenario->jobs.items[sequence.culprit]));
+    for (size_t turn = 0; ok && turn < sequence.order.count; turn++) {
+        size_t number = sequence.order.items[turn];
+        scenario->jobs.items[number].turn = turn;
+        ok = follow(reader, &scenario->jobs.items[number], &sequence.steps.items[number],
+                    &dependencies);
+    }
+    sequence_free(&sequence);
+    return ok;
+}
+
 bool scenario_jobs_read(struct reader *reader, const struct yaml_node *node, void *unused)
 {
     (void)unused;
     struct section section = {0};
     list_fields(section.fields);
-    bool ok =
-        scenario_begin_section(reader, node) && reader_items(reader, node, read_job, &section);
+    bool ok = scenario_begin_section(reader, node) &&
+              reader_items(reader, node, read_job, &section) && put_in_order(reader);
     map_free(&section.resreqs);
     return ok;
 }

@@ -1,5 +1,6 @@
 /* What no cluster could give: fields that rule each other out. Each check returns the tail of the
  * field to blame, with the error filled, or NULL. */
+#include "request/indexes.h"
 #include "request/spec_value.h"
 
 /* For a fault of a flag that no field of a spec sets. */
@@ -166,6 +167,8 @@ bool request_check(struct request *request, const char **culprit, struct error *
         tail = tail ? tail : check_workload(request, error);
         tail = tail ? tail : check_placement(request->spec, error);
     }
+    if (!tail && !indexes_check(request, error))
+        tail = "array";
     *culprit = tail == no_field ? NULL : tail;
     return !tail;
 }

@@ -14,9 +14,11 @@ static struct slice key_of(const int64_t *id)
     return (struct slice){(const char *)id, sizeof(*id)};
 }
 
-void after_format_target(struct after_target target, struct buffer *out)
+void after_put_target(struct buffer *out, struct after_target target)
 {
-    buffer_printf(out, "%s%" PRId64, target.is_array ? "a" : "", target.id);
+    char *name = text_format("%s%" PRId64, target.is_array ? "a" : "", target.id);
+    msgpack_put_text(out, name);
+    free(name);
 }
 
 struct job_array *after_find_array(const struct scheduler *scheduler, int64_t id)
@@ -163,6 +165,21 @@ bool after_settle(struct scheduler *scheduler)
     return any_joined;
 }
 
+void after_cancel_if_any_refused(struct scheduler *scheduler, int64_t first)
+{
+    int64_t last = scheduler_last_id(scheduler);
+    int64_t refused = first;
+    while (refused <= last && scheduler_find(scheduler, refused)->state != JOB_REFUSED)
+        refused++;
+    for (int64_t id = first; refused <= last && id <= last; id++) {
+        struct job *job = scheduler_find(scheduler, id);
+        if (job->state == JOB_WAITING)
+            transition_end(scheduler, job, JOB_CANCELLED,
+                           text_format("it came with job %" PRId64 ", which was refused", refused),
+                           scheduler->now_ms);
+    }
+}
+
 static void explain_target(const struct scheduler *scheduler, struct after_target target,
                            struct buffer *out)
 {
@@ -204,6 +221,8 @@ void after_encode(const struct after *after, struct msgpack_open map)
         ARRAY_EACH (target, &after->targets)
             msgpack_put_int(msgpack_item(list), target->is_array ? -target->id : target->id);
     }
+    if (after->batch_id)
+        msgpack_put_int(msgpack_field(map, "batch"), after->batch_id);
     if (after->array_id) {
         msgpack_put_int(msgpack_field(map, "array"), after->array_id);
         msgpack_put_int(msgpack_field(map, "array_index"), after->array_index);
@@ -218,6 +237,7 @@ void after_decode(struct after *after, struct slice map)
         int64_t id = msgpack_int(item, 0);
         ARRAY_PUSH(&after->targets, (struct after_target){llabs(id), id < 0});
     }
+    after->batch_id = msgpack_get_int(map, "batch", 0);
     after->array_id = msgpack_get_int(map, "array", 0);
     after->array_index = msgpack_get_int(map, "array_index", 0);
     after->array_limit = msgpack_get_int(map, "array_limit", 0);
@@ -227,17 +247,10 @@ void after_copy(struct after *copy, const struct after *original)
 {
     ARRAY_EACH (target, &original->targets)
         ARRAY_PUSH(&copy->targets, *target);
+    copy->batch_id = original->batch_id;
     copy->array_id = original->array_id;
     copy->array_index = original->array_index;
     copy->array_limit = original->array_limit;
-}
-
-static void put_target(struct buffer *out, struct after_target target)
-{
-    struct buffer name = {0};
-    after_format_target(target, &name);
-    msgpack_put_string(out, buffer_slice(&name));
-    buffer_free(&name);
 }
 
 void after_describe(const struct after *after, struct msgpack_open map)
@@ -245,10 +258,10 @@ void after_describe(const struct after *after, struct msgpack_open map)
     if (after->targets.count) {
         struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "after"));
         ARRAY_EACH (target, &after->targets)
-            put_target(msgpack_item(list), *target);
+            after_put_target(msgpack_item(list), *target);
     }
     if (after->array_id) {
-        put_target(msgpack_field(map, "array"), (struct after_target){after->array_id, true});
+        after_put_target(msgpack_field(map, "array"), (struct after_target){after->array_id, true});
         msgpack_put_int(msgpack_field(map, "array_index"), after->array_index);
     }
 }

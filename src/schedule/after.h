@@ -37,6 +37,7 @@ struct job_array {
 struct after {
     /* Stored. The submitter sets them. */
     ARRAY(struct after_target) targets;
+    int64_t batch_id; /* the first of the jobs that it was submitted with; 0 if it came alone */
     int64_t array_id; /* 0 if it is in none */
     int64_t array_index;
     int64_t array_limit; /* 0 for none */
@@ -60,8 +61,8 @@ static inline bool after_holds_back(const struct after *after)
     return after->unmet || after->is_over_limit;
 }
 
-/* "12" or "a12". */
-void after_format_target(struct after_target target, struct buffer *out);
+/* As a string: "12" or "a12". */
+void after_put_target(struct buffer *out, struct after_target target);
 
 /* NULL if there is none. */
 struct job_array *after_find_array(const struct scheduler *scheduler, int64_t id);
@@ -75,6 +76,10 @@ void after_note_end(struct scheduler *scheduler, struct job *job);
 /* Acts on the ends that have been noted, and on those that follow from them. Returns whether any
  * job has joined the queue. */
 bool after_settle(struct scheduler *scheduler);
+
+/* For the jobs from that id on, which have just been submitted together: if one was refused, the
+ * rest are cancelled before any can start. */
+void after_cancel_if_any_refused(struct scheduler *scheduler, int64_t first);
 
 /* Appends what holds the job back. False if nothing does. */
 bool after_explain(const struct scheduler *scheduler, const struct job *job, struct buffer *out);

@@ -8,7 +8,7 @@
 /* The keys of an arrival. */
 enum {
     KEY_TIME,
-    KEY_ENTRY,
+    KEY_TURN,
     KEY_COPY,
 };
 
@@ -18,12 +18,16 @@ struct target {
     int64_t cancelled_at_ms;  /* since the start; 0 until then */
 };
 
+/* What a job must wait for, to come after one entry. */
+struct arrived {
+    ARRAY(struct after_target) targets;
+};
+
 static void plan_arrival(struct script *script, const struct scenario_job *job, int64_t copy)
 {
-    double entry = (double)(job - script->config->scenario.jobs.items);
-    heap_push(&script->arrivals,
-              (struct heap_item){{(double)scenario_arrival_ms(job, copy), entry, (double)copy},
-                                 (void *)job});
+    heap_push(&script->arrivals, (struct heap_item){{(double)scenario_arrival_ms(job, copy),
+                                                     (double)job->turn, (double)copy},
+                                                    (void *)job});
 }
 
 void script_open(struct script *script, const struct config *config, struct scheduler *scheduler,
@@ -31,6 +35,7 @@ void script_open(struct script *script, const struct config *config, struct sche
 {
     *script = (struct script){config, scheduler, origin_ms};
     bring_up_all(scheduler, config, origin_ms);
+    script->arrived = memory_zeroed(config->scenario.jobs.count + 1, sizeof(*script->arrived));
     ARRAY_EACH (job, &config->scenario.jobs)
         plan_arrival(script, job, 0);
     ARRAY_EACH (event, &config->scenario.events) {
@@ -47,6 +52,9 @@ void script_close(struct script *script)
         free(target);
     }
     map_free(&script->targets);
+    for (size_t i = 0; i < script->config->scenario.jobs.count; i++)
+        ARRAY_FREE(&script->arrived[i].targets);
+    free(script->arrived);
     heap_free(&script->arrivals);
     ARRAY_FREE(&script->sources);
     scenario_policy_destroy(script->policy);
@@ -142,6 +150,26 @@ static struct job *make_job(const struct scenario_job *source, int64_t copy)
     return job;
 }
 
+/* For the job that is about to be submitted. An array's arrive one straight after another. */
+static void set_after(struct script *script, const struct scenario_job *source, int64_t copy,
+                      struct after *after)
+{
+    struct arrived *own = &script->arrived[source - script->config->scenario.jobs.items];
+    int64_t id = scheduler_last_id(script->scheduler) + 1;
+    bool is_array = source->indexes.all.count;
+    ARRAY_EACH (entry, &source->before) {
+        ARRAY_EACH (target, &script->arrived[*entry].targets)
+            ARRAY_PUSH(&after->targets, *target);
+    }
+    if (!is_array || copy == 0)
+        ARRAY_PUSH(&own->targets, (struct after_target){id, is_array});
+    if (is_array) {
+        after->array_id = id - copy;
+        after->array_index = source->indexes.all.items[copy];
+        after->array_limit = source->indexes.limit;
+    }
+}
+
 static void add_to_target(struct script *script, const char *name, struct job *job)
 {
     struct target *target = map_get(&script->targets, slice_of(name));
@@ -157,6 +185,7 @@ bool script_submit(struct script *script, int64_t now_ms, struct error *error)
     if (copy + 1 < source->copies)
         plan_arrival(script, source, copy + 1);
     struct job *job = make_job(source, copy);
+    set_after(script, source, copy, &job->after);
     if (!scheduler_submit(script->scheduler, job, now_ms, error)) {
         job_destroy(job);
         return error_prefix(error, "%s:%u:%u", script->config->scenario.path, source->node->line,

@@ -15,6 +15,7 @@ struct script {
     size_t next_event;
     struct map targets;                         /* the names that events cancel */
     ARRAY(const struct scenario_job *) sources; /* of the jobs that have arrived, by id */
+    struct arrived *arrived;                    /* by entry */
     struct scenario_policy *policy;             /* NULL until an event has changed it */
 };
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import CPUS, eventually
+from shims import Shim, free_port
 
 SMALL = ("--cpus", "0.1")
 # Ranks outnumber the CPUs here, and none of this needs a network.
@@ -70,6 +71,24 @@ def test_mpi_starts_while_tutti_up_is_away(tutti, cluster, program):
     cluster.up()
     assert tutti("wait", job).returncode == 0
     assert tutti("logs", job).stdout.splitlines() == sums(2)
+
+
+def test_mpi_spans_hosts_whose_ranks_alternate(tutti, program):
+    """Both hosts are this one, but the shims and the ranks are told otherwise, and use TCP."""
+    tutti.env |= {"OMPI_MCA_btl": "self,vader,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+    pmi = {"size": 4, "secret": "a" * 64, "host": "localhost", "port": free_port()}
+    pmi["mapping"] = "(vector,(0,2,1),(0,2,1))"
+    shims = []
+    for rank in reversed(range(4)):
+        variables = {
+            "TUTTI_LOCAL_RANKS": f"{rank % 2},{rank % 2 + 2}",
+            "MPI_LOCALNRANKS": "2",
+            "MPI_LOCALRANKID": str(rank // 2),
+            "OMPI_MCA_btl_vader_backing_directory": str(tutti.write(f"{rank % 2}/x", "").parent),
+        }
+        shims.insert(0, Shim(tutti, [program], rank, pmi=pmi, variables=variables))
+    for rank, shim in enumerate(shims):
+        assert f"rank {rank} of 4, 2 here: 10" in shim.end()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,13 @@
+/* Takes in new work, whole or not at all. */
+#pragma once
+
+#include "broker/call.h"
+
+/* {request, env, key} is answered with the job or the array that it makes.
+ *
+ * {requests: [{request, env}], env, key} is for requests whose `after` may name one another; the
+ * `env` of each goes over the common one. The answer is {submitted: [{id, name, state,
+ * ended_at}], borrowing}, in order of id. The first that was refused has its `reason` too.
+ *
+ * A key that was seen before gives what it made then. */
+call_handler_fn submission_take;

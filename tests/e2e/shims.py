@@ -1,0 +1,48 @@
+"""Starts shims by hand, with orders that a cluster of one host would never give."""
+
+import socket
+import struct
+import subprocess
+
+from harness import BINARY
+
+
+def pack(value):
+    """As MessagePack."""
+    if isinstance(value, int):
+        return struct.pack(">Bq", 0xD3, value)
+    if isinstance(value, str):
+        return struct.pack(">BI", 0xDB, len(value.encode())) + value.encode()
+    if isinstance(value, list):
+        return struct.pack(">BI", 0xDD, len(value)) + b"".join(map(pack, value))
+    pairs = b"".join(pack(key) + pack(item) for key, item in value.items())
+    return struct.pack(">BI", 0xDF, len(value)) + pairs
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Shim:
+    def __init__(self, tutti, command, rank=0, job=1, **launch):
+        self.name = f"{job}.1.{rank}"
+        self.dir = tutti.dir
+        for folder in "members", "logs":
+            (self.dir / folder).mkdir(exist_ok=True)
+        launch |= {"job": job, "attempt": 1, "rank": rank, "command": list(map(str, command))}
+        launch |= {"workdir": str(self.dir), "env": tutti.env, "time_limit_ms": 30000}
+        order = tutti.write(
+            f"order{self.name}", pack({"state_dir": str(self.dir), "launch": launch})
+        )
+        with order.open("rb") as stdin:
+            self.process = subprocess.Popen(
+                [BINARY, "shim"], stdin=stdin, stdout=subprocess.DEVNULL
+            )
+        tutti.spawned.append(self.process)
+
+    def end(self):
+        """Its output and then its report, with their framing."""
+        assert self.process.wait(40) == 0
+        files = self.dir / "logs" / self.name, self.dir / "members" / f"{self.name}.end"
+        return "".join(path.read_bytes().decode("latin-1") for path in files)
