@@ -185,7 +185,7 @@ def test_a_bad_file_is_refused_at_its_line(tutti, documents, line, message):
 
 
 def test_a_file_is_taken_whole_or_not_at_all_and_only_once(cluster, tutti):
-    cluster.up()
+    cluster.up("--root-token")
     flow = write_all(tutti, document("x"), document("y", group="nowhere"))
     assert "request 2" in tutti("submit", "-f", flow).stderr
     assert states(tutti) == []
