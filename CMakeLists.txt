@@ -50,7 +50,7 @@ target_compile_options(tutti_pmi PRIVATE -fno-sanitize=all -Wno-missing-prototyp
 target_link_options(tutti_pmi PRIVATE -fno-sanitize=all -s)
 add_dependencies(tutti_core tutti_pmi)
 set(pmi_library ${CMAKE_CURRENT_BINARY_DIR}/libtutti_pmi.so)
-set_source_files_properties(src/exec/pmi_library.c PROPERTIES
+set_source_files_properties(src/exec/open_mpi.c PROPERTIES
                             COMPILE_DEFINITIONS TUTTI_PMI_LIBRARY="${pmi_library}"
                             COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${pmi_library})
 

@@ -77,6 +77,7 @@ paths:
   /api/v1/jobs:
     get:
       summary: Every job, ended ones too
+      parameters: [{name: id, in: query, description: Only this array's., schema: {type: string}}]
       responses:
         "200":
           description: In order of id, without their requests.
@@ -85,25 +86,51 @@ paths:
               schema: {type: array, items: {$ref: "#/components/schemas/Job"}}
         default: {$ref: "#/components/responses/Error"}
     post:
-      summary: Submit a job
-      description: The answer comes once the job is on disk. One that cannot run has the state `refused`.
+      summary: Submit a job, an array, or several requests
+      description: >-
+        The answer comes once all is on disk. A job that cannot run has the state `refused`, and
+        any that came with it are `cancelled`. One submission may make 10,000 jobs.
       requestBody:
         required: true
         content:
           application/json:
             schema:
               type: object
-              required: [request]
+              oneOf: [{required: [request]}, {required: [requests]}]
               additionalProperties: false
               properties:
                 request: {$ref: "#/components/schemas/Request"}
+                requests:
+                  type: array
+                  minItems: 1
+                  description: Their `after` may name one another. The `env` of each goes over the common one.
+                  items:
+                    type: object
+                    required: [request]
+                    additionalProperties: false
+                    properties:
+                      request: {$ref: "#/components/schemas/Request"}
+                      env: {type: object, additionalProperties: {type: string}}
                 env: {type: object, additionalProperties: {type: string}}
                 key:
                   type: string
                   maxLength: 128
-                  description: A repeat with the same key returns the first job and makes no other.
+                  description: A repeat with the same key returns what the first made, and makes no more.
       responses:
-        "200": {$ref: "#/components/responses/Job"}
+        "200":
+          description: For `request`, the job or the array. For `requests`, one entry each, in order of id.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - {$ref: "#/components/schemas/Job"}
+                  - type: object
+                    properties:
+                      submitted:
+                        type: array
+                        description: Only `id`, `name`, `state` and `ended_at`, and the first refusal's `reason`.
+                        items: {$ref: "#/components/schemas/Job"}
+                      borrowing: {type: boolean}
         default: {$ref: "#/components/responses/Error"}
   /api/v1/jobs/{id}:
     get:
@@ -181,7 +208,7 @@ components:
       schema: {type: string, examples: ["2026-12-01", "2026-12", today, 7d]}
     until: {name: until, in: query, description: The last day or month., schema: {type: string}}
     consumer: {name: consumer, in: query, description: With those below it., schema: {type: string}}
-    id: {name: id, in: path, required: true, schema: {type: string}, description: An id or `last`.}
+    id: {name: id, in: path, required: true, schema: {type: string}, description: "A job's id; an array's, as `a12`, except for logs; one of its jobs by index, as `a12.3`; or `last`."}
     resreq: {name: resreq, in: query, schema: {type: string, maxLength: 8192}}
   responses:
     Entities:
@@ -323,6 +350,8 @@ components:
         priority: {type: [integer, string], default: 0}
         time: {type: string, examples: [1h30m]}
         wait_limit: {type: string}
+        after: {type: [string, array], items: {type: string}, description: "Ids, or names among `requests`."}
+        array: {type: string, examples: ["0-99%8", "1,3,5-9:2"]}
         signal: {type: string, default: SIGTERM}
         preemptible: {type: boolean, default: true}
         requeue: {type: boolean, default: true}
@@ -344,6 +373,13 @@ components:
         ended_at: {type: [number, "null"]}
         attempt: {type: integer, description: 0 until it first starts.}
         evictions: {type: integer}
+        after: {type: array, items: {type: string}, description: "The ids that it comes after, if any."}
+        array: {type: string, description: "Its array's id, if it is in one."}
+        array_index: {type: integer}
+        counts:
+          type: object
+          additionalProperties: {type: integer}
+          description: Only for an array, which has no attempt or members. Its jobs, by state.
         members:
           type: array
           items:

@@ -12,8 +12,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "exec/open_mpi.h"
 #include "exec/pmi_hub.h"
-#include "exec/pmi_library.h"
 #include "exec/pmi_link.h"
 #include "os/clock.h"
 #include "schedule/report.h"
@@ -36,6 +36,7 @@ enum phase {
 };
 
 struct pmi {
+    struct slice launch;
     struct pmi_gang gang;
     struct pmi_link member;
     struct pmi_link uplink;
@@ -297,11 +298,12 @@ struct pmi *pmi_create(struct slice launch)
         return NULL;
     struct pmi *pmi = MEMORY_NEW(struct pmi);
     *pmi = (struct pmi){
+        .launch = launch,
         .gang = gang,
         .member = {ends[0]},
         .uplink = {-1},
         .member_end = ends[1],
-        .library_fd = pmi_library_open(),
+        .library_fd = open_mpi_open_library(),
         .dial_at_ms = INT64_MAX,
         .notice_at_ms = INT64_MAX,
         .fail_at_ms = INT64_MAX,
@@ -334,10 +336,7 @@ void pmi_bequeath(const struct pmi *pmi, struct buffer *variables)
     put_variable(map, "PMI_SIZE", "", pmi->gang.size);
     if (pmi->library_fd < 0)
         return;
-    /* Open MPI names its files after this number, of which bit 15 must be clear. */
-    struct secret digits = secret_derive(&pmi->gang.secret, SLICE("number"));
-    digits.text[8] = '\0';
-    put_variable(map, "FLUX_JOB_ID", "", strtoll(digits.text, NULL, 16) & 0x7fff7fff);
+    put_variable(map, "FLUX_JOB_ID", "", open_mpi_job_number(&pmi->gang));
     put_variable(map, "FLUX_PMI_LIBRARY_PATH", "/proc/self/fd/", inheritable(pmi->library_fd));
 }
 
@@ -355,6 +354,8 @@ void pmi_destroy(struct pmi *pmi)
 {
     if (!pmi)
         return;
+    if (pmi->phase != IDLE)
+        open_mpi_clear_up(&pmi->gang, pmi->launch);
     pmi_close_bequest(pmi);
     pmi_link_close(&pmi->member);
     pmi_link_close(&pmi->uplink);

@@ -92,9 +92,20 @@ static void put_pmi(struct buffer *out, const struct job *job, int64_t rank, con
     ARRAY_FREE(&neighbours.ranks);
 }
 
-static bool offers_mpi(const struct allocation *allocation, struct slice environment)
+/* Such a program is its own launcher, and Open MPI's crashes if it seems to be a rank. */
+static bool is_mpirun(const char *program)
 {
+    const char *slash = strrchr(program, '/');
+    struct slice name = slice_of(slash ? slash + 1 : program);
+    name = slice_cut(&name, '.');
+    return slice_is(name, "mpirun") || slice_is(name, "mpiexec") || slice_is(name, "orterun");
+}
+
+static bool offers_mpi(const struct job *job, struct slice environment)
+{
+    const struct allocation *allocation = &job->allocation;
     return allocation->most > 1 && allocation->least == allocation->most &&
+           !is_mpirun(job->request.command.items[0]) &&
            !slice_is_any_case(msgpack_get_bytes(environment, "TUTTI_MPI"), "none");
 }
 
@@ -128,7 +139,7 @@ void launch_encode(const struct job *job, int64_t rank, const struct launch_cont
     variables_inherit(context->environment, &inherited);
     struct slice environment = buffer_slice(&inherited);
     variables_encode(job, rank, context->ontology, environment, msgpack_field(map, "variables"));
-    if (offers_mpi(&job->allocation, environment))
+    if (offers_mpi(job, environment))
         put_pmi(msgpack_field(map, "pmi"), job, rank, context->secret);
     buffer_append_slice(msgpack_field(map, "env"), environment);
     buffer_free(&inherited);

@@ -51,14 +51,18 @@ def sums(size):
     return [f"rank {rank} of {size}, {size} here: {size * (size + 1) // 2}" for rank in range(size)]
 
 
-def test_mpi_ranks_are_one_world_and_leave_nothing(tutti, program):
-    scratch = tutti.dir / "tmp"
-    scratch.mkdir()
-    shared_memory = set(os.listdir("/dev/shm"))
-    done = tutti("run", "--members", 4, *SMALL, "--", program, env={"TMPDIR": str(scratch)})
+def test_mpi_ranks_are_one_world(tutti, program):
+    done = tutti("run", "--members", 4, *SMALL, "--", program)
     assert (done.returncode, sorted(done.stdout.splitlines())) == (0, sums(4)), done.stderr
-    assert [path for path in scratch.rglob("*") if not path.is_dir()] == []
-    assert set(os.listdir("/dev/shm")) <= shared_memory
+
+
+def test_a_member_may_have_its_own_mpirun(tutti, program):
+    tutti.env |= {
+        f"OMPI_{name}": "1" for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM")
+    }
+    mpirun = "mpirun.mpich" if "mpich" in program.parent.name else "mpirun.openmpi"
+    done = tutti("run", "--members", 2, *SMALL, "--", mpirun, "-np", 1, program)
+    assert (done.returncode, done.stdout.splitlines()) == (0, sums(1) * 2), done.stderr
 
 
 def test_mpi_starts_while_tutti_up_is_away(tutti, cluster, program):
@@ -98,9 +102,17 @@ def test_mpi_spans_hosts_whose_ranks_alternate(tutti, program):
         ("leave", 1, "rank 1 exited without calling MPI_Finalize"),
     ],
 )
-def test_a_rank_that_gives_up_stops_the_gang(tutti, program, how, status, reason):
+def test_a_rank_that_gives_up_stops_the_gang_and_leaves_nothing(
+    tutti, program, how, status, reason
+):
+    scratch = tutti.dir / "tmp"
+    scratch.mkdir()
+    tutti.env["TMPDIR"] = str(scratch)
+    shared_memory = set(os.listdir("/dev/shm"))
     assert tutti("run", "--members", 2, *SMALL, "--", program, how).returncode == status
     assert tutti.json("job", "last")["reason"] == reason
+    assert os.listdir(scratch) == []
+    assert set(os.listdir("/dev/shm")) <= shared_memory
 
 
 def test_torchrun_finds_its_peers(tutti):
