@@ -150,7 +150,8 @@ static struct exposure exposure_of(const struct account *leaf, const struct acco
 static bool is_smaller_and_later(const struct accounts *accounts, const struct stake *work,
                                  const struct stake *waiting)
 {
-    return work->arrival > waiting->arrival && work->since_ms >= waiting->since_ms &&
+    return work->arrival > waiting->arrival && work->is_interactive <= waiting->is_interactive &&
+           work->since_ms >= waiting->since_ms &&
            assets_dominant_share(&work->size, &accounts->nominal) <
                assets_dominant_share(&waiting->size, &accounts->nominal);
 }
@@ -260,10 +261,22 @@ struct verdict rights_judge(const struct claim *claim, const struct stake *victi
     return (struct verdict){overtook ? RULING_OVERTOOK : RULING_PEER};
 }
 
+struct verdict rights_judge_move(const struct claim *claim, const struct stake *victim)
+{
+    if (!victim->is_preemptible)
+        return (struct verdict){RULING_UNPREEMPTIBLE};
+    if (victim->account == claim->stake.account)
+        return (struct verdict){RULING_MOVE};
+    const struct account *side = side_of(victim->account, claim->stake.account);
+    if (!(rights_above(side) & ASSET_BIT(assets_mainstay(&victim->size))))
+        return (struct verdict){RULING_ENTITLED};
+    return (struct verdict){is_young(claim, victim) ? RULING_TOO_YOUNG : RULING_MOVE, side->depth};
+}
+
 /* Work that is within its entitlement would only evict something else in turn, so it goes last. */
 int rights_rank(enum ruling ruling)
 {
-    if (ruling <= RULING_OWN || ruling == RULING_EXCESS)
+    if (ruling <= RULING_OWN || ruling >= RULING_EXCESS)
         return 0;
     return ruling <= RULING_OVERTOOK ? 1 : 2;
 }

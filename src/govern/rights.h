@@ -14,7 +14,24 @@ struct stake {
     int64_t since_ms; /* when it began to wait, or to run; INT64_MAX for work that is only held */
     struct assets size;
     bool is_preemptible;
+    bool is_best_effort;
+    bool is_interactive;
 };
+
+/* Beyond any request's priority. */
+#define STAKE_CLASS_STEP (INT64_C(1) << 22)
+
+/* The priority by which it is chosen as a victim, lowest first. */
+static inline int64_t stake_worth(const struct stake *stake)
+{
+    return stake->priority - (stake->is_best_effort ? STAKE_CLASS_STEP : 0);
+}
+
+/* The priority by which it stands in its consumer's queue. */
+static inline int64_t stake_urgency(const struct stake *stake)
+{
+    return stake->priority + (stake->is_interactive ? STAKE_CLASS_STEP : 0);
+}
 
 /* How a waiting request stands in its group's queue, from best to worst. */
 enum tier {
@@ -83,7 +100,8 @@ enum ruling {
     RULING_COMPANION,   /* an owner needs the CPUs or memory that go with what it owns */
     RULING_IN_THE_WAY,  /* of an owner, and borrowed, though within its entitlement */
     RULING_EXCESS,      /* over a cap, or in what another keeps; never from rights_judge() */
-    RULING_LAST_ALLOWED = RULING_EXCESS,
+    RULING_MOVE,        /* it starts again elsewhere; only from rights_judge_move() */
+    RULING_LAST_ALLOWED = RULING_MOVE,
     RULING_UNPREEMPTIBLE,
     RULING_PEER,       /* the same consumer's, and not below it */
     RULING_UNENTITLED, /* the requester's side would pass its entitlement */
@@ -110,6 +128,9 @@ static inline bool verdict_allows(struct verdict verdict)
  * would help with. It frees `freed`, which for a job that shrinks is less than its size. */
 struct verdict rights_judge(const struct claim *claim, const struct stake *victim,
                             const struct assets *freed, unsigned lacks, unsigned relieves);
+
+/* For work that could start again elsewhere at once, and loses little by that. */
+struct verdict rights_judge_move(const struct claim *claim, const struct stake *victim);
 
 /* Victims of a lower rank go first, whatever their priority. */
 int rights_rank(enum ruling ruling);

@@ -15,7 +15,8 @@ const struct resource builtin_device_resources[] = {
     {"device_type", STRING, STATIC, "the kind of device, such as gpu or npu"},
     {"device_index", LOAD(NULL), STATIC, "its number among the host's devices of that kind"},
     {"device_numa_node", LOAD(NULL), STATIC, "the NUMA node that it is attached to"},
-    {"ngpus", VALUE_NUMERIC, ENTITY_HOST, NULL, DIRECTION_CAPACITY, STATIC, "the host's GPUs"},
+    {"ngpus", VALUE_NUMERIC, ENTITY_HOST, NULL, DIRECTION_CAPACITY, STATIC, "the host's GPUs",
+     .consumable = true},
 
     {"gpu_vendor", STRING, STATIC, "the GPU's maker", SUMMARY_FIRST},
     {"gpu_model", STRING, STATIC, "its product name", SUMMARY_FIRST},

@@ -1,6 +1,7 @@
 /* Reads a host's hardware from its values, and divides it among the groups. */
 #include "base/units.h"
-#include "place/fleet.h"
+#include "place/domains.h"
+#include "place/links.h"
 
 enum {
     /* For so long after our work has left a GPU, a process that is reported there may be ours. */
@@ -17,6 +18,28 @@ static int64_t bytes_of(const struct fleet *fleet, struct entity entity, resourc
     struct value value = ontology_get(fleet->ontology, entity, mib);
     bool sane = value.type == VALUE_NUMERIC && value.number > 0 && value.number < 0x1p32;
     return sane ? (int64_t)(value.number * (double)UNITS_MIB) : 0;
+}
+
+static float number_of(const struct fleet *fleet, struct entity entity, resource_id id)
+{
+    struct value value = ontology_get(fleet->ontology, entity, id);
+    return value.type == VALUE_NUMERIC && fabs(value.number) < 1e30 ? (float)value.number : NAN;
+}
+
+/* A cap of zero is one that nothing fits under. */
+static float cap_of(const struct fleet *fleet, const struct machine *machine, resource_id id)
+{
+    float watts = number_of(fleet, machine->entity, id);
+    return isnan(watts) ? 0 : fmaxf(watts, 1e-3F);
+}
+
+static int32_t node_of(const struct fleet *fleet, const struct machine *machine,
+                       struct entity device)
+{
+    if (machine->plan->is_detailed && machine->plan->unit_count[LEVEL_NODE] == 1)
+        return 0;
+    float number = number_of(fleet, device, fleet->ids.device_numa_node);
+    return number >= 0 && number < 0x1p24 ? floorplan_node(machine->plan, (int64_t)number) : -1;
 }
 
 /* Returns whether it is too early to tell whose a process on it is. */
@@ -41,6 +64,9 @@ static bool read_gpu(const struct fleet *fleet, struct machine *machine, struct 
     gpu->exists = true;
     gpu->is_missing = false;
     gpu->mem_bytes = bytes_of(fleet, device, fleet->ids.gpu_mem_total);
+    gpu->node = node_of(fleet, machine, device);
+    gpu->power_limit_w = number_of(fleet, device, fleet->ids.gpu_power_limit);
+    gpu->link_bandwidth = number_of(fleet, device, fleet->ids.gpu_link_bandwidth);
     gpu->is_broken = healthy.type == VALUE_BOOLEAN && !healthy.boolean;
     gpu->is_foreign = is_busy && !may_be_ours;
     return is_busy && may_be_ours;
@@ -55,11 +81,15 @@ static bool read_hardware(struct fleet *fleet, struct machine *machine, int64_t 
         gpu->is_missing = true;
     for (size_t i = 0; i < count; i++)
         is_in_doubt |= read_gpu(fleet, machine, (struct entity){ENTITY_DEVICE, rows[i]}, now_ms);
+    links_read(fleet, machine);
+    machine->power_cap_w = cap_of(fleet, machine, fleet->ids.power_cap);
+    machine->rack_power_cap_w = cap_of(fleet, machine, fleet->ids.rack_power_cap);
+    fleet->has_rack_caps |= machine->rack_power_cap_w > 0;
     struct assets *capacity = &machine->capacity;
     capacity->of[ASSET_GPU] = 0;
     ARRAY_EACH (gpu, &machine->gpus)
         capacity->of[ASSET_GPU] += gpu->exists ? 1000 : 0;
-    capacity->of[ASSET_CPU] = 1000 * (int64_t)machine->cpus.count;
+    capacity->of[ASSET_CPU] = 1000 * (int64_t)machine->plan->count;
     int64_t bytes = bytes_of(fleet, machine->entity, fleet->ids.maxmem);
     fleet->mem_bytes -= capacity->of[ASSET_MEM];
     if (bytes)
@@ -141,5 +171,8 @@ bool fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms)
     bool is_in_doubt = machine->up && read_hardware(fleet, machine, now_ms);
     if (machine->up || !machine->lots.count)
         carve(fleet, machine);
+    ARRAY_EACH (lot, &machine->lots)
+        lot_touch(*lot);
+    domains_review(fleet, machine);
     return is_in_doubt;
 }

@@ -1,136 +1,12 @@
-/* Why there is no room for a demand. */
+#include "place/explain.h"
+
 #include <inttypes.h>
 
 #include "base/units.h"
-#include "place/place.h"
+#include "place/filter.h"
 
-/* In order of how near a miss it is. */
-enum cause {
-    CAUSE_DOWN,
-    CAUSE_RESREQ,
-    CAUSE_GPUS,
-    CAUSE_MEM,
-    CAUSE_CPUS,
-    CAUSE_COUNT,
-};
-
-struct miss {
-    const struct lot *lot;
-    int64_t members;  /* how many would fit */
-    enum cause cause; /* what keeps out one more */
-};
-
-static struct miss measure(const struct search *search, const struct lot *lot)
+static void describe_part(const struct demand *demand, struct buffer *out)
 {
-    const struct demand *demand = search->demand;
-    struct resreq_subject host = {search->fleet->ontology, lot->machine->entity};
-    bool is_ever = search->horizon == HORIZON_EVER;
-    if (!is_ever && !lot->machine->up)
-        return (struct miss){lot, 0, CAUSE_DOWN};
-    if (demand->resreq && !(is_ever ? resreq_could_select : resreq_selects)(demand->resreq, &host))
-        return (struct miss){lot, 0, CAUSE_RESREQ};
-    struct room room;
-    room_of(&room, lot, search->horizon);
-    int64_t members = room_members(&room, demand);
-    unsigned lacks = room_lacks(&room, demand, members + 1);
-    return (struct miss){lot, members,
-                         lacks & ASSET_BIT(ASSET_GPU)   ? CAUSE_GPUS
-                         : lacks & ASSET_BIT(ASSET_MEM) ? CAUSE_MEM
-                                                        : CAUSE_CPUS};
-}
-
-static void describe_gpus(const struct search *search, const struct lot *lot, struct buffer *out)
-{
-    struct demand one = *search->demand;
-    one.gpu_milli = one.gpu_milli < 1000 ? one.gpu_milli : 1000;
-    size_t count = 0, with_room = 0, broken = 0, foreign = 0;
-    int64_t largest = 0;
-    for (uint32_t index = lot->first_gpu; index < lot->end_gpu; index++) {
-        const struct machine_gpu *gpu = &lot->machine->gpus.items[index];
-        struct lot alone = *lot;
-        struct room room;
-        alone.end_gpu = (alone.first_gpu = index) + 1;
-        room_of(&room, &alone, search->horizon);
-        with_room += !(room_lacks(&room, &one, 1) & ASSET_BIT(ASSET_GPU));
-        count += gpu->exists;
-        broken += gpu->exists && (gpu->is_broken || gpu->is_missing);
-        foreign += gpu->exists && gpu->is_foreign;
-        largest = gpu->mem_bytes > largest ? gpu->mem_bytes : largest;
-    }
-    if (search->horizon == HORIZON_EVER) {
-        buffer_printf(out, "has %zu gpu%s", count, count == 1 ? "" : "s");
-        if (one.gpu_mem_bytes && largest) {
-            buffer_append_text(out, " of at most ");
-            units_format_size(out, largest);
-        }
-        return;
-    }
-    buffer_printf(out, "has room on %zu of %zu gpus", with_room, count);
-    if (broken)
-        buffer_printf(out, ", %zu unhealthy", broken);
-    if (foreign)
-        buffer_printf(out, ", %zu in use outside tutti", foreign);
-}
-
-static void describe_values(const struct fleet *fleet, const struct machine *machine,
-                            const struct resreq *resreq, struct buffer *out)
-{
-    size_t count;
-    const resource_id *ids = resreq_resources(resreq, &count);
-    buffer_append_text(out, count ? "has" : "does not match");
-    for (size_t i = 0; i < count && i < 8; i++) {
-        struct value value = ontology_get(fleet->ontology, machine->entity, ids[i]);
-        buffer_printf(out, "%s %s ", i ? "," : "",
-                      schema_resource(ontology_schema(fleet->ontology), ids[i])->name);
-        if (value.type == VALUE_NUMERIC)
-            buffer_printf(out, "= %.10g", value.number);
-        else if (value.type == VALUE_STRING)
-            buffer_printf(out, "= '%.100s'", value.string);
-        else if (value.type == VALUE_BOOLEAN)
-            buffer_append_text(out, value.boolean ? "= true" : "= false");
-        else
-            buffer_append_text(out, "unknown");
-    }
-}
-
-static void describe_amount(void (*format)(struct buffer *, int64_t), int64_t left, int64_t all,
-                            const char *noun, enum horizon horizon, struct buffer *out)
-{
-    buffer_append_text(out, "has ");
-    if (horizon != HORIZON_EVER) {
-        format(out, left > 0 ? left : 0);
-        buffer_append_text(out, " of ");
-    }
-    format(out, all);
-    buffer_printf(out, " %s%s", noun, horizon != HORIZON_EVER ? " free" : "");
-}
-
-/* What the host has of the thing that it lacks: "has 1 of 2 cpus free". */
-static void describe_miss(const struct search *search, struct miss miss, struct buffer *out)
-{
-    const struct assets *all = &miss.lot->capacity;
-    struct room room;
-    room_of(&room, miss.lot, search->horizon);
-    if (miss.cause == CAUSE_RESREQ)
-        describe_values(search->fleet, miss.lot->machine, search->demand->resreq, out);
-    else if (miss.cause == CAUSE_GPUS)
-        describe_gpus(search, miss.lot, out);
-    else if (miss.cause == CAUSE_MEM)
-        describe_amount(units_format_size, room.mem_bytes, all->of[ASSET_MEM], "mem",
-                        search->horizon, out);
-    else if (miss.cause == CAUSE_CPUS)
-        describe_amount(units_format_milli, room.cpu_milli, all->of[ASSET_CPU], "cpus",
-                        search->horizon, out);
-    else
-        buffer_append_text(out, "is down");
-    if (search->fleet->governance->groups.count > 1)
-        buffer_printf(out, " in group %s",
-                      search->fleet->governance->groups.items[miss.lot->group].name);
-}
-
-void place_describe_need(const struct demand *demand, struct buffer *out)
-{
-    buffer_append_text(out, "needs ");
     if (demand->members > 1)
         buffer_printf(out, "%" PRId64 " members, each with ", demand->members);
     units_format_milli(out, demand->cpu_milli);
@@ -152,52 +28,161 @@ void place_describe_need(const struct demand *demand, struct buffer *out)
     }
 }
 
-static bool is_nearer(struct miss a, struct miss b)
+void place_describe_need(const struct demand *demand, struct buffer *out)
 {
-    return a.members != b.members ? a.members > b.members : a.cause > b.cause;
+    buffer_append_text(out, "needs ");
+    if (!demand->courses.count) {
+        describe_part(demand, out);
+        return;
+    }
+    ARRAY_EACH (part, &demand->courses.items[0].parts) {
+        buffer_append_text(out, part == demand->courses.items[0].parts.items ? "" : ", and then ");
+        describe_part(part, out);
+    }
+    if (demand->courses.count > 1)
+        buffer_append_text(out, ", or another of its resReq's alternatives");
+}
+
+/* Sets *fault to what keeps out one more. */
+static int64_t measure(const struct search *search, const struct lot *lot, struct fault *fault)
+{
+    const struct demand *demand = search->demand;
+    if ((*fault = filter_lot(search, lot)).cause)
+        return 0;
+    struct room room;
+    room_for(&room, search, lot);
+    int64_t members = room_members_up_to(&room, demand, demand->members, fault);
+    if (!fault->cause)
+        *fault = room_fault(&room, demand, members + 1);
+    return members;
+}
+
+static bool is_before(struct fault a, struct fault b)
+{
+    return a.cause != b.cause ? a.cause < b.cause : a.index < b.index;
+}
+
+static void count_cause(struct census *census, struct fault fault)
+{
+    size_t at = 0;
+    while (at < census->causes.count && is_before(census->causes.items[at].fault, fault))
+        at++;
+    if (at == census->causes.count || is_before(fault, census->causes.items[at].fault)) {
+        ARRAY_PUSH(&census->causes, (struct cause_count){0});
+        struct cause_count *row = &census->causes.items[at];
+        memmove(row + 1, row, (census->causes.count - at - 1) * sizeof(*row));
+        *row = (struct cause_count){fault};
+    }
+    census->causes.items[at].hosts++;
+}
+
+void census_take(struct census *census, const struct search *search, const uint32_t *groups,
+                 size_t group_count)
+{
+    for (size_t i = 0; i < group_count; i++) {
+        int64_t room = 0;
+        ARRAY_EACH (lot, &search->fleet->pools[groups[i]].lots) {
+            struct fault fault;
+            if (!assets_present(&(*lot)->capacity))
+                continue;
+            int64_t members = measure(search, *lot, &fault);
+            room += members;
+            census->usable += members > 0;
+            if (!fault.cause)
+                continue;
+            count_cause(census, fault);
+            if (!census->nearest || members > census->members ||
+                (members == census->members && is_before(census->fault, fault))) {
+                census->nearest = *lot;
+                census->fault = fault;
+                census->members = members;
+            }
+        }
+        census->room = room > census->room ? room : census->room;
+    }
+}
+
+const struct demand *census_part(const struct search *search, const uint32_t *groups,
+                                 size_t group_count)
+{
+    const struct course *course = search->demand->courses.items;
+    if (!course)
+        return search->demand;
+    ARRAY_EACH (part, &course->parts) {
+        struct search own = *search;
+        struct census census = {0};
+        own.demand = part;
+        census_take(&census, &own, groups, group_count);
+        ARRAY_FREE(&census.causes);
+        if (census.room < part->members)
+            return part;
+    }
+    return course->parts.items;
+}
+
+static void list_names(const struct search *search, const char *word, const resource_array *ids,
+                       struct buffer *rules)
+{
+    ARRAY_EACH (id, ids)
+        buffer_printf(rules, ", %s %s", word,
+                      schema_resource(ontology_schema(search->fleet->ontology), *id)->name);
+}
+
+/* For a gang whose members would each have room. */
+static void describe_rules(const struct search *search, bool has_parts, struct buffer *out)
+{
+    const struct needs *needs = search->demand->needs;
+    struct buffer rules = {0};
+    if (needs) {
+        const struct formation *formation = &needs->formation;
+        list_names(search, "the same", &formation->same, &rules);
+        list_names(search, "each in another", &formation->unique, &rules);
+        buffer_append_text(&rules, needs->spec->policy.spread_across ? " (spread_across)" : "");
+        buffer_append_text(&rules, formation->is_one_island ? ", one interconnect domain" : "");
+        buffer_append_text(&rules, formation->span->kind ? ", its span" : "");
+        buffer_append_text(&rules, formation->units ? ", its cu" : "");
+        if (formation->is_tight && search->widest)
+            buffer_printf(&rules, ", one %s (network_latency)", reach_name(search->widest - 1));
+        if (needs->spec->policy.cost_per_hour.comparison)
+            buffer_append_text(&rules, ", its max_cost_per_hour");
+    }
+    buffer_append_text(&rules, has_parts ? ", its other terms" : "");
+    if (search->fleet->has_rack_caps && demand_has_gpus(search->demand))
+        buffer_append_text(&rules, ", the racks' rack_power_cap");
+    if (rules.size)
+        buffer_printf(out, ", but not with %s", buffer_text(&rules) + 2);
+    buffer_free(&rules);
+}
+
+static void describe_census(const struct search *search, const struct census *census,
+                            struct buffer *out)
+{
+    ARRAY_EACH (row, &census->causes) {
+        buffer_printf(out, "%s%zu %s ", row == census->causes.items ? "; " : ", ", row->hosts,
+                      row->hosts == 1 ? "host is" : "hosts are");
+        fault_name(search, row->fault, out);
+    }
+    buffer_printf(out, "; the nearest, %s, ", census->nearest->machine->name);
+    if (census->members)
+        buffer_printf(out, "fits only %" PRId64 ", as it ", census->members);
+    fault_describe(search, census->nearest, census->fault, out);
 }
 
 void place_explain(const struct search *search, const uint32_t *groups, size_t group_count,
                    struct buffer *out)
 {
-    static const char *const causes[] = {
-        [CAUSE_DOWN] = "down",          [CAUSE_RESREQ] = "outside the resReq",
-        [CAUSE_GPUS] = "short of gpus", [CAUSE_MEM] = "short of mem",
-        [CAUSE_CPUS] = "short of cpus",
-    };
-    size_t counts[CAUSE_COUNT] = {0};
-    int64_t most = 0;
-    struct miss nearest = {0};
-    for (size_t i = 0; i < group_count; i++) {
-        int64_t members = 0;
-        ARRAY_EACH (lot, &search->fleet->pools[groups[i]].lots) {
-            if (!assets_present(&(*lot)->capacity))
-                continue;
-            struct miss miss = measure(search, *lot);
-            counts[miss.cause]++;
-            members += miss.members;
-            if (!nearest.lot || is_nearer(miss, nearest))
-                nearest = miss;
-        }
-        most = members > most ? members : most;
-    }
-    if (!nearest.lot) {
-        bool has_groups = search->fleet->governance->groups.count > 1;
-        buffer_printf(out, "; no host has joined%s", has_groups ? " its groups" : "");
-        return;
-    }
-    if (most)
-        buffer_printf(out, "; there is room for %" PRId64, most);
-    const char *separator = "; ";
-    for (size_t cause = 0; cause < CAUSE_COUNT; cause++) {
-        if (counts[cause]) {
-            buffer_printf(out, "%s%zu %s %s", separator, counts[cause],
-                          counts[cause] == 1 ? "host is" : "hosts are", causes[cause]);
-            separator = ", ";
-        }
-    }
-    buffer_printf(out, "; the nearest, %s, ", nearest.lot->machine->name);
-    if (nearest.members)
-        buffer_printf(out, "fits only %" PRId64 ", as it ", nearest.members);
-    describe_miss(search, nearest, out);
+    struct search part = *search;
+    struct census census = {0};
+    part.demand = census_part(search, groups, group_count);
+    census_take(&census, &part, groups, group_count);
+    if (census.room)
+        buffer_printf(out, "; there is room for %" PRId64, census.room);
+    if (census.room >= part.demand->members)
+        describe_rules(&part, part.demand->members < search->demand->members, out);
+    else if (census.nearest)
+        describe_census(&part, &census, out);
+    else
+        buffer_printf(out, "; no host has joined%s",
+                      search->fleet->governance->groups.count > 1 ? " its groups" : "");
+    ARRAY_FREE(&census.causes);
 }

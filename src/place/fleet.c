@@ -2,17 +2,49 @@
 
 #include <assert.h>
 
+#include "place/domains.h"
+#include "place/packer.h"
+
+#define FIND(name) (fleet->ids.name = schema_builtin(schema, #name))
+
+static void find_ids(struct fleet *fleet, const struct schema *schema)
+{
+    FIND(maxmem);
+    FIND(device_type);
+    FIND(device_index);
+    FIND(gpu_mem_total);
+    FIND(gpu_healthy);
+    FIND(gpu_processes);
+    FIND(gpu_util);
+    FIND(gpu_model);
+    FIND(gpu_vendor);
+    FIND(gpu_power_limit);
+    FIND(gpu_temperature);
+    FIND(gpu_links);
+    FIND(gpu_link_bandwidth);
+    FIND(device_numa_node);
+    FIND(nvlink_domain);
+    FIND(power_cap);
+    FIND(rack_power_cap);
+    FIND(cost_per_hour);
+    FIND(datasets);
+    FIND(disk_type);
+    FIND(inlet_temperature);
+    FIND(gpu_throttled);
+    FIND(type);
+    FIND(model);
+    FIND(cpu_pressure);
+    FIND(mem_pressure);
+    FIND(io_pressure);
+    for (enum reach reach = 0; reach < REACH_ANYWHERE; reach++)
+        fleet->ids.reaches[reach] = schema_builtin(schema, reach ? reach_name(reach) : "hname");
+}
+
 void fleet_init(struct fleet *fleet, struct ontology *ontology, const struct governance *governance)
 {
     const struct schema *schema = ontology_schema(ontology);
-    *fleet = (struct fleet){.ontology = ontology};
-    fleet->ids.maxmem = schema_builtin(schema, "maxmem");
-    fleet->ids.device_type = schema_builtin(schema, "device_type");
-    fleet->ids.device_index = schema_builtin(schema, "device_index");
-    fleet->ids.gpu_mem_total = schema_builtin(schema, "gpu_mem_total");
-    fleet->ids.gpu_healthy = schema_builtin(schema, "gpu_healthy");
-    fleet->ids.gpu_processes = schema_builtin(schema, "gpu_processes");
-    fleet->ids.gpu_util = schema_builtin(schema, "gpu_util");
+    *fleet = (struct fleet){.ontology = ontology, .eases_at_ms = INT64_MAX};
+    find_ids(fleet, schema);
     fleet_regroup(fleet, governance);
 }
 
@@ -24,11 +56,14 @@ static void free_pools(struct fleet *fleet)
             assert(!(*lot)->grants.count && list_is_empty(&(*lot)->earmarks));
             (*lot)->machine->lots.count = 0;
             ARRAY_FREE(&(*lot)->grants);
+            ARRAY_FREE(&(*lot)->drafts);
             free(*lot);
         }
         ARRAY_FREE(&pool->lots);
         ARRAY_FREE(&pool->open[0]);
         ARRAY_FREE(&pool->open[1]);
+        ARRAY_FREE(&pool->dirty);
+        packer_destroy(pool->packer);
     }
     free(fleet->pools);
 }
@@ -42,7 +77,7 @@ void fleet_free(struct fleet *fleet)
             continue;
         free(machine->name);
         free(machine->boot_id);
-        ARRAY_FREE(&machine->cpus);
+        free(machine->paths);
         ARRAY_FREE(&machine->bound_cpus);
         ARRAY_FREE(&machine->gpus);
         ARRAY_FREE(&machine->lots);
@@ -50,6 +85,9 @@ void fleet_free(struct fleet *fleet)
     }
     ARRAY_FREE(&fleet->machines);
     ARRAY_FREE(&fleet->stale);
+    ARRAY_FREE(&fleet->kept_domains);
+    floorplans_free(&fleet->floorplans);
+    domains_free(fleet);
 }
 
 void fleet_regroup(struct fleet *fleet, const struct governance *governance)
@@ -57,6 +95,8 @@ void fleet_regroup(struct fleet *fleet, const struct governance *governance)
     free_pools(fleet);
     fleet->governance = governance;
     fleet->pools = memory_zeroed(governance->groups.count, sizeof(*fleet->pools));
+    for (size_t group = 0; group < governance->groups.count; group++)
+        fleet->pools[group].packer = packer_create();
     ARRAY_EACH (machine, &fleet->machines) {
         if (*machine)
             fleet_touch(fleet, *machine);
@@ -73,6 +113,7 @@ struct machine *fleet_add(struct fleet *fleet, struct slice name, int64_t now_ms
         *slot = MEMORY_NEW(struct machine);
         **slot =
             (struct machine){.entity = host, .name = slice_copy(name), .down_since_ms = now_ms};
+        domains_review(fleet, *slot);
     }
     return *slot;
 }
@@ -87,6 +128,8 @@ void fleet_touch(struct fleet *fleet, struct machine *machine)
     if (!machine->is_stale)
         ARRAY_PUSH(&fleet->stale, machine);
     machine->is_stale = true;
+    ARRAY_EACH (lot, &machine->lots)
+        lot_touch(*lot);
 }
 
 struct lot *fleet_lot(struct fleet *fleet, struct machine *machine, uint32_t group)
@@ -96,10 +139,13 @@ struct lot *fleet_lot(struct fleet *fleet, struct machine *machine, uint32_t gro
             return *lot;
     }
     struct lot *lot = MEMORY_NEW(struct lot);
-    *lot = (struct lot){.machine = machine, .group = group};
+    struct pool *pool = &fleet->pools[group];
+    *lot = (struct lot){.machine = machine, .group = group, .pool = pool};
+    lot->slot = (uint32_t)pool->lots.count;
+    lot_touch(lot);
     list_init(&lot->earmarks);
     ARRAY_PUSH(&machine->lots, lot);
-    ARRAY_PUSH(&fleet->pools[group].lots, lot);
+    ARRAY_PUSH(&pool->lots, lot);
     return lot;
 }
 
@@ -115,46 +161,11 @@ bool machine_is_in(const struct machine *machine, uint32_t group)
 struct machine_gpu *machine_gpu(struct machine *machine, uint32_t index)
 {
     while (machine->gpus.count <= index)
-        ARRAY_PUSH(&machine->gpus, (struct machine_gpu){0});
+        ARRAY_PUSH(&machine->gpus, (struct machine_gpu){.node = -1});
     return &machine->gpus.items[index];
 }
 
 bool machine_cpu_is_bound(const struct machine *machine, uint32_t index)
 {
     return index < machine->bound_cpus.count && machine->bound_cpus.items[index];
-}
-
-void pool_reopen(struct pool *pool, struct lot *lot)
-{
-    const struct assets *used = &lot->used[TENSE_PLANNED];
-    if (!lot->machine->up || used->of[ASSET_CPU] >= lot->capacity.of[ASSET_CPU])
-        return;
-    ARRAY_PUSH(&pool->open[0], lot);
-    if (used->of[ASSET_GPU] < lot->capacity.of[ASSET_GPU])
-        ARRAY_PUSH(&pool->open[1], lot);
-}
-
-void fleet_survey(struct fleet *fleet)
-{
-    for (size_t group = 0; group < fleet->governance->groups.count; group++) {
-        struct pool *pool = &fleet->pools[group];
-        pool->capacity = pool->lasting = pool->nominal = (struct assets){0};
-        pool->open[0].count = pool->open[1].count = 0;
-        ARRAY_EACH (each, &pool->lots) {
-            struct lot *lot = *each;
-            const struct machine *machine = lot->machine;
-            if (machine->is_lost)
-                continue;
-            /* Work may be where its group has nothing, as before its host is heard from. */
-            ASSET_EACH (asset) {
-                int64_t all = lot->capacity.of[asset];
-                int64_t used = lot->used[TENSE_PRESENT].of[asset];
-                int64_t usable = all - (asset == ASSET_GPU ? 1000 * lot->absent_gpus : 0);
-                pool->lasting.of[asset] += machine->up ? usable : 0;
-                pool->nominal.of[asset] += all > used ? all : used;
-                pool->capacity.of[asset] += machine->up && usable > used ? usable : used;
-            }
-            pool_reopen(pool, lot);
-        }
-    }
 }

@@ -13,8 +13,9 @@
 #include "base/array.h"
 #include "base/list.h"
 #include "govern/governance.h"
-#include "ontology/layout.h"
 #include "ontology/ontology.h"
+#include "place/floorplan.h"
+#include "place/traits.h"
 
 enum {
     FLEET_MAX_CPU_INDEX = 1 << 16,
@@ -43,6 +44,10 @@ struct machine_gpu {
     int64_t mem_bytes;  /* 0 if unknown */
     int64_t left_at_ms; /* when our work last left it */
     struct gpu_share used[TENSE_COUNT];
+    int32_t node;         /* a unit of its host's floorplan, or -1 */
+    uint32_t island;      /* how many GPUs its NVLinks or Infinity Fabric join, itself included */
+    float power_limit_w;  /* NAN if unknown, as is the next */
+    float link_bandwidth; /* GB/s */
 };
 
 struct machine {
@@ -51,14 +56,27 @@ struct machine {
     struct assets capacity;
     struct assets used[TENSE_COUNT];
     ARRAY(struct machine_gpu) gpus; /* by index */
+    int32_t marked;                 /* grants that have extras, or traits that restrict */
+    int32_t domain_keepers;         /* grants that keep more than this host to themselves */
+    float power_cap_w;              /* 0 for none, as is the next */
+    float rack_power_cap_w;
+    struct layout_path *paths; /* between its first `path_count` GPUs, row by row */
+    uint32_t path_count;
+    const struct floorplan *plan; /* NULL until its agent has been heard from */
     struct entity entity;
     char *name;
     int64_t down_since_ms;
-    char *boot_id;                 /* NULL until its agent has been heard from */
-    ARRAY(struct layout_cpu) cpus; /* in topological order */
-    ARRAY(bool) bound_cpus;        /* by index */
+    char *boot_id;          /* NULL until its agent has been heard from */
+    ARRAY(bool) bound_cpus; /* by index */
     ARRAY(struct lot *) lots;
     bool is_stale; /* its values may have changed since they were read */
+};
+
+/* What a lot adds to its pool. */
+struct lot_sums {
+    struct assets capacity; /* what can be used, or is */
+    struct assets lasting;  /* what can be, even once that work has gone */
+    struct assets nominal;  /* with all of the hosts that are silent but not yet lost */
 };
 
 /* One group's part of one host. It lasts until the groups change, though it may come to be empty.
@@ -72,10 +90,38 @@ struct lot {
     uint32_t absent_gpus; /* foreign or missing */
     uint32_t group;
     ARRAY(struct grant *) grants; /* in either tense */
+    ARRAY(struct grant *) drafts; /* in neither: they are part of a choice that is being made */
     struct list earmarks;         /* the scheduler's */
     uint64_t found_in;            /* for one search at a time: its serial number... */
     uint64_t counted_in;
     int64_t count; /* ...and how many members it then had room for */
+    struct pool *pool;
+    uint32_t slot;     /* among its pool's lots */
+    bool is_dirty;     /* it has changed since `sums` was taken, and the packer told */
+    bool is_listed[2]; /* among its pool's open lots */
+    struct lot_sums sums;
+};
+
+/* An amount of a consumable host value, in its unit. */
+struct reserve {
+    resource_id resource;
+    const char *name;
+    double amount;
+    int64_t duration_ms; /* from the member's start; 0 for all of its life */
+    bool decays;
+};
+
+struct node_share {
+    uint32_t number; /* the kernel's */
+    int64_t mem_bytes;
+};
+
+/* What few grants have. */
+struct extras {
+    ARRAY(struct reserve) reserves;
+    ARRAY(struct node_share) nodes; /* that its memory is to come from... */
+    enum numa_policy numa_policy;   /* ...and how strictly */
+    bool roams;                     /* it may also use those of their CPUs that nobody holds */
 };
 
 /* What one member holds on one host. */
@@ -86,6 +132,12 @@ struct grant {
     size_t slot;                   /* among the lot's grants */
     ARRAY(struct layout_cpu) cpus; /* none if it may use any CPU that nobody holds */
     ARRAY(struct gpu_share) gpus;
+    const struct traits *traits; /* they must not change while it is in a lot */
+    struct extras *extras;       /* or NULL */
+    int64_t started_at_ms;       /* 0 until then */
+    bool is_in[TENSE_COUNT];
+    bool binds;    /* it is to have CPUs of its own, which it may be given only as it starts */
+    bool is_clear; /* its room was idle when it was chosen */
 };
 
 typedef ARRAY(struct lot *) lot_array;
@@ -93,10 +145,16 @@ typedef ARRAY(struct lot *) lot_array;
 struct pool {
     lot_array lots;
     /* As of fleet_survey(). */
-    struct assets capacity; /* what can be used, or is */
-    struct assets lasting;  /* what can be, even once that work has gone */
-    struct assets nominal;  /* with all of the hosts that are silent but not yet lost */
-    lot_array open[2];      /* those with room for work without GPUs, and with; see pool_reopen() */
+    struct assets capacity; /* see `struct lot_sums` */
+    struct assets lasting;
+    struct assets nominal;
+    lot_array open[2]; /* those with room for work without GPUs, and with; see pool_reopen() */
+
+    size_t churn; /* changes since those were listed afresh */
+    lot_array dirty;
+    struct lot_sums sums;
+    int64_t largest_gpu_bytes;
+    struct packer *packer;
 };
 
 struct fleet {
@@ -108,9 +166,19 @@ struct fleet {
     struct pool *pools; /* by group */
     int64_t mem_bytes;  /* of all machines */
     uint64_t searches;
+    struct map floorplans;
+    ARRAY(struct domains *) domains;
+    ARRAY(resource_id) kept_domains; /* by which any work has kept hosts to itself */
+    bool has_rack_caps;
+    int64_t now_ms;      /* its caller's to set */
+    int64_t eases_at_ms; /* a search lowers it to when a reserve that it met shrinks */
     struct {
         resource_id maxmem, device_type, device_index, gpu_mem_total, gpu_healthy, gpu_processes;
-        resource_id gpu_util;
+        resource_id gpu_util, gpu_model, gpu_vendor, gpu_power_limit, gpu_temperature, gpu_links;
+        resource_id gpu_link_bandwidth, device_numa_node, nvlink_domain, power_cap, rack_power_cap;
+        resource_id cost_per_hour, datasets, disk_type, inlet_temperature, gpu_throttled, type;
+        resource_id model, cpu_pressure, mem_pressure, io_pressure;
+        resource_id reaches[5]; /* by enum reach */
     } ids;
 };
 
@@ -149,6 +217,17 @@ static inline bool machine_gpu_is_usable(const struct machine_gpu *gpu)
 struct machine_gpu *machine_gpu(struct machine *machine, uint32_t index);
 
 bool machine_cpu_is_bound(const struct machine *machine, uint32_t index);
+
+/* Says that what is free in a lot may have changed. */
+static inline void lot_touch(struct lot *lot)
+{
+    if (!lot->is_dirty)
+        ARRAY_PUSH(&lot->pool->dirty, lot);
+    lot->is_dirty = true;
+}
+
+/* Brings the pool's packer up to date. */
+void pool_settle(struct pool *pool);
 
 /* Sums each pool's capacity, and lists its open lots. */
 void fleet_survey(struct fleet *fleet);

@@ -2,6 +2,10 @@
 
 #include <assert.h>
 
+#include "place/filter.h"
+#include "place/fit.h"
+#include "place/grant.h"
+
 static int64_t least(int64_t a, int64_t b)
 {
     return a < b ? a : b;
@@ -28,8 +32,10 @@ static int64_t free_in(const struct lot *lot, enum asset asset, enum horizon hor
                  left_of(&lot->machine->capacity, lot->machine->used, asset, horizon));
 }
 
-void room_of(struct room *room, const struct lot *lot, enum horizon horizon)
+static void measure(struct room *room, const struct lot *lot, enum horizon horizon)
 {
+    room->lot = lot;
+    room->company.search = NULL;
     room->gpu_milli = horizon == HORIZON_EVER
                           ? ASSETS_MOST
                           : left_of(&lot->capacity, lot->used, ASSET_GPU, HORIZON_SOON);
@@ -52,74 +58,91 @@ void room_of(struct room *room, const struct lot *lot, enum horizon horizon)
     room->gpu_count = count;
 }
 
-/* What a member would take of a GPU. A slice fits by bytes, and is charged as its fraction of the
- * device, rounded down but not to nothing; a fraction likewise reserves its part of the memory. */
-static struct gpu_share share_of(const struct demand *demand, int64_t size_bytes)
+static void add(struct room *room, const struct grant *grant, int sign)
 {
-    struct gpu_share share = {0, least(demand->gpu_milli, 1000), demand->gpu_mem_bytes};
-    if (share.milli)
-        share.mem_bytes = size_bytes * share.milli / 1000;
-    else if (share.mem_bytes <= size_bytes && share.mem_bytes)
-        share.milli = share.mem_bytes * 1000 / size_bytes;
-    share.milli += share.mem_bytes && !share.milli;
-    return share;
+    room->gpu_milli += sign * grant->amount.of[ASSET_GPU];
+    room->cpu_milli += sign * grant->amount.of[ASSET_CPU];
+    room->mem_bytes += sign * grant->amount.of[ASSET_MEM];
+    ARRAY_EACH (share, &grant->gpus) {
+        for (struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
+            if (gpu->free.index == share->index) {
+                gpu->free.milli += sign * share->milli;
+                gpu->free.mem_bytes += sign * share->mem_bytes;
+            }
+        }
+    }
+    if (room->company.search)
+        company_enter(&room->company, grant, -sign);
 }
 
-static int64_t shares_needed(const struct demand *demand)
+void room_take(struct room *room, const struct grant *grant)
 {
-    return demand->gpu_milli >= 1000 ? demand->gpu_milli / 1000 : demand_has_gpus(demand);
+    add(room, grant, -1);
 }
 
-struct assets demand_charge(const struct demand *demand, int64_t gpu_size_bytes)
+void room_give_back(struct room *room, const struct grant *grant)
 {
-    return (struct assets){{
-        [ASSET_GPU] = shares_needed(demand) * share_of(demand, gpu_size_bytes).milli,
-        [ASSET_CPU] = demand->cpu_milli,
-        [ASSET_MEM] = demand->mem_bytes,
-    }};
+    add(room, grant, 1);
 }
 
-static inline int64_t shares_free(const struct room_gpu *gpu, const struct demand *demand)
+void room_of(struct room *room, const struct lot *lot, enum horizon horizon)
 {
+    measure(room, lot, horizon);
+    ARRAY_EACH (draft, &lot->drafts)
+        room_take(room, *draft);
+}
+
+static void bar_gpus(struct room *room, const struct search *search)
+{
+    const struct needs *needs = search->demand->needs;
+    for (size_t i = 0; needs && needs->filters_gpus && i < room->gpu_count; i++)
+        room->gpus[i].is_barred =
+            filter_gpu(search, &room->lot->machine->gpus.items[room->gpus[i].free.index]);
+}
+
+void room_for(struct room *room, const struct search *search, const struct lot *lot)
+{
+    room_of(room, lot, search->horizon);
+    bar_gpus(room, search);
+    company_of(&room->company, search, lot, true);
+}
+
+void room_if_empty(struct room *room, const struct search *search, const struct lot *lot)
+{
+    measure(room, lot, HORIZON_EVER);
+    bar_gpus(room, search);
+    company_of(&room->company, search, lot, false);
+}
+
+int64_t room_gpu_shares(const struct room_gpu *gpu, const struct demand *demand)
+{
+    if (gpu->is_barred || gpu->free.milli <= 0)
+        return 0;
     if (demand->gpu_milli >= 1000)
         return gpu->free.milli == 1000;
-    if (gpu->free.milli <= 0)
-        return 0;
-    struct gpu_share share = share_of(demand, gpu->size_bytes);
-    int64_t count = gpu->free.milli / share.milli;
+    struct gpu_share share = demand_share(demand, gpu->size_bytes);
+    int64_t count = share.milli ? gpu->free.milli / share.milli : 0;
     if (share.mem_bytes)
         count = least(count, gpu->free.mem_bytes / share.mem_bytes);
     return count > 0 ? count : 0;
 }
 
-static int64_t shares_in(const struct room *room, const struct demand *demand)
+static int64_t members_by_gpus(const struct room *room, const struct demand *demand)
 {
     int64_t shares = 0, largest_bytes = 0;
     for (const struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
-        shares += shares_free(gpu, demand);
+        shares += room_gpu_shares(gpu, demand);
         largest_bytes = gpu->size_bytes > largest_bytes ? gpu->size_bytes : largest_bytes;
     }
-    return shares && room->gpu_milli > 0
-               ? least(shares, room->gpu_milli / share_of(demand, largest_bytes).milli)
-               : 0;
+    int64_t each = shares ? demand_charge(demand, largest_bytes).of[ASSET_GPU] : 0;
+    return each && room->gpu_milli > 0 ? least(shares / demand_gpus(demand), room->gpu_milli / each)
+                                       : 0;
 }
 
-int64_t room_members(const struct room *room, const struct demand *demand)
-{
-    if (room->cpu_milli < demand->cpu_milli || (demand->mem_bytes && room->mem_bytes <= 0))
-        return 0;
-    int64_t members = room->cpu_milli / demand->cpu_milli;
-    if (demand->mem_bytes)
-        members = least(members, room->mem_bytes / demand->mem_bytes);
-    if (demand_has_gpus(demand))
-        members = least(members, shares_in(room, demand) / shares_needed(demand));
-    return members;
-}
-
-unsigned room_lacks(const struct room *room, const struct demand *demand, int64_t members)
+static unsigned short_of(const struct room *room, const struct demand *demand, int64_t members)
 {
     unsigned lacks = 0;
-    if (demand_has_gpus(demand) && shares_in(room, demand) < members * shares_needed(demand))
+    if (demand_has_gpus(demand) && members_by_gpus(room, demand) < members)
         lacks |= ASSET_BIT(ASSET_GPU);
     if (room->cpu_milli < members * demand->cpu_milli)
         lacks |= ASSET_BIT(ASSET_CPU);
@@ -128,68 +151,107 @@ unsigned room_lacks(const struct room *room, const struct demand *demand, int64_
     return lacks;
 }
 
-void room_give_back(struct room *room, const struct grant *grant)
+struct fault room_fault(const struct room *room, const struct demand *demand, int64_t members)
 {
-    room->gpu_milli += grant->amount.of[ASSET_GPU];
-    room->cpu_milli += grant->amount.of[ASSET_CPU];
-    room->mem_bytes += grant->amount.of[ASSET_MEM];
-    ARRAY_EACH (share, &grant->gpus) {
-        for (struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
-            if (gpu->free.index == share->index) {
-                gpu->free.milli += share->milli;
-                gpu->free.mem_bytes += share->mem_bytes;
-            }
+    struct fault fault = {0};
+    if (room->company.search && company_allows(&room->company, &fault) >= members)
+        fault = (struct fault){0};
+    unsigned lacks = fault.cause == CAUSE_PARTNER ? 0 : short_of(room, demand, members);
+    if (lacks)
+        fault = (struct fault){lacks & ASSET_BIT(ASSET_GPU)   ? CAUSE_GPUS
+                               : lacks & ASSET_BIT(ASSET_MEM) ? CAUSE_MEM
+                                                              : CAUSE_CPUS};
+    return fault;
+}
+
+static bool needs_fitting(const struct room *room, const struct demand *demand)
+{
+    const struct needs *needs = demand->needs;
+    return room->company.watts_left < INFINITY ||
+           (needs && (needs->seating.is_exact || needs->needs_links ||
+                      needs->traits.sensitivity[STRAIN_DISK_IOPS] == DEGREE_CRITICAL));
+}
+
+static int64_t count_by_fitting(const struct room *room, int64_t most, struct fault *fault)
+{
+    struct room rest;
+    memcpy(&rest, room, offsetof(struct room, gpus) + room->gpu_count * sizeof(*room->gpus));
+    company_copy(&rest.company, &room->company);
+    for (int64_t count = 0; count < most; count++) {
+        struct grant grant;
+        struct fault own = fit_member(&rest, room->company.search, 0, &grant, &(struct fitness){0});
+        if (own.cause) {
+            *fault = own;
+            return count;
         }
+        grant_free(&grant);
     }
+    return most;
 }
 
-/* One that can be had at once, and then the fullest, so that fractions leave whole GPUs. */
-static bool is_better(const struct room_gpu *a, const struct room_gpu *b)
+int64_t room_members_up_to(const struct room *room, const struct demand *demand, int64_t most,
+                           struct fault *fault)
 {
-    return a->is_idle != b->is_idle ? a->is_idle : a->free.milli < b->free.milli;
+    if (room->cpu_milli < demand->cpu_milli || (demand->mem_bytes && room->mem_bytes <= 0))
+        return 0;
+    int64_t members = room->cpu_milli / demand->cpu_milli;
+    if (demand->mem_bytes)
+        members = least(members, room->mem_bytes / demand->mem_bytes);
+    if (demand_has_gpus(demand))
+        members = least(members, members_by_gpus(room, demand));
+    if (!members || !room->company.search)
+        return members;
+    members = least(members, company_allows(&room->company, &(struct fault){0}));
+    return members && needs_fitting(room, demand)
+               ? count_by_fitting(room, least(members, most), fault)
+               : members;
 }
 
-/* The best that has room, or NULL. */
-static struct room_gpu *best_gpu(struct room *room, const struct demand *demand)
+/* What is not an amount is had by moving work, all of which has CPUs. Work with GPUs is judged by
+ * those. */
+unsigned room_lacks(const struct room *room, const struct demand *demand, int64_t members)
 {
-    struct room_gpu *best = NULL;
+    unsigned lacks = short_of(room, demand, members);
+    if (!room->company.search)
+        return lacks;
+    struct fault fault = {0};
+    if (company_allows(&room->company, &fault) >= members) {
+        fault.cause = CAUSE_NONE;
+        if (lacks)
+            return lacks | (demand->needs && demand->needs->seating.is_exact) << ASSET_CPU;
+        room_members_up_to(room, demand, members, &fault);
+    }
+    if (fault.cause == CAUSE_LINKS || fault.cause == CAUSE_POWER_CAP)
+        return lacks | ASSET_BIT(ASSET_GPU);
+    return lacks | (fault.cause ? ASSET_BIT(ASSET_CPU) | demand_has_gpus(demand) << ASSET_GPU : 0);
+}
+
+/* The fullest that has room, or else the one that is nearest to having it; NULL if all are full. */
+static struct room_gpu *next_gpu(struct room *room, const struct demand *demand)
+{
+    struct room_gpu *best = NULL, *freest = NULL;
     for (struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
-        if (shares_free(gpu, demand) && (!best || is_better(gpu, best)))
+        if (room_gpu_shares(gpu, demand) &&
+            (!best ||
+             (gpu->is_idle != best->is_idle ? gpu->is_idle : gpu->free.milli < best->free.milli)))
             best = gpu;
-    }
-    return best;
-}
-
-static struct gpu_share take_share(struct room_gpu *gpu, const struct demand *demand)
-{
-    struct gpu_share share = share_of(demand, gpu->size_bytes);
-    share.index = gpu->free.index;
-    gpu->free.milli -= share.milli;
-    gpu->free.mem_bytes -= share.mem_bytes;
-    return share;
-}
-
-/* The one that is nearest to having room, or NULL if all are full. */
-static struct room_gpu *freest_gpu(struct room *room, const struct demand *demand)
-{
-    struct room_gpu *best = NULL;
-    for (struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
         if (gpu->size_bytes >= demand->gpu_mem_bytes &&
-            gpu->free.milli > (best ? best->free.milli : 0))
-            best = gpu;
+            gpu->free.milli > (freest ? freest->free.milli : 0))
+            freest = gpu;
     }
-    return best;
+    return best ? best : freest;
 }
 
 void room_set_aside(struct room *room, const struct demand *demand, int64_t members)
 {
     room->cpu_milli -= members * demand->cpu_milli;
     room->mem_bytes -= members * demand->mem_bytes;
-    for (int64_t left = members * shares_needed(demand); left > 0; left--) {
-        struct room_gpu *gpu = best_gpu(room, demand);
-        if (!gpu && !(gpu = freest_gpu(room, demand)))
-            return;
-        take_share(gpu, demand);
+    struct room_gpu *gpu;
+    for (int64_t left = members * demand_gpus(demand); left > 0 && (gpu = next_gpu(room, demand));
+         left--) {
+        struct gpu_share share = demand_share(demand, gpu->size_bytes);
+        gpu->free.milli -= share.milli;
+        gpu->free.mem_bytes -= share.mem_bytes;
     }
 }
 
@@ -203,32 +265,4 @@ void room_meet(struct room *room, const struct room *other)
         free->milli = least(free->milli, other->gpus[i].free.milli);
         free->mem_bytes = least(free->mem_bytes, other->gpus[i].free.mem_bytes);
     }
-}
-
-static int compare_shares(const void *first, const void *second)
-{
-    return (int)((const struct gpu_share *)first)->index -
-           (int)((const struct gpu_share *)second)->index;
-}
-
-struct grant room_grant(struct room *room, const struct lot *lot, const struct demand *demand)
-{
-    struct grant grant = {
-        .amount = {{[ASSET_CPU] = demand->cpu_milli, [ASSET_MEM] = demand->mem_bytes}},
-        .machine = lot->machine,
-    };
-    room->cpu_milli -= demand->cpu_milli;
-    room->mem_bytes -= demand->mem_bytes;
-    size_t count = (size_t)shares_needed(demand);
-    ARRAY_RESERVE(&grant.gpus, count);
-    while (grant.gpus.count < count) {
-        struct room_gpu *gpu = best_gpu(room, demand);
-        assert(gpu);
-        struct gpu_share share = take_share(gpu, demand);
-        grant.amount.of[ASSET_GPU] += share.milli;
-        ARRAY_PUSH(&grant.gpus, share);
-    }
-    if (count > 1)
-        qsort(grant.gpus.items, count, sizeof(*grant.gpus.items), compare_shares);
-    return grant;
 }

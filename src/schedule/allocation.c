@@ -7,7 +7,7 @@
 
 void allocation_init(struct allocation *allocation)
 {
-    *allocation = (struct allocation){.ends_at_ms = INT64_MAX};
+    *allocation = (struct allocation){.ends_at_ms = INT64_MAX, .expected_at_ms = INT64_MAX};
     list_init(&allocation->link);
     list_init(&allocation->hold_link);
     list_init(&allocation->ticket.link);
@@ -37,13 +37,12 @@ void allocation_clear(struct allocation *allocation)
 
 void member_enter(struct member *member, enum tense tense, bool is_in)
 {
-    if (member->is_in[tense] == is_in)
+    if (member->grant.is_in[tense] == is_in)
         return;
-    member->is_in[tense] = is_in;
     int sign = is_in ? 1 : -1;
     const struct assets *amount = &member->grant.amount;
     struct stake *stake = &member->allocation->stake;
-    grant_enter(&member->grant, tense, sign);
+    grant_enter(&member->grant, tense, is_in);
     account_enter(stake->account, tense == TENSE_PRESENT ? BOOK_PRESENT : BOOK_PLANNED, amount,
                   sign);
     if (tense == TENSE_PRESENT)
@@ -57,12 +56,13 @@ void member_enter(struct member *member, enum tense tense, bool is_in)
     }
 }
 
-void allocation_hold(struct allocation *allocation, struct grant grant, struct lot *lot)
+void allocation_hold(struct allocation *allocation, struct grant grant)
 {
     struct member *member = MEMORY_NEW(struct member);
     *member = (struct member){grant, allocation, .rank = MEMBER_NO_RANK};
     list_init(&member->link);
-    grant_join(&member->grant, lot);
+    member->grant.traits = &allocation->traits;
+    grant_join(&member->grant, grant.lot, allocation->board->fleet);
     member_enter(member, TENSE_PLANNED, true);
     ARRAY_PUSH(&allocation->holds, member);
 }
@@ -90,7 +90,7 @@ static bool delays_another(const struct member *hold)
     struct assets excess = lot->used[TENSE_PRESENT];
     ARRAY_EACH (grant, &lot->grants) {
         const struct member *other = member_of(*grant);
-        if (!other->is_in[TENSE_PRESENT] &&
+        if (!other->grant.is_in[TENSE_PRESENT] &&
             other->allocation->held_as < hold->allocation->held_as) {
             assets_add(&excess, &(*grant)->amount, 1);
             first = other->allocation->held_as < first ? other->allocation->held_as : first;
@@ -100,7 +100,7 @@ static bool delays_another(const struct member *hold)
         return false;
     ARRAY_EACH (grant, &lot->grants) {
         const struct member *other = member_of(*grant);
-        if (!other->is_in[TENSE_PLANNED] && other->leaving_as < first)
+        if (!other->grant.is_in[TENSE_PLANNED] && other->leaving_as < first)
             assets_add(&excess, &(*grant)->amount, -1);
     }
     assets_add(&excess, &hold->grant.amount, 1);
@@ -114,7 +114,7 @@ static bool may_start(const struct member *hold)
     const struct accounts *accounts = &hold->allocation->board->accounts;
     struct account *leaf = hold->allocation->stake.account;
     const struct assets *amount = &hold->grant.amount;
-    bool may = grant_fits_present(&hold->grant) &&
+    bool may = grant_fits_present(&hold->grant, hold->allocation->board->fleet) &&
                (list_is_empty(&hold->allocation->board->leaving) || !delays_another(hold)) &&
                !accounts_admit(accounts, leaf, BOOK_PRESENT, amount).kind;
     if (!may || hold->allocation->stake.is_preemptible)
@@ -130,7 +130,7 @@ size_t allocation_start(struct allocation *allocation, size_t least, int64_t now
     size_t count = 0, kept = 0;
     ARRAY_EACH (hold, &allocation->holds) {
         member_enter(*hold, TENSE_PRESENT, may_start(*hold));
-        count += (*hold)->is_in[TENSE_PRESENT];
+        count += (*hold)->grant.is_in[TENSE_PRESENT];
     }
     if (count >= least && allocation->stake.since_ms == INT64_MAX) {
         destroy_all(&allocation->members); /* those of an earlier attempt */
@@ -138,18 +138,17 @@ size_t allocation_start(struct allocation *allocation, size_t least, int64_t now
     }
     ARRAY_EACH (each, &allocation->holds) {
         struct member *member = *each;
-        bool starts = member->is_in[TENSE_PRESENT] && count >= least;
+        bool starts = member->grant.is_in[TENSE_PRESENT] && count >= least;
         member_enter(member, TENSE_PRESENT, false);
         if (!starts) {
             allocation->holds.items[kept++] = member;
             continue;
         }
-        if (allocation->binds)
-            grant_bind(&member->grant);
+        grant_bind(&member->grant);
         member_enter(member, TENSE_PRESENT, true);
         member->rank = (int64_t)allocation->members.count;
         allocation->running_count++;
-        member->started_at_ms = now_ms;
+        member->grant.started_at_ms = now_ms;
         member->boot_id = text_copy(member->grant.machine->boot_id);
         ARRAY_PUSH(&allocation->members, member);
     }

@@ -20,12 +20,10 @@
 struct member {
     struct grant grant;
     struct allocation *allocation;
-    bool is_in[TENSE_COUNT];
     bool is_stuck;
     bool is_shed; /* an elastic allocation goes on without it */
     bool ended;
     int64_t rank; /* MEMBER_NO_RANK while it is only held */
-    int64_t started_at_ms;
     int64_t leaving_since_ms;
     uint64_t leaving_as; /* likewise, on the scheduler's count of moves */
     struct list link;    /* among its board's leaving */
@@ -58,8 +56,11 @@ struct allocation {
     int64_t running_count; /* ...and of those among them that have started */
     int64_t least;         /* members; below `most` if it is elastic */
     int64_t most;
-    int64_t ends_at_ms; /* by its time limit, once it is held; else INT64_MAX */
+    int64_t ends_at_ms;     /* by its time limit, once it is held; else INT64_MAX */
+    int64_t expected_at_ms; /* by its estimate, likewise */
+    int64_t checkpoint_ms;  /* 0 if it saves nothing */
     int64_t grace_ms;
+    struct traits traits;
     struct list link; /* in its rung */
     struct rung *rung;
     struct board *board;             /* NULL while it holds nothing */
@@ -69,7 +70,7 @@ struct allocation {
     int64_t held_at_ms;
     uint64_t held_as; /* when it got the last of those, on the scheduler's count of moves */
     size_t ended_count;
-    bool binds;            /* each member to whole CPUs of its own */
+    bool is_movable;
     struct list hold_link; /* among the scheduler's `holding` */
     struct ticket ticket;
 };
@@ -87,14 +88,21 @@ static inline struct member *member_of(const struct grant *grant)
 /* Enters a member in a tense, or takes it out. Safe to repeat. Precondition: it is in a lot. */
 void member_enter(struct member *member, enum tense tense, bool is_in);
 
-/* Takes over a grant, as a planned member. Precondition: the allocation is on the lot's board. */
-void allocation_hold(struct allocation *allocation, struct grant grant, struct lot *lot);
+/* Takes over a chosen grant, as a planned member. Precondition: it is on that lot's board. */
+void allocation_hold(struct allocation *allocation, struct grant grant);
 
 /* Gives up and frees one of its holds. */
 void allocation_unhold(struct member *hold);
 
 /* Starts holds that fit the present: at least `least` of them, or none. Returns how many. */
 size_t allocation_start(struct allocation *allocation, size_t least, int64_t now_ms);
+
+/* When its room can be expected back. An estimate that has passed says nothing. */
+static inline int64_t allocation_expected_end(const struct allocation *allocation, int64_t now_ms)
+{
+    int64_t at_ms = allocation->expected_at_ms;
+    return at_ms > now_ms && at_ms < allocation->ends_at_ms ? at_ms : allocation->ends_at_ms;
+}
 
 /* Whether it could go on without that member. Rank 0, where the others meet, must stay. */
 static inline bool allocation_can_shed(const struct allocation *allocation,
@@ -115,5 +123,7 @@ void allocation_encode(const struct allocation *allocation, struct msgpack_open 
 bool allocation_decode(struct allocation *allocation, struct slice map, struct fleet *fleet,
                        int64_t now_ms);
 
-/* [{rank, host, cpus, gpus, numa_nodes}], as users see it. */
+/* {rank, host, cpus, gpus, numa_nodes}, as users see it; and a list of those. */
+struct msgpack_open allocation_describe_grant(const struct grant *grant, int64_t rank,
+                                              struct buffer *out);
 void allocation_describe(const struct allocation *allocation, struct buffer *out);

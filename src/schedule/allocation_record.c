@@ -1,15 +1,46 @@
 /* An allocation as it is stored, and as users see it. */
 #include "schedule/allocation.h"
 
+static const char *const numa_policies[] = {
+    [NUMA_UNSTATED] = "",
+    [NUMA_STRICT_LOCAL] = "strict_local",
+    [NUMA_PREFERRED] = "preferred",
+    [NUMA_INTERLEAVE] = "interleave",
+};
+
+static void encode_extras(const struct extras *extras, struct buffer *out)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_text(msgpack_field(map, "numa_policy"), numa_policies[extras->numa_policy]);
+    msgpack_put_bool(msgpack_field(map, "roams"), extras->roams);
+    struct msgpack_open nodes = msgpack_begin_array(msgpack_field(map, "nodes"));
+    ARRAY_EACH (node, &extras->nodes) {
+        msgpack_put_int(msgpack_item(nodes), node->number);
+        msgpack_put_int(msgpack_item(nodes), node->mem_bytes);
+    }
+    struct msgpack_open reserves = msgpack_begin_array(msgpack_field(map, "reserves"));
+    ARRAY_EACH (reserve, &extras->reserves) {
+        struct msgpack_open each = msgpack_begin_map(msgpack_item(reserves));
+        msgpack_put_text(msgpack_field(each, "name"), reserve->name);
+        msgpack_put_double(msgpack_field(each, "amount"), reserve->amount);
+        msgpack_put_int(msgpack_field(each, "duration_ms"), reserve->duration_ms);
+        msgpack_put_bool(msgpack_field(each, "decays"), reserve->decays);
+    }
+}
+
 static void encode_member(const struct member *member, struct buffer *out)
 {
     const struct grant *grant = &member->grant;
     struct msgpack_open map = msgpack_begin_map(out);
     msgpack_put_text(msgpack_field(map, "host"), grant->machine->name);
     msgpack_put_text(msgpack_field(map, "boot_id"), member->boot_id);
-    msgpack_put_int(msgpack_field(map, "started_at_ms"), member->started_at_ms);
+    msgpack_put_int(msgpack_field(map, "started_at_ms"), grant->started_at_ms);
     msgpack_put_int(msgpack_field(map, "cpu_milli"), grant->amount.of[ASSET_CPU]);
     msgpack_put_int(msgpack_field(map, "mem_bytes"), grant->amount.of[ASSET_MEM]);
+    if (grant->binds && !grant->cpus.count)
+        msgpack_put_bool(msgpack_field(map, "binds"), true);
+    if (grant->extras)
+        encode_extras(grant->extras, msgpack_field(map, "extras"));
     if (member->is_shed) {
         msgpack_put_bool(msgpack_field(map, "shed"), true);
         msgpack_put_bool(msgpack_field(map, "ended"), member->ended);
@@ -42,8 +73,41 @@ void allocation_encode(const struct allocation *allocation, struct msgpack_open 
         encode_members(&allocation->holds, msgpack_field(map, "holds"));
 }
 
-static bool decode_grant(struct grant *grant, struct slice map)
+/* What was reserved of a resource that is no longer declared is of no use to anyone. */
+static bool decode_extras(struct extras *extras, struct slice map, const struct schema *schema)
 {
+    int64_t number, bytes;
+    for (size_t i = 0; i < COUNT_OF(numa_policies); i++) {
+        if (slice_is(msgpack_get_bytes(map, "numa_policy"), numa_policies[i]))
+            extras->numa_policy = (enum numa_policy)i;
+    }
+    extras->roams = msgpack_get_flag(map, "roams");
+    for (struct slice rest = msgpack_items(msgpack_get(map, "nodes")); rest.size;) {
+        if (!msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &number) ||
+            !msgpack_take_int(&rest, ASSETS_MOST, &bytes))
+            return false;
+        ARRAY_PUSH(&extras->nodes, (struct node_share){(uint32_t)number, bytes});
+    }
+    for (struct slice rest = msgpack_items(msgpack_get(map, "reserves")), each;
+         msgpack_take(&rest, &each);) {
+        resource_id id = schema_find(schema, msgpack_get_bytes(each, "name"));
+        if (id != RESOURCE_NONE)
+            ARRAY_PUSH(&extras->reserves,
+                       (struct reserve){id, schema_resource(schema, id)->name,
+                                        msgpack_number(msgpack_get(each, "amount"), 0),
+                                        msgpack_get_int(each, "duration_ms", 0),
+                                        msgpack_get_flag(each, "decays")});
+    }
+    return true;
+}
+
+static bool decode_grant(struct grant *grant, struct slice map, const struct schema *schema)
+{
+    struct slice extras = msgpack_get(map, "extras");
+    grant->extras = extras.size ? MEMORY_NEW(struct extras) : NULL;
+    grant->binds = msgpack_get_flag(map, "binds");
+    if (grant->extras && !decode_extras(grant->extras, extras, schema))
+        return false;
     int64_t index, node, milli, bytes;
     for (struct slice rest = msgpack_items(msgpack_get(map, "cpus")); rest.size;) {
         if (!msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) ||
@@ -78,13 +142,13 @@ static bool decode_members(struct allocation *allocation, member_array *members,
             .is_shed = msgpack_get_flag(map, "shed"),
             .ended = msgpack_get_flag(map, "ended"),
             .rank = is_held ? MEMBER_NO_RANK : (int64_t)members->count,
-            .started_at_ms = msgpack_get_int(map, "started_at_ms", 0),
+            .grant.started_at_ms = msgpack_get_int(map, "started_at_ms", 0),
             .boot_id = is_held ? NULL : slice_copy(msgpack_get_bytes(map, "boot_id")),
         };
         list_init(&member->link);
         ARRAY_PUSH(members, member);
         allocation->ended_count += member->ended;
-        if (!decode_grant(&member->grant, map))
+        if (!decode_grant(&member->grant, map, ontology_schema(fleet->ontology)))
             return false;
     }
     return true;
@@ -99,9 +163,15 @@ bool allocation_decode(struct allocation *allocation, struct slice map, struct f
            decode_members(allocation, &allocation->holds, msgpack_get(map, "holds"), fleet, now_ms);
 }
 
+/* Those of its memory, if that is placed; and else those of its CPUs. */
 static void describe_numa_nodes(const struct grant *grant, struct buffer *out)
 {
     struct msgpack_open nodes = msgpack_begin_array(out);
+    if (grant->extras && grant->extras->nodes.count) {
+        ARRAY_EACH (node, &grant->extras->nodes)
+            msgpack_put_int(msgpack_item(nodes), node->number);
+        return;
+    }
     for (size_t i = 0; i < grant->cpus.count; i++) {
         size_t first = 0;
         while (grant->cpus.items[first].numa_node != grant->cpus.items[i].numa_node)
@@ -111,22 +181,27 @@ static void describe_numa_nodes(const struct grant *grant, struct buffer *out)
     }
 }
 
+struct msgpack_open allocation_describe_grant(const struct grant *grant, int64_t rank,
+                                              struct buffer *out)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_int(msgpack_field(map, "rank"), rank);
+    msgpack_put_text(msgpack_field(map, "host"), grant->machine->name);
+    struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
+    ARRAY_EACH (cpu, &grant->cpus)
+        msgpack_put_int(msgpack_item(cpus), cpu->index);
+    struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
+    ARRAY_EACH (gpu, &grant->gpus)
+        msgpack_put_int(msgpack_item(gpus), gpu->index);
+    describe_numa_nodes(grant, msgpack_field(map, "numa_nodes"));
+    return map;
+}
+
 void allocation_describe(const struct allocation *allocation, struct buffer *out)
 {
     struct msgpack_open members = msgpack_begin_array(out);
     ARRAY_EACH (member, &allocation->members) {
-        const struct grant *grant = &(*member)->grant;
-        if ((*member)->is_shed && (*member)->ended)
-            continue;
-        struct msgpack_open map = msgpack_begin_map(msgpack_item(members));
-        msgpack_put_int(msgpack_field(map, "rank"), (*member)->rank);
-        msgpack_put_text(msgpack_field(map, "host"), grant->machine->name);
-        struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
-        ARRAY_EACH (cpu, &grant->cpus)
-            msgpack_put_int(msgpack_item(cpus), cpu->index);
-        struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
-        ARRAY_EACH (gpu, &grant->gpus)
-            msgpack_put_int(msgpack_item(gpus), gpu->index);
-        describe_numa_nodes(grant, msgpack_field(map, "numa_nodes"));
+        if (!((*member)->is_shed && (*member)->ended))
+            allocation_describe_grant(&(*member)->grant, (*member)->rank, msgpack_item(members));
     }
 }

@@ -3,6 +3,23 @@
 #include "schedule/reservation.h"
 #include "schedule/transition.h"
 
+/* One that grows needs to know all its hosts only if they constrain the next. */
+static const machine_array *list_kin(struct scheduler *scheduler,
+                                     const struct allocation *allocation, bool needs_all)
+{
+    const member_array *lists[] = {&allocation->holds, &allocation->members};
+    machine_array *kin = &scheduler->kin;
+    kin->count = 0;
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        for (size_t i = lists[list]->count; i-- > 0 && (needs_all || !kin->count);) {
+            const struct member *member = lists[list]->items[i];
+            if (member->grant.is_in[TENSE_PLANNED] && !member->is_stuck)
+                ARRAY_PUSH(kin, member->grant.machine);
+        }
+    }
+    return kin->count ? kin : NULL;
+}
+
 void ask_make_for(struct ask *ask, struct scheduler *scheduler, struct line *line,
                   struct prospect *prospect, struct allocation *allocation)
 {
@@ -18,13 +35,19 @@ void ask_make_for(struct ask *ask, struct scheduler *scheduler, struct line *lin
         .allocation = allocation,
         /* Growth comes after all who have come, so that it is overtaken by none. */
         .stake = {leaf, key->priority, key->is_growth ? INT64_MAX : allocation->stake.arrival,
-                  ticket_reserved_at_ms(&allocation->ticket), prospect->need, key->is_preemptible},
+                  ticket_reserved_at_ms(&allocation->ticket), prospect->need, key->is_preemptible,
+                  allocation->stake.is_best_effort, allocation->stake.is_interactive},
         .tier = rights_tier(leaf, &prospect->need),
         .ends_at_ms = key->is_growth ? allocation->ends_at_ms
                       : is_limited   ? scheduler->now_ms + key->time_limit_ms
                                      : INT64_MAX,
-        .search = {&scheduler->fleet, &key->shape->demand, HORIZON_NOW, reservation_narrow, ask},
+        .search = {&scheduler->fleet, &key->shape->demand, HORIZON_NOW, reservation_narrow, ask,
+                   &allocation->traits,
+                   .opens_to_ms = scheduler->now_ms - allocation->ticket.since_ms,
+                   .widest = prospect->widest},
     };
+    if (key->is_growth)
+        ask->search.kin = list_kin(scheduler, allocation, key->shape->demand.is_intricate);
 }
 
 struct obstacle ask_obstacle(const struct ask *ask, const struct assets *charge)
@@ -49,7 +72,9 @@ static struct scan *scan_of(const struct scheduler *scheduler, struct prospect *
 static const lot_array *open_lots(const struct scheduler *scheduler, const struct shape *shape,
                                   const struct prospect *prospect)
 {
-    return &scheduler->fleet.pools[prospect->group].open[demand_has_gpus(&shape->demand)];
+    const struct demand *demand = &shape->demand;
+    return &scheduler->fleet.pools[prospect->group]
+                .open[demand_has_gpus(demand) && !demand->courses.count];
 }
 
 bool ask_may_find(struct scheduler *scheduler, const struct shape *shape, struct prospect *prospect)
@@ -58,13 +83,19 @@ bool ask_may_find(struct scheduler *scheduler, const struct shape *shape, struct
     struct scan *scan = scan_of(scheduler, prospect, HORIZON_NOW);
     if (scan->failed_at > lots->count)
         return false;
-    struct search search = {&scheduler->fleet, &shape->demand, HORIZON_NOW};
+    const struct demand *demand = &shape->demand;
+    struct search search = {&scheduler->fleet, demand, HORIZON_NOW, .widest = prospect->widest};
+    struct choice choice = {0};
     scheduler->found.count = 0;
-    if (place_find(&search, lots, &scan->cursor, shape->demand.members, &scheduler->found) >=
-        shape->demand.members)
-        return true;
-    scan->failed_at = lots->count + 1;
-    return false;
+    bool may = demand->courses.count || place_find(&search, lots, &scan->cursor, demand->members,
+                                                   &scheduler->found) >= demand->members;
+    if (may && !place_is_additive(&scheduler->fleet, demand)) {
+        may = scan->found_in_round || place_choose(&search, lots, &choice);
+        scan->found_in_round = may;
+        choice_free(&choice);
+    }
+    scan->failed_at = may ? 0 : lots->count + 1;
+    return may;
 }
 
 int64_t ask_find(struct ask *ask, enum horizon horizon, lot_array *found)
@@ -75,43 +106,37 @@ int64_t ask_find(struct ask *ask, enum horizon horizon, lot_array *found)
                       ask->search.demand->members, found);
 }
 
-bool ask_choose(struct ask *ask, struct offer *offer)
+bool ask_affords(const struct ask *ask, const struct choice *choice)
 {
-    int64_t members = ask->search.demand->members;
-    struct assets charge = {0};
-    offer->grants = memory_zeroed((size_t)members, sizeof(*offer->grants));
-    place_choose(&ask->search, &offer->lots, offer->grants);
-    for (int64_t i = 0; i < members; i++)
-        assets_add(&charge, &offer->grants[i].amount, 1);
+    struct assets charge = choice_charge(choice);
     return !ask_obstacle(ask, &charge).kind;
 }
 
-void ask_accept(struct ask *ask, struct offer *offer)
+void ask_accept(struct ask *ask, struct choice *choice)
 {
-    transition_hold(ask->scheduler, job_of(ask->allocation), ask->board, offer->grants,
-                    ask->search.demand->members);
-    free(offer->grants);
-    offer->grants = NULL;
+    transition_hold(ask->scheduler, job_of(ask->allocation), ask->board, choice);
+}
+
+bool ask_choose_idle(struct ask *ask, struct choice *choice)
+{
+    ask->search.horizon = HORIZON_NOW;
+    if (place_choose_in(&ask->search, ask->board->pool, choice) && ask_affords(ask, choice))
+        return true;
+    choice_free(choice);
+    ARRAY_EACH (course, &ask->search.demand->courses) {
+        if (course->delay_ms > ask->search.opens_to_ms)
+            scheduler_wake(ask->scheduler, ask->allocation->ticket.since_ms + course->delay_ms);
+    }
+    return false;
 }
 
 bool ask_take_idle(struct ask *ask)
 {
-    int64_t members = ask->search.demand->members;
+    struct choice choice = {0};
     if (!ask_may_find(ask->scheduler, ask->line->key.shape, ask->prospect) ||
-        ask_obstacle(ask, &ask->stake.size).kind || !reservation_lets_in(ask))
+        ask_obstacle(ask, &ask->stake.size).kind || !reservation_lets_in(ask) ||
+        !ask_choose_idle(ask, &choice))
         return false;
-    struct offer offer = {0};
-    bool has_room = ask_find(ask, HORIZON_NOW, &offer.lots) >= members && ask_choose(ask, &offer);
-    if (has_room)
-        ask_accept(ask, &offer);
-    offer_free(&offer, members);
-    return has_room;
-}
-
-void offer_free(struct offer *offer, int64_t members)
-{
-    for (int64_t i = 0; offer->grants && i < members; i++)
-        grant_free(&offer->grants[i]);
-    free(offer->grants);
-    ARRAY_FREE(&offer->lots);
+    ask_accept(ask, &choice);
+    return true;
 }

@@ -38,19 +38,14 @@ int64_t ask_find(struct ask *ask, enum horizon horizon, lot_array *found);
 bool ask_may_find(struct scheduler *scheduler, const struct shape *shape,
                   struct prospect *prospect);
 
-/* What it would get of some lots. */
-struct offer {
-    lot_array lots;
-    struct grant *grants;
-};
+/* Whether its terms allow the charge of that choice. */
+bool ask_affords(const struct ask *ask, const struct choice *choice);
 
-/* Chooses the grants, unless its terms forbid their charge. Precondition: the lots have room. */
-bool ask_choose(struct ask *ask, struct offer *offer);
+/* Makes the choice holds of the allocation. The ask is then spent. */
+void ask_accept(struct ask *ask, struct choice *choice);
 
-/* Makes the grants holds of the allocation. The ask is then spent. */
-void ask_accept(struct ask *ask, struct offer *offer);
+/* Chooses room that is idle now and that it affords, as far as reservations leave it any. */
+bool ask_choose_idle(struct ask *ask, struct choice *choice);
 
-/* Holds room that is idle now, if there is any that it may use. */
+/* Holds such room, if there is any. */
 bool ask_take_idle(struct ask *ask);
-
-void offer_free(struct offer *offer, int64_t members);

@@ -2,11 +2,6 @@
 #include "base/text.h"
 #include "schedule/transition.h"
 
-static int64_t or_zero(int64_t amount)
-{
-    return amount == REQUEST_UNSET ? 0 : amount;
-}
-
 static const char *name_of(const struct scheduler *scheduler, const struct board *board)
 {
     return scheduler->governance->groups.items[board->accounts.group].name;
@@ -14,17 +9,8 @@ static const char *name_of(const struct scheduler *scheduler, const struct board
 
 struct shape *scheduler_shape(struct scheduler *scheduler, const struct job *job, bool is_growth)
 {
-    const struct request *request = &job->request;
-    struct demand demand = {
-        .members = is_growth ? 1 : request_least_members(request),
-        .cpu_milli = request->cpu_milli == REQUEST_UNSET ? 1000 : request->cpu_milli,
-        .mem_bytes = or_zero(request->mem_bytes),
-        .gpu_milli = or_zero(request->gpu_milli),
-        .gpu_mem_bytes = or_zero(request->gpu_mem_bytes),
-    };
-    return lines_shape(&scheduler->lines, &demand,
-                       is_growth ? name_of(scheduler, job->allocation.board) : request->groups,
-                       request->resreq);
+    return lines_shape(&scheduler->lines, &job->request,
+                       is_growth ? name_of(scheduler, job->allocation.board) : NULL);
 }
 
 struct line_key scheduler_line_key(struct scheduler *scheduler, const struct job *job,
@@ -78,6 +64,13 @@ static struct board *board_for(struct scheduler *scheduler, struct job *job)
     return board;
 }
 
+static void join(struct scheduler *scheduler, struct member *member, uint32_t group)
+{
+    struct fleet *fleet = &scheduler->fleet;
+    member->grant.traits = &member->allocation->traits;
+    grant_join(&member->grant, fleet_lot(fleet, member->grant.machine, group), fleet);
+}
+
 static bool enter_members(struct scheduler *scheduler, struct job *job)
 {
     struct allocation *allocation = &job->allocation;
@@ -88,7 +81,7 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
             continue;
         if (grant_collides(&member->grant))
             return false;
-        grant_join(&member->grant, fleet_lot(&scheduler->fleet, member->grant.machine, group));
+        join(scheduler, member, group);
         member_enter(member, TENSE_PRESENT, true);
         if (job->state == JOB_RUNNING && !member->is_shed)
             member_enter(member, TENSE_PLANNED, true);
@@ -97,7 +90,7 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
         member->leaving_as = 0; /* any hold may count on it */
     }
     ARRAY_EACH (hold, &allocation->holds) {
-        grant_join(&(*hold)->grant, fleet_lot(&scheduler->fleet, (*hold)->grant.machine, group));
+        join(scheduler, *hold, group);
         member_enter(*hold, TENSE_PLANNED, true);
     }
     allocation->held_at_ms = scheduler->now_ms;
@@ -107,23 +100,52 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
     return true;
 }
 
-bool scheduler_attach(struct scheduler *scheduler, struct job *job)
+void scheduler_profile(struct scheduler *scheduler, struct job *job)
 {
     const struct request *request = &job->request;
+    const struct spec *spec = request_spec(request);
     struct allocation *allocation = &job->allocation;
     const struct consumer *consumer =
         consumer_tree_find(scheduler->governance->consumers, slice_of(job_consumer(job)));
-    int64_t from_ms = job_is_active(job) ? job->started_at_ms : scheduler->now_ms;
     allocation->consumer = consumer && !consumer->children.count ? consumer : NULL;
-    allocation->stake = (struct stake){.priority = request->priority,
-                                       .arrival = job->id,
-                                       .since_ms = job_is_active(job) ? from_ms : INT64_MAX,
-                                       .is_preemptible = request->preemptible};
+    allocation->stake = (struct stake){
+        .priority = request->priority,
+        .arrival = job->id,
+        .since_ms = job_is_active(job) ? job->started_at_ms : INT64_MAX,
+        .is_preemptible = request->preemptible,
+        .is_best_effort = spec->policy.class == CLASS_BEST_EFFORT,
+        .is_interactive = spec->workload.type == JOB_TYPE_INTERACTIVE,
+    };
     allocation->least = request_least_members(request);
     allocation->most = request->members;
-    allocation->binds = request->cpu_milli != REQUEST_UNSET && request->cpu_milli % 1000 == 0;
-    allocation->ends_at_ms =
-        request->time_limit_ms == REQUEST_UNSET ? INT64_MAX : from_ms + request->time_limit_ms;
+    allocation->checkpoint_ms = spec->workload.checkpoint_ms;
+    allocation->is_movable = (allocation->checkpoint_ms || allocation->stake.is_best_effort) &&
+                             request->preemptible && request->requeue &&
+                             allocation->least == allocation->most;
+    allocation->traits = demand_traits(spec, scheduler_shape(scheduler, job, false)->resreq,
+                                       ontology_schema(scheduler->fleet.ontology));
+    allocation->traits.owner = job->id;
+    allocation->traits.consumer = job_consumer(job);
+    allocation->traits.name = request->name;
+}
+
+/* A request that can never run says nothing of what will. */
+static void observe(struct scheduler *scheduler, const struct shape *shape)
+{
+    for (size_t i = 0; !shape->fault && i < shape->groups.count; i++) {
+        uint32_t group = shape->groups.items[i];
+        if (shape_prospect(shape, group) || !scheduler->knows_all_hosts)
+            place_observe(&scheduler->fleet, &scheduler->fleet.pools[group], &shape->demand);
+    }
+}
+
+bool scheduler_attach(struct scheduler *scheduler, struct job *job)
+{
+    struct allocation *allocation = &job->allocation;
+    int64_t from_ms = job_is_active(job) ? job->started_at_ms : scheduler->now_ms;
+    scheduler_profile(scheduler, job);
+    observe(scheduler, scheduler_shape(scheduler, job, false));
+    transition_set_end(job, from_ms);
     if (job_is_active(job) || allocation->holds.count) {
         board_add(board_for(scheduler, job), allocation);
         board_note_newest(allocation, from_ms);

@@ -2,9 +2,9 @@
 
 #include <assert.h>
 
-void board_init(struct board *board, const struct fleet *fleet, uint32_t group)
+void board_init(struct board *board, struct fleet *fleet, uint32_t group)
 {
-    *board = (struct board){.pool = &fleet->pools[group]};
+    *board = (struct board){.fleet = fleet, .pool = &fleet->pools[group]};
     accounts_init(&board->accounts, fleet->governance, group);
     queue_init(&board->queue, &board->accounts);
     board->tenants = memory_zeroed(board->accounts.count, sizeof(*board->tenants));
@@ -56,7 +56,8 @@ void board_add(struct board *board, struct allocation *allocation)
     allocation->board = board;
     allocation->stake.account = accounts_of(&board->accounts, allocation->consumer);
     allocation->rung = find_or_add_rung(board_tenant(board, allocation->stake.account),
-                                        allocation->stake.priority);
+                                        stake_worth(&allocation->stake));
+    board->movable_count += allocation->is_movable;
     list_append(allocation->rung->allocations.next, &allocation->link);
 }
 
@@ -69,6 +70,7 @@ void board_remove(struct allocation *allocation)
         list_remove(&allocation->rung->link);
         free(allocation->rung);
     }
+    allocation->board->movable_count -= allocation->is_movable;
     allocation->rung = NULL;
     allocation->board = NULL;
     allocation->stake.account = NULL;
@@ -99,8 +101,8 @@ static void line_up(struct lineup *lineup, const struct list *link)
 {
     struct allocation *allocation = CONTAINER_OF(link, struct allocation, link);
     const struct stake *stake = &allocation->stake;
-    heap_push(&lineup->heap, (struct heap_item){{(double)stake->priority, -(double)stake->since_ms,
-                                                 -(double)stake->arrival},
+    heap_push(&lineup->heap, (struct heap_item){{(double)stake_worth(stake),
+                                                 -(double)stake->since_ms, -(double)stake->arrival},
                                                 allocation});
 }
 

@@ -4,7 +4,7 @@
 #include "govern/queue.h"
 #include "schedule/allocation.h"
 
-/* A consumer's allocations of one priority, the newest first. */
+/* A consumer's allocations of one worth, the newest first. */
 struct rung {
     struct list link;
     int64_t priority;
@@ -46,13 +46,15 @@ struct suspects {
 };
 
 struct board {
+    struct fleet *fleet;
     struct pool *pool;
     struct accounts accounts;
     struct tenant *tenants; /* beside the accounts */
     struct newest newest;
     struct list leaving; /* members */
     struct list quota_reservations;
-    size_t next_lot; /* where a search that may not see them all begins */
+    size_t movable_count; /* of its allocations */
+    size_t next_lot;      /* where a search that may not see them all begins */
 
     /* These last for one round of a cycle. */
     struct queue queue;
@@ -60,7 +62,7 @@ struct board {
     struct suspects suspects[ASSET_COUNT];
 };
 
-void board_init(struct board *board, const struct fleet *fleet, uint32_t group);
+void board_init(struct board *board, struct fleet *fleet, uint32_t group);
 void board_free(struct board *board);
 
 static inline struct tenant *board_tenant(const struct board *board, const struct account *leaf)
@@ -75,7 +77,7 @@ void board_remove(struct allocation *allocation);
 /* Makes it the newest of its rung, as of that time. */
 void board_note_newest(struct allocation *allocation, int64_t now_ms);
 
-/* The priority of the tenant's lowest work, or INT64_MAX. */
+/* No more than the priority of the tenant's lowest work, or INT64_MAX. */
 int64_t tenant_lowest_priority(const struct tenant *tenant);
 
 static inline bool newest_may_overtake(const struct newest *newest, const struct stake *waiting)

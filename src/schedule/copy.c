@@ -13,8 +13,9 @@ static void copy_machine(struct scheduler *copy, const struct machine *original)
     machine->capacity = original->capacity;
     machine->boot_id = text_copy(original->boot_id);
     copy->fleet.mem_bytes += machine->capacity.of[ASSET_MEM];
-    ARRAY_EACH (cpu, &original->cpus)
-        ARRAY_PUSH(&machine->cpus, *cpu);
+    if (original->plan)
+        machine->plan =
+            floorplan_intern(&copy->fleet.floorplans, original->plan->cpus, original->plan->count);
     ARRAY_EACH (gpu, &original->gpus) {
         ARRAY_PUSH(&machine->gpus, *gpu);
         memset(machine->gpus.items[machine->gpus.count - 1].used, 0, sizeof(gpu->used));
@@ -29,20 +30,15 @@ static void copy_members(struct scheduler *copy, struct allocation *allocation,
         const struct member *original = *each;
         struct member *member = MEMORY_NEW(struct member);
         *member = (struct member){
-            .grant = {original->grant.amount,
-                      fleet_machine(&copy->fleet, original->grant.machine->entity.row)},
+            .grant = grant_copy(&original->grant),
             .allocation = allocation,
             .is_shed = original->is_shed,
             .ended = original->ended,
             .rank = original->rank,
-            .started_at_ms = original->started_at_ms,
             .boot_id = text_copy(original->boot_id),
         };
         list_init(&member->link);
-        ARRAY_EACH (cpu, &original->grant.cpus)
-            ARRAY_PUSH(&member->grant.cpus, *cpu);
-        ARRAY_EACH (gpu, &original->grant.gpus)
-            ARRAY_PUSH(&member->grant.gpus, *gpu);
+        member->grant.machine = fleet_machine(&copy->fleet, original->grant.machine->entity.row);
         ARRAY_PUSH(members, member);
     }
 }
@@ -82,7 +78,7 @@ void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
     struct buffer record = {0};
     scheduler_init(copy, ontology, original->governance);
     copy->utc_offset_ms = original->utc_offset_ms;
-    copy->now_ms = original->now_ms;
+    copy->now_ms = copy->fleet.now_ms = original->now_ms;
     ARRAY_EACH (machine, &original->fleet.machines) {
         if (*machine)
             copy_machine(copy, *machine);

@@ -30,11 +30,11 @@ static void count_demand(struct scheduler *scheduler)
     for (size_t i = 0; i < scheduler->lines.all.count; i++) {
         const struct line *line = line_at(&scheduler->lines, i);
         struct shape *shape = line->key.shape;
-        enum bundle bundle = demand_has_gpus(&shape->demand) ? BUNDLE_DEVICES : BUNDLE_PLAIN;
         if (shape->reviewed_in != scheduler->lines.generation)
             shape_review(&scheduler->lines, shape);
         ARRAY_EACH (prospect, &shape->prospects) {
             struct account *leaf = &scheduler->boards[prospect->group].accounts.all[line->account];
+            enum bundle bundle = prospect->each.of[ASSET_GPU] ? BUNDLE_DEVICES : BUNDLE_PLAIN;
             ASSET_EACH (asset)
                 leaf->waiting[bundle][asset] +=
                     (double)line->members * (double)prospect->each.of[asset];
@@ -164,7 +164,8 @@ static void serve(struct scheduler *scheduler, struct board *board, enum tier ti
     ARRAY_EACH (line, &board->lines[tier]) {
         if (line_head(*line))
             queue_add(queue, accounts_of(&board->accounts, (*line)->key.consumer),
-                      (*line)->key.priority, line_head(*line)->stake.arrival, *line);
+                      stake_urgency(&line_head(*line)->stake), line_head(*line)->stake.arrival,
+                      *line);
     }
     board->lines[tier].count = 0;
     queue_settle(queue);
@@ -175,7 +176,8 @@ static void serve(struct scheduler *scheduler, struct board *board, enum tier ti
         if (ask.tier > tier)
             ARRAY_PUSH(&board->lines[ask.tier], line);
         if (ask.line && ask.tier <= tier && serve_line(&ask) && line_head(line))
-            queue_renew_front(queue, line->key.priority, line_head(line)->stake.arrival);
+            queue_renew_front(queue, stake_urgency(&line_head(line)->stake),
+                              line_head(line)->stake.arrival);
         else
             queue_drop_front(queue);
     }
@@ -208,6 +210,8 @@ static void plan_next(struct scheduler *scheduler, bool has_changed)
         scheduler_wake(scheduler, now_ms + UNFINISHED_MS);
     if (any_waits && has_changed)
         scheduler_wake(scheduler, now_ms + SCHEDULER_TICK_MS);
+    if (any_waits)
+        scheduler_wake(scheduler, scheduler->fleet.eases_at_ms);
     scheduler_wake(scheduler, scheduler->next_deadline_ms);
     scheduler_wake(scheduler, scheduler->next_idle_ms);
     if (any_waits && scheduler->governance->half_life_ms &&
@@ -222,7 +226,7 @@ void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
     scheduler->patience = scheduler->fresh_patience = PATIENCE;
     scheduler->leisure = LEISURE;
     scheduler->is_unfinished = false;
-    scheduler->wakes_at_ms = INT64_MAX;
+    scheduler->wakes_at_ms = scheduler->fleet.eases_at_ms = INT64_MAX;
     scheduler_read_hosts(scheduler);
     if (scheduler->is_unsorted)
         scheduler_sort_boards(scheduler);

@@ -3,231 +3,15 @@
  * victims are likeliest to be, so a search seldom sees more than a few; see schedule/trail.h.
  *
  * Caps are then met, and last every victim is spared that the rest make needless. */
-#include "schedule/evict.h"
-
-#include <math.h>
-
+#include "schedule/hunt.h"
 #include "schedule/reservation.h"
-#include "schedule/trail.h"
 #include "schedule/turn.h"
-
-struct candidate {
-    const struct member *member;
-    struct heap_item cost;
-    uint32_t turn; /* of its GPU; see take_from_device() */
-};
-
-struct hunt {
-    struct ask *ask;
-    struct claim claim;
-    struct purge purge;
-    struct heap options; /* lots, by the cost of one more member there */
-    ARRAY(struct candidate) candidates;
-    uint64_t serial; /* marks the lots that have been tried */
-    struct trail trail;
-    const struct lot *lot; /* the one being cleared... */
-    int64_t wanted;        /* ...and for how many */
-    int64_t work;
-};
-
-struct verdict evict_judge(const struct ask *ask, const struct claim *claim,
-                           const struct victim *victim, unsigned lacks, unsigned relieves)
-{
-    const struct allocation *allocation = victim->allocation;
-    const struct stake *stake = &allocation->stake;
-    struct verdict verdict = rights_judge(claim, stake, &victim->freed, lacks, relieves);
-    if (verdict.ruling == RULING_TOO_YOUNG)
-        scheduler_wake(ask->scheduler, stake->since_ms + stake->account->terms.min_runtime_ms);
-    if (verdict_allows(verdict) && stake->since_ms != INT64_MAX &&
-        claim->now_ms + allocation->grace_ms > ask->allocation->ticket.deadline_ms)
-        verdict.ruling = RULING_TOO_SLOW;
-    return verdict;
-}
-
-static bool may_take(const struct hunt *hunt, struct victim *victim, unsigned lacks,
-                     unsigned relieves)
-{
-    if (!relieves)
-        return false;
-    victim->lacks = lacks;
-    victim->verdict = evict_judge(hunt->ask, &hunt->claim, victim, lacks, relieves);
-    return verdict_allows(victim->verdict);
-}
-
-/* By rank, then priority; then the work that is lost; and last the latest to come. */
-static struct heap_item cost_of(const struct hunt *hunt, const struct victim *victim)
-{
-    const struct stake *stake = &victim->allocation->stake;
-    double rank = victim->only ? (double)victim->only->rank : 0;
-    return (struct heap_item){
-        {0x1p32 * rights_rank(victim->verdict.ruling) + (double)stake->priority,
-         victim_loss(victim, hunt->claim.now_ms), -(double)stake->arrival - rank * 0x1p-18}};
-}
-
-static int compare_costs(const void *first, const void *second)
-{
-    const struct heap_item *a = &((const struct candidate *)first)->cost;
-    const struct heap_item *b = &((const struct candidate *)second)->cost;
-    return heap_goes_before(b, a) - heap_goes_before(a, b);
-}
-
-static int compare_sizes(const void *first, const void *second)
-{
-    const struct assets *a = &((const struct candidate *)first)->member->grant.amount;
-    const struct assets *b = &((const struct candidate *)second)->member->grant.amount;
-    ASSET_EACH (asset) {
-        if (a->of[asset] != b->of[asset])
-            return a->of[asset] > b->of[asset] ? -1 : 1;
-    }
-    return compare_costs(first, second);
-}
-
-static int compare_turns(const void *first, const void *second)
-{
-    const struct candidate *a = first, *b = second;
-    return a->turn != b->turn ? (a->turn > b->turn) - (a->turn < b->turn) : compare_costs(a, b);
-}
-
-static unsigned lacks_of(const struct hunt *hunt)
-{
-    struct room room;
-    place_room(&hunt->ask->search, hunt->lot, &room);
-    return room_lacks(&room, hunt->ask->search.demand, hunt->wanted);
-}
-
-/* Lists the lot's members that may be taken. False as soon as the others leave too little. */
-static bool list_candidates(struct hunt *hunt, unsigned lacks)
-{
-    struct assets slack = hunt->lot->capacity;
-    assets_add(&slack, &hunt->ask->prospect->each, -hunt->wanted);
-    hunt->candidates.count = 0;
-    ARRAY_EACH (grant, &hunt->lot->grants) {
-        const struct member *member = member_of(*grant);
-        unsigned relieves = lacks & assets_present(&(*grant)->amount);
-        hunt->work++;
-        if (!member->is_in[TENSE_PLANNED] || !relieves)
-            continue;
-        struct victim victim = victim_for(member);
-        if (!member->is_stuck && may_take(hunt, &victim, lacks, relieves)) {
-            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(hunt, &victim)});
-            continue;
-        }
-        /* What may not be taken for its devices may still be taken for its CPUs. */
-        if (!member->is_stuck && relieves != ASSET_BIT(ASSET_GPU) &&
-            may_take(hunt, &victim, lacks, relieves & ~ASSET_BIT(ASSET_GPU)))
-            ARRAY_PUSH(&hunt->candidates, (struct candidate){member, cost_of(hunt, &victim)});
-        else
-            assets_add(&slack, &(*grant)->amount, -1);
-        ASSET_EACH (asset) {
-            if (slack.of[asset] < 0 && lacks & ASSET_BIT(asset))
-                return false;
-        }
-    }
-    return hunt->candidates.count;
-}
-
-static bool lot_suffices(void *context)
-{
-    const struct hunt *hunt = context;
-    return hunt->lot->count >= hunt->wanted;
-}
-
-static bool take_in_order(struct hunt *hunt, unsigned lacks,
-                          int (*compare)(const void *, const void *))
-{
-    size_t first = hunt->purge.victims.count;
-    unsigned still = lacks;
-    qsort(hunt->candidates.items, hunt->candidates.count, sizeof(struct candidate), compare);
-    for (size_t i = 0; i < hunt->candidates.count && still; i++) {
-        const struct member *member = hunt->candidates.items[i].member;
-        if (!member->is_in[TENSE_PLANNED])
-            continue;
-        struct victim victim = victim_for(member);
-        if (!may_take(hunt, &victim, lacks, still & assets_present(&member->grant.amount)))
-            continue;
-        purge_take(&hunt->purge, victim);
-        hunt->work += 4 * (int64_t)hunt->purge.victims.items[hunt->purge.victims.count - 1].count;
-        still = lot_suffices(hunt) ? 0 : lacks_of(hunt);
-    }
-    if (still)
-        purge_truncate(&hunt->purge, first);
-    else if (hunt->purge.victims.count > first + 1)
-        purge_trim(&hunt->purge, first, lot_suffices, hunt);
-    return !still;
-}
-
-static struct heap_item cost_since(const struct hunt *hunt, size_t first)
-{
-    struct heap_item sum = {{-INFINITY}};
-    for (size_t i = first; i < hunt->purge.victims.count; i++) {
-        struct heap_item one = cost_of(hunt, &hunt->purge.victims.items[i]);
-        if (!hunt->purge.victims.items[i].is_spared)
-            sum = (struct heap_item){
-                {fmax(sum.keys[0], one.keys[0]), sum.keys[1] + one.keys[1], one.keys[2]}};
-    }
-    return sum;
-}
-
-/* Empties one GPU after another, from that one on and round to the one before it. */
-static bool take_from_device(struct hunt *hunt, unsigned lacks, uint32_t index)
-{
-    ARRAY_EACH (candidate, &hunt->candidates) {
-        const struct grant *grant = &candidate->member->grant;
-        candidate->turn = grant->gpus.count
-                              ? (grant->gpus.items[0].index - index) % FLEET_MAX_GPU_INDEX
-                              : FLEET_MAX_GPU_INDEX;
-    }
-    return take_in_order(hunt, lacks, compare_turns);
-}
-
-/* Parts of GPUs make room only if they are parts of the same one. */
-static bool take_by_device(struct hunt *hunt, unsigned lacks)
-{
-    bool any_shares = false;
-    ARRAY_EACH (candidate, &hunt->candidates)
-        any_shares |= candidate->member->grant.amount.of[ASSET_GPU] % 1000 != 0;
-    if (!any_shares || !(lacks & ASSET_BIT(ASSET_GPU)))
-        return false;
-    size_t first = hunt->purge.victims.count;
-    struct heap_item least = {{INFINITY}};
-    uint32_t best = 0;
-    for (uint32_t index = hunt->lot->first_gpu; index < hunt->lot->end_gpu; index++) {
-        if (!take_from_device(hunt, lacks, index))
-            continue;
-        struct heap_item cost = cost_since(hunt, first);
-        purge_truncate(&hunt->purge, first);
-        if (heap_goes_before(&cost, &least)) {
-            least = cost;
-            best = index;
-        }
-    }
-    return least.keys[0] < INFINITY && take_from_device(hunt, lacks, best);
-}
-
-/* Takes victims for one more member on the lot, and gives their cost. Cheap ones can use up what a
- * consumer may lose without making room, so if they fail other orders are tried. */
-static bool clear_lot(struct hunt *hunt, struct lot *lot, struct heap_item *cost)
-{
-    size_t first = hunt->purge.victims.count;
-    purge_count(&hunt->purge, lot);
-    hunt->lot = lot;
-    hunt->wanted = lot->count + 1;
-    unsigned lacks = lacks_of(hunt);
-    if (!list_candidates(hunt, lacks) ||
-        !(take_in_order(hunt, lacks, compare_costs) ||
-          (hunt->candidates.count > 1 &&
-           (take_by_device(hunt, lacks) || take_in_order(hunt, lacks, compare_sizes)))))
-        return false;
-    *cost = cost_since(hunt, first);
-    cost->value = lot;
-    return true;
-}
 
 static void offer_lot(struct hunt *hunt, struct lot *lot)
 {
     size_t first = hunt->purge.victims.count;
     struct heap_item cost;
-    if (clear_lot(hunt, lot, &cost))
+    if (hunt_clear_lot(hunt, lot, &cost))
         heap_push(&hunt->options, cost);
     purge_truncate(&hunt->purge, first);
 }
@@ -245,7 +29,7 @@ static void try_lot(struct hunt *hunt, struct lot *lot)
 static void try_member(struct hunt *hunt, const struct member *member)
 {
     struct lot *lot = member->grant.lot;
-    if (!member->is_in[TENSE_PLANNED] || lot->found_in == hunt->serial)
+    if (!member->grant.is_in[TENSE_PLANNED] || lot->found_in == hunt->serial)
         return;
     unsigned lacks = 0;
     ASSET_EACH (asset) {
@@ -257,7 +41,7 @@ static void try_member(struct hunt *hunt, const struct member *member)
     /* The totals may show no lack, where fractions or earmarks make one. If they do, somebody must
      * give up the first thing that is lacking, and it is for that one that the lot is tried. */
     unsigned held = assets_present(&member->grant.amount);
-    if (!lacks || (lacks & -lacks & held && may_take(hunt, &victim, lacks, lacks & held)))
+    if (!lacks || (lacks & -lacks & held && hunt_may_take(hunt, &victim, lacks, lacks & held)))
         try_lot(hunt, lot);
 }
 
@@ -269,7 +53,7 @@ static enum ruling try_allocation(struct hunt *hunt, const struct allocation *al
     bool may = false;
     hunt->work++;
     ASSET_EACH (asset)
-        may = may || may_take(hunt, &victim, ASSET_BIT(asset), assets & ASSET_BIT(asset));
+        may = may || hunt_may_take(hunt, &victim, ASSET_BIT(asset), assets & ASSET_BIT(asset));
     for (size_t i = 0; may && i < allocation->members.count; i++)
         try_member(hunt, allocation->members.items[i]);
     for (size_t i = 0; may && i < allocation->holds.count; i++)
@@ -321,7 +105,7 @@ static void take_best(struct hunt *hunt, int64_t members)
 {
     size_t first = hunt->purge.victims.count;
     struct heap_item stated = heap_pop(&hunt->options), cost;
-    if (!clear_lot(hunt, stated.value, &cost))
+    if (!hunt_clear_lot(hunt, stated.value, &cost))
         return;
     const struct heap_item *next = heap_top(&hunt->options);
     if (next && heap_goes_before(&stated, &cost) && heap_goes_before(next, &cost)) {
@@ -382,7 +166,7 @@ static enum ruling whittle(struct hunt *hunt, const struct allocation *allocatio
         victim = victim_within(allocation);
         victim.is_groundwork = is_groundwork;
         hunt->work++;
-        if (!may_take(hunt, &victim, lacks, lacks & assets_present(&victim.freed)) ||
+        if (!hunt_may_take(hunt, &victim, lacks, lacks & assets_present(&victim.freed)) ||
             rights_rank(victim.verdict.ruling) > rank)
             break;
         purge_take(&hunt->purge, victim);
@@ -469,6 +253,8 @@ static bool all_suffices(void *context)
 {
     struct hunt *hunt = context;
     const struct ask *ask = hunt->ask;
+    if (hunt->choice.grants)
+        return hunt_keeps_choice(hunt) && ask_affords(ask, &hunt->choice);
     return hunt->purge.room >= ask->search.demand->members &&
            !ask_obstacle(ask, &ask->stake.size).kind &&
            (!hunt->purge.victims.items[0].is_groundwork || keeps_footing(hunt));
@@ -482,64 +268,96 @@ static bool find_victims(struct hunt *hunt)
         return false;
     bool is_capped = obstacle.kind == OBSTACLE_CAP && !relieve(hunt, obstacle.account, false);
     purge_truncate(&hunt->purge, 0);
+    if (!place_is_additive(hunt->search.fleet, hunt->search.demand))
+        return !is_capped && hunt_rearrange(hunt) && meet_caps(hunt);
     if (!is_capped && clear_hosts(hunt) && meet_caps(hunt))
         return true;
     purge_truncate(&hunt->purge, 0);
     return lay_groundwork(hunt) && clear_hosts(hunt) && meet_caps(hunt);
 }
 
-bool evict_is_conceivable(const struct ask *ask)
+static bool may_have_rights(const struct ask *ask)
 {
     const struct tenant *tenant = board_tenant(ask->board, ask->stake.account);
-    return ask->allocation->ticket.deadline_ms > ask->scheduler->now_ms &&
-           (rights_has_footing(ask->stake.account, &ask->stake.size) ||
-            tenant_lowest_priority(tenant) < ask->stake.priority ||
-            (newest_may_overtake(&tenant->newest, &ask->stake) &&
-             rights_is_in_scale(ask->stake.account, &ask->stake.size)));
+    return rights_has_footing(ask->stake.account, &ask->stake.size) ||
+           tenant_lowest_priority(tenant) < ask->stake.priority ||
+           (newest_may_overtake(&tenant->newest, &ask->stake) &&
+            rights_is_in_scale(ask->stake.account, &ask->stake.size));
 }
 
-bool evict_for(struct ask *ask)
+/* What is moved comes back, so there must be enough for both. */
+static bool may_move(const struct ask *ask)
+{
+    return ask->board->movable_count && !ask->line->key.is_growth &&
+           !ask_obstacle(ask, &ask->stake.size).kind;
+}
+
+bool evict_is_conceivable(const struct ask *ask)
+{
+    return ask->allocation->ticket.deadline_ms > ask->scheduler->now_ms &&
+           (may_have_rights(ask) || may_move(ask));
+}
+
+/* What a reservation leaves to others depends on what their consumers use, and isolation on other
+ * lots, so the counts that the victims gave may no longer stand. */
+static bool choose_in_cleared(struct hunt *hunt)
+{
+    if (hunt->choice.grants)
+        return place_refill(&hunt->search, &hunt->choice);
+    return place_choose(&hunt->search, &hunt->purge.lots, &hunt->choice);
+}
+
+static bool find_room(struct hunt *hunt)
+{
+    struct ask *ask = hunt->ask;
+    lot_array lots = {0};
+    if (!hunt->only_moves && place_is_additive(hunt->search.fleet, hunt->search.demand))
+        ask_find(ask, HORIZON_SOON, &lots);
+    ARRAY_EACH (lot, &lots)
+        purge_count(&hunt->purge, *lot);
+    ARRAY_FREE(&lots);
+    if (!(hunt->only_moves ? hunt_rearrange(hunt) : find_victims(hunt)))
+        return false;
+    purge_trim(&hunt->purge, 0, all_suffices, hunt);
+    return choose_in_cleared(hunt) && ask_affords(ask, &hunt->choice) &&
+           (!hunt->purge.victims.count || turn_take(ask, &hunt->purge));
+}
+
+static bool hunt_for(struct ask *ask, bool only_moves)
 {
     struct scheduler *scheduler = ask->scheduler;
-    if (!reservation_lets_in(ask))
-        return false;
-    struct hunt hunt = {ask, {&ask->board->accounts, ask->stake, scheduler->now_ms}};
-    struct offer offer = {0};
-    claim_review(&hunt.claim);
-    ask_find(ask, HORIZON_SOON, &offer.lots);
-    purge_init(&hunt.purge, scheduler, &ask->search);
-    ARRAY_EACH (lot, &offer.lots)
-        purge_count(&hunt.purge, *lot);
+    struct hunt hunt = {ask,
+                        {&ask->board->accounts, ask->stake, scheduler->now_ms},
+                        ask->search,
+                        ask->prospect->each,
+                        only_moves};
     int64_t *patience = ask->line->failed_in ? &scheduler->patience : &scheduler->fresh_patience;
     int64_t leisure = scheduler->leisure;
-    bool found = find_victims(&hunt);
-    if (found) {
-        purge_trim(&hunt.purge, 0, all_suffices, &hunt);
-        offer.lots.count = 0;
-        /* What a reservation leaves to others depends on what their consumers use. */
-        ARRAY_EACH (lot, &hunt.purge.lots) {
-            if (!list_is_empty(&(*lot)->earmarks))
-                purge_count(&hunt.purge, *lot);
-            if ((*lot)->count)
-                ARRAY_PUSH(&offer.lots, *lot);
-        }
-        found = hunt.purge.room >= ask->search.demand->members && ask_choose(ask, &offer) &&
-                (!hunt.purge.victims.count || turn_take(ask, &hunt.purge));
-    }
+    claim_review(&hunt.claim);
+    purge_init(&hunt.purge, scheduler, &hunt.search);
+    bool found = find_room(&hunt);
     if (found) {
         int64_t work = hunt.work - (leisure - scheduler->leisure);
         *patience -= ask->tier != TIER_OWNED && work > 0 ? work : 0;
         purge_carry_out(&hunt.purge, ask->allocation);
-        ask_accept(ask, &offer);
+        ask_accept(ask, &hunt.choice);
     } else {
         purge_truncate(&hunt.purge, 0);
         *patience -= hunt.work;
     }
-    offer_free(&offer, ask->search.demand->members);
+    choice_free(&hunt.choice);
     purge_free(&hunt.purge);
     claim_free(&hunt.claim);
     heap_free(&hunt.options);
     lineup_free(&hunt.trail.lineup);
     ARRAY_FREE(&hunt.candidates);
     return found;
+}
+
+/* A move costs nobody any capacity, so it is tried first. */
+bool evict_for(struct ask *ask)
+{
+    ask->search.horizon = HORIZON_SOON;
+    return reservation_lets_in(ask) && ((may_move(ask) && hunt_for(ask, true)) ||
+                                        (may_have_rights(ask) && hunt_for(ask, false)));
 }

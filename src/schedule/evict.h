@@ -8,7 +8,8 @@
 bool evict_is_conceivable(const struct ask *ask);
 
 /* Holds room for the ask that will be free once some work has stopped: work that is stopping
- * already, and the cheapest victims that the rules allow. Does nothing unless all of it then fits.
+ * already, and work that can move, or else the cheapest victims that the rules allow. Does nothing
+ * unless all of it then fits.
  */
 bool evict_for(struct ask *ask);
 

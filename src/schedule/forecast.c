@@ -40,40 +40,50 @@ static double count_rivals(const struct lot *lot, const struct reservation *rese
     return rivals;
 }
 
-/* Offers the lot for one more member, if it could ever have room for that. */
-static void offer_lot(struct forecast *forecast, struct lot *lot)
+/* Sets the keys by which the lot ranks for so many members: its rivals, when it will have room, and
+ * how far it is from that. False if it never will. */
+static bool foresee(struct forecast *forecast, const struct search *search, struct lot *lot,
+                    int64_t members, struct heap_item *outlook)
 {
-    const struct demand *demand = forecast->search.demand;
-    int64_t members = lot->count + 1;
+    const struct demand *demand = search->demand;
+    int64_t now_ms = search->fleet->now_ms;
     struct room room;
-    room_of(&room, lot, HORIZON_SOON);
+    room_for(&room, search, lot);
     forecast->ending.all.count = 0;
     forecast->work += (int64_t)lot->grants.count;
     ARRAY_EACH (grant, &lot->grants) {
         const struct member *member = member_of(*grant);
-        if (member->is_in[TENSE_PLANNED] &&
+        if (member->grant.is_in[TENSE_PLANNED] &&
             reservation_is_yielded_to(forecast->reservation, member))
             room_give_back(&room, *grant);
-        else if (member->is_in[TENSE_PLANNED])
-            heap_push(
-                &forecast->ending,
-                (struct heap_item){
-                    {member->is_stuck ? (double)INT64_MAX : (double)member->allocation->ends_at_ms},
-                    *grant});
+        else if (member->grant.is_in[TENSE_PLANNED])
+            heap_push(&forecast->ending,
+                      (struct heap_item){{member->is_stuck ? (double)INT64_MAX
+                                                           : (double)allocation_expected_end(
+                                                                 member->allocation, now_ms)},
+                                         *grant});
     }
     double shortfall = shortfall_of(&room, lot, demand, members);
     double at_ms = 0;
     while (room_members(&room, demand) < members) {
         if (!heap_top(&forecast->ending))
-            return;
+            return false;
         struct heap_item ending = heap_pop(&forecast->ending);
         room_give_back(&room, ending.value);
         at_ms = ending.keys[0];
     }
     /* Of equals, one that it has already, and then the first. */
-    heap_push(&forecast->lots, (struct heap_item){{count_rivals(lot, forecast->reservation), at_ms,
-                                                   shortfall + 1e-15 * (double)forecast->work},
-                                                  lot});
+    *outlook = (struct heap_item){{count_rivals(lot, forecast->reservation), at_ms,
+                                   shortfall + 1e-15 * (double)forecast->work},
+                                  lot};
+    return true;
+}
+
+static void offer_lot(struct forecast *forecast, struct lot *lot)
+{
+    struct heap_item outlook;
+    if (foresee(forecast, &forecast->search, lot, lot->count + 1, &outlook))
+        heap_push(&forecast->lots, outlook);
 }
 
 static void consider(struct forecast *forecast, struct lot *lot)
@@ -118,8 +128,9 @@ static bool choose_lots(struct forecast *forecast)
         struct heap_item best = heap_pop(&forecast->lots);
         struct lot *lot = best.value;
         if (!lot->count++)
-            ARRAY_PUSH(&reservation->earmarks,
-                       (struct earmark){.reservation = reservation, .lot = lot});
+            ARRAY_PUSH(&reservation->earmarks, (struct earmark){.reservation = reservation,
+                                                                .lot = lot,
+                                                                .part = reservation->demand});
         if (time_of(best.keys[1]) > reservation->starts_by_ms)
             reservation->starts_by_ms = time_of(best.keys[1]);
         if (members + 1 < reservation->demand->members)
@@ -128,6 +139,56 @@ static bool choose_lots(struct forecast *forecast)
     ARRAY_EACH (earmark, &reservation->earmarks)
         earmark->members = earmark->lot->count;
     return members == reservation->demand->members;
+}
+
+static struct search as_of_soon(const struct search *part)
+{
+    struct search soon = *part;
+    soon.horizon = HORIZON_SOON;
+    return soon;
+}
+
+/* A host that is free an hour sooner is worth a step of reach; one that nobody else awaits, more.
+ */
+static void appraise(void *context, const struct search *part, struct candidate *candidate)
+{
+    struct forecast *forecast = context;
+    struct search soon = as_of_soon(part);
+    struct heap_item outlook;
+    forecast->work++;
+    if (!candidate->count || !place_could_use(&soon, candidate->lot) ||
+        !foresee(forecast, &soon, candidate->lot, 1, &outlook)) {
+        candidate->count = 0;
+        return;
+    }
+    double hours = fmax(0, outlook.keys[1] - (double)part->fleet->now_ms) / 3.6e6;
+    candidate->wish = 1000 * outlook.keys[0] + fmin(hours, 100) + round(16 * outlook.keys[2]) / 16;
+}
+
+/* For members that constrain each other: they are arranged as if the hosts were empty. */
+static bool arrange_lots(struct forecast *forecast, const struct ask *ask)
+{
+    struct reservation *reservation = forecast->reservation;
+    struct search ever = forecast->search;
+    struct choice choice = {0};
+    ever.horizon = HORIZON_EVER;
+    ever.widest = ask->search.widest;
+    ever.sourcing = &(struct sourcing){appraise, NULL, forecast};
+    bool ok = place_choose_in(&ever, ask->board->pool, &choice);
+    ARRAY_EACH (berth, &choice.arrangement.berths) {
+        struct search part = forecast->search;
+        struct heap_item outlook = {{0, (double)INT64_MAX}};
+        part.demand = berth->part;
+        foresee(forecast, &part, berth->lot, berth->members, &outlook);
+        if (time_of(outlook.keys[1]) > reservation->starts_by_ms)
+            reservation->starts_by_ms = time_of(outlook.keys[1]);
+        ARRAY_PUSH(&reservation->earmarks, (struct earmark){.reservation = reservation,
+                                                            .lot = berth->lot,
+                                                            .part = berth->part,
+                                                            .members = berth->members});
+    }
+    choice_free(&choice);
+    return ok;
 }
 
 /* The group's capacity is an obstacle of its own only where some of it is set apart and idle.
@@ -160,8 +221,11 @@ static bool outlast(struct forecast *forecast, const struct ask *ask, int64_t *a
                 continue;
             bool yields = rights_may_overtake(&ask->board->accounts, &ask->stake, &work->stake,
                                               &(struct assets){0});
-            heap_push(&forecast->ending,
-                      (struct heap_item){{yields ? 0 : (double)work->ends_at_ms}, work});
+            heap_push(
+                &forecast->ending,
+                (struct heap_item){
+                    {yields ? 0 : (double)allocation_expected_end(work, ask->scheduler->now_ms)},
+                    work});
         }
     }
     while (assets_present(&excess) && heap_top(&forecast->ending)) {
@@ -181,11 +245,15 @@ int64_t reservation_forecast(struct reservation *reservation, const struct ask *
 {
     struct fleet *fleet = &ask->scheduler->fleet;
     struct forecast forecast = {
-        reservation, {fleet, reservation->demand, HORIZON_SOON}, .serial = ++fleet->searches};
+        reservation,
+        {fleet, reservation->demand, HORIZON_SOON, .traits = &reservation->traits},
+        .serial = ++fleet->searches};
     int64_t at_ms = 0;
-    gather(&forecast, ask, former);
+    bool is_additive = place_is_additive(fleet, reservation->demand);
+    if (is_additive)
+        gather(&forecast, ask, former);
     reservation->obstacle = find_obstacle(ask);
-    if (!choose_lots(&forecast) ||
+    if (!(is_additive ? choose_lots(&forecast) : arrange_lots(&forecast, ask)) ||
         (reservation->obstacle.kind && !outlast(&forecast, ask, &at_ms))) {
         reservation->earmarks.count = 0;
         reservation->obstacle = (struct obstacle){0};

@@ -6,7 +6,7 @@
 void scheduler_advance(struct scheduler *scheduler, int64_t now_ms)
 {
     int64_t elapsed_ms = now_ms - scheduler->aged_at_ms;
-    scheduler->now_ms = now_ms;
+    scheduler->now_ms = scheduler->fleet.now_ms = now_ms;
     if (elapsed_ms >= 0 && elapsed_ms < SCHEDULER_TICK_MS)
         return;
     for (size_t group = 0; scheduler->governance->half_life_ms && scheduler->aged_at_ms &&

@@ -1,4 +1,5 @@
 /* What becomes of room that is held: it is started in, exchanged for idle room, or given up. */
+#include "place/filter.h"
 #include "schedule/ask.h"
 #include "schedule/transition.h"
 #include "schedule/turn.h"
@@ -27,10 +28,29 @@ static bool mark_stuck(struct board *board, int64_t now_ms)
     return any;
 }
 
-static bool is_sound(const struct allocation *holder)
+/* A host may have lost a certification, say, since it was chosen. The spec's tests are the same in
+ * every part, and come first. */
+static bool still_passes(const struct search *search, const struct machine *machine)
 {
+    const struct demand *demand = search->demand;
+    const struct needs *needs =
+        (demand->courses.count ? demand->courses.items->parts.items : demand)->needs;
+    for (size_t i = 0; needs && i < needs->spec_test_count; i++) {
+        if (!filter_passes(search, machine, &needs->tests.items[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool is_sound(struct scheduler *scheduler, const struct allocation *holder)
+{
+    const struct job *job = job_of(holder);
+    struct search search = {&scheduler->fleet, NULL, HORIZON_EVER};
+    if (job->request.spec)
+        search.demand = &scheduler_shape(scheduler, job, false)->demand;
     ARRAY_EACH (hold, &holder->holds) {
-        if (!grant_is_sound(&(*hold)->grant))
+        if (!grant_is_sound(&(*hold)->grant) ||
+            (search.demand && !still_passes(&search, (*hold)->grant.machine)))
             return false;
     }
     return true;
@@ -51,7 +71,7 @@ void holds_review(struct scheduler *scheduler)
         }
     }
     HOLDER_EACH (holder, scheduler) {
-        if (!is_sound(holder))
+        if (!is_sound(scheduler, holder))
             transition_unhold(scheduler, job_of(holder), NULL);
     }
 }
@@ -59,7 +79,7 @@ void holds_review(struct scheduler *scheduler)
 static bool is_ready(const struct allocation *holder)
 {
     ARRAY_EACH (hold, &holder->holds) {
-        if (!grant_fits_present(&(*hold)->grant))
+        if (!grant_fits_present(&(*hold)->grant, holder->board->fleet))
             return false;
     }
     return true;
@@ -71,20 +91,21 @@ static void move_to_idle(struct scheduler *scheduler, struct allocation *holder)
     struct job *job = job_of(holder);
     struct line line = {.key = scheduler_line_key(scheduler, job, false)};
     struct prospect *prospect = shape_prospect(line.key.shape, holder->board->accounts.group);
-    if (!prospect || line.key.shape->demand.gpu_mem_bytes ||
-        !ask_may_find(scheduler, line.key.shape, prospect))
+    if (!prospect || !ask_may_find(scheduler, line.key.shape, prospect))
         return;
     struct ask ask;
-    struct offer offer = {0};
+    struct choice choice = {0};
     ask_make_for(&ask, scheduler, &line, prospect, holder);
     ask.tier = TIER_ENTITLED;
-    if (ask_find(&ask, HORIZON_NOW, &offer.lots) >= holder->least) {
-        offer.grants = memory_zeroed((size_t)holder->least, sizeof(*offer.grants));
-        place_choose(&ask.search, &offer.lots, offer.grants);
+    if (!place_choose_in(&ask.search, holder->board->pool, &choice))
+        return;
+    struct assets more = choice_charge(&choice);
+    assets_add(&more, &holder->stake.size, -1);
+    if (!assets_present(&more)) {
         transition_unhold(scheduler, job, NULL);
-        ask_accept(&ask, &offer);
+        ask_accept(&ask, &choice);
     }
-    offer_free(&offer, holder->least);
+    choice_free(&choice);
 }
 
 void holds_move_to_idle(struct scheduler *scheduler)

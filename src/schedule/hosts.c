@@ -112,9 +112,8 @@ void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,
         gpu->exists &= machine->boot_id && strcmp(machine->boot_id, registration->boot_id) == 0;
     free(machine->boot_id);
     machine->boot_id = text_copy(registration->boot_id);
-    machine->cpus.count = 0;
-    for (size_t i = 0; i < registration->cpu_count; i++)
-        ARRAY_PUSH(&machine->cpus, registration->cpus[i]);
+    machine->plan =
+        floorplan_intern(&scheduler->fleet.floorplans, registration->cpus, registration->cpu_count);
 
     struct map reported = {0};
     for (size_t i = 0; i < registration->report_count; i++) {

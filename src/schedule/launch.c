@@ -113,9 +113,23 @@ int64_t launch_time_limit_ms(const struct job *job, int64_t rank)
 {
     if (job->request.time_limit_ms == REQUEST_UNSET)
         return REQUEST_UNSET;
-    int64_t late_ms = job->allocation.members.items[rank]->started_at_ms - job->started_at_ms;
+    int64_t late_ms = job->allocation.members.items[rank]->grant.started_at_ms - job->started_at_ms;
     int64_t left_ms = job->request.time_limit_ms - (late_ms > 0 ? late_ms : 0);
     return left_ms > 0 ? left_ms : 1;
+}
+
+static void put_memory(struct msgpack_open map, const struct grant *grant)
+{
+    static const char *const policies[] = {[NUMA_STRICT_LOCAL] = "bind",
+                                           [NUMA_PREFERRED] = "preferred",
+                                           [NUMA_INTERLEAVE] = "interleave"};
+    const struct extras *extras = grant->extras;
+    if (!extras || !extras->numa_policy)
+        return;
+    msgpack_put_text(msgpack_field(map, "mem_policy"), policies[extras->numa_policy]);
+    struct msgpack_open nodes = msgpack_begin_array(msgpack_field(map, "mem_nodes"));
+    ARRAY_EACH (node, &extras->nodes)
+        msgpack_put_int(msgpack_item(nodes), node->number);
 }
 
 void launch_encode(const struct job *job, int64_t rank, const struct launch_context *context,
@@ -132,6 +146,7 @@ void launch_encode(const struct job *job, int64_t rank, const struct launch_cont
     struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
     ARRAY_EACH (cpu, &job->allocation.members.items[rank]->grant.cpus)
         msgpack_put_int(msgpack_item(cpus), cpu->index);
+    put_memory(map, &job->allocation.members.items[rank]->grant);
     struct msgpack_open command = msgpack_begin_array(msgpack_field(map, "command"));
     ARRAY_EACH (word, &request->command)
         msgpack_put_text(msgpack_item(command), *word);

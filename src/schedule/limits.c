@@ -1,5 +1,7 @@
 /* What ends a job for being outside its bounds: the hosts, a cap, its wait limit or idle limit. */
 #include "base/units.h"
+#include "place/explain.h"
+#include "schedule/remedy.h"
 #include "schedule/transition.h"
 
 #define IDLE_BELOW_PCT 1.0
@@ -63,6 +65,23 @@ static bool is_over_cap(struct board *board, const struct job *job, const struct
     return is_over && find_cap(leaf, job, need, reason);
 }
 
+bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
+                           struct buffer *reason)
+{
+    const struct shape *shape = scheduler_shape(scheduler, job, false);
+    bool is_hopeless = true;
+    ARRAY_EACH (prospect, &shape->prospects)
+        is_hopeless = is_hopeless && is_over_cap(&scheduler->boards[prospect->group], job,
+                                                 &prospect->need, reason);
+    if (shape->prospects.count)
+        return is_hopeless;
+    buffer_append_text(reason, "no known host could ever run it: it ");
+    place_describe_need(&shape->demand, reason);
+    place_explain(&(struct search){&scheduler->fleet, &shape->demand, HORIZON_EVER},
+                  shape->groups.items, shape->groups.count, reason);
+    return true;
+}
+
 /* While some host is not known, it is asked again. */
 void scheduler_vet(struct scheduler *scheduler, struct job *job)
 {
@@ -71,20 +90,14 @@ void scheduler_vet(struct scheduler *scheduler, struct job *job)
     const struct shape *shape = scheduler_shape(scheduler, job, false);
     if (job->is_unvetted || shape->fault || !job->allocation.consumer)
         return;
-    struct buffer reason = {0};
-    bool is_hopeless = true;
-    ARRAY_EACH (prospect, &shape->prospects)
-        is_hopeless = is_hopeless && is_over_cap(&scheduler->boards[prospect->group], job,
-                                                 &prospect->need, &reason);
-    if (!shape->prospects.count) {
-        buffer_append_text(&reason, "no known host could ever run it: it ");
-        place_describe_need(&shape->demand, &reason);
-        place_explain(&(struct search){&scheduler->fleet, &shape->demand, HORIZON_EVER},
-                      shape->groups.items, shape->groups.count, &reason);
-    }
-    if (is_hopeless)
+    struct buffer reason = {0}, change = {0};
+    if (scheduler_is_hopeless(scheduler, job, &reason)) {
+        if (!shape->prospects.count && remedy_find(scheduler, job, HORIZON_EVER, &change))
+            buffer_printf(&reason, "; it could run %s", buffer_text(&change));
         transition_end(scheduler, job, JOB_REFUSED, buffer_take(&reason), scheduler->now_ms);
+    }
     buffer_free(&reason);
+    buffer_free(&change);
 }
 
 static void give_up(struct scheduler *scheduler, struct job *job)

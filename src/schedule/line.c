@@ -106,19 +106,6 @@ void lines_leave(struct allocation *allocation, int64_t now_ms)
     ticket->members = 0;
 }
 
-static void destroy_shape(struct shape *shape)
-{
-    ARRAY_FREE(&shape->prospects);
-    ARRAY_FREE(&shape->groups);
-    resreq_destroy(shape->resreq);
-    buffer_free(&shape->key);
-    buffer_free(&shape->explanation);
-    free(shape->group_names);
-    free(shape->resreq_text);
-    free(shape->fault);
-    free(shape);
-}
-
 void lines_tidy(struct lines *lines)
 {
     size_t kept = 0;
@@ -141,6 +128,6 @@ void lines_tidy(struct lines *lines)
             ARRAY_PUSH(&unused, entry->value);
     }
     ARRAY_EACH (shape, &unused)
-        destroy_shape(map_remove(&lines->shapes, buffer_slice(&(*shape)->key)));
+        shape_destroy(map_remove(&lines->shapes, buffer_slice(&(*shape)->key)));
     ARRAY_FREE(&unused);
 }

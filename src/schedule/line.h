@@ -11,6 +11,7 @@
 struct scan {
     size_t cursor;
     size_t failed_at; /* one more than the number of those lots, when there was no room; else 0 */
+    bool found_in_round; /* an intricate gang has had room, so it is not tried again just to see */
 };
 
 /* A group in which a shape could ever run. */
@@ -18,6 +19,7 @@ struct prospect {
     uint32_t group;
     struct assets each; /* the least that a member is charged there */
     struct assets need; /* by all of them */
+    enum reach widest;  /* as a search has it */
     uint64_t round;
     struct scan scans[2]; /* for HORIZON_NOW and HORIZON_SOON */
 };
@@ -27,8 +29,8 @@ struct shape {
     ARRAY(struct prospect) prospects; /* best first */
     uint64_t reviewed_in;             /* the hosts' generation */
     ARRAY(uint32_t) groups;           /* all that it may use */
-    char *group_names;                /* these two as they were given, or NULL */
-    char *resreq_text;
+    struct request terms;             /* of the first request that had it */
+    bool is_growth;
     struct resreq *resreq;
     char *fault; /* why they mean nothing now; or NULL */
     size_t line_count;
@@ -74,10 +76,10 @@ void lines_init(struct lines *lines, struct fleet *fleet);
 /* Precondition: no ticket is in a line. */
 void lines_free(struct lines *lines);
 
-/* The shape of that demand, whose resReq is ignored. It is reviewed, and lasts at least until the
- * next lines_tidy(). */
-struct shape *lines_shape(struct lines *lines, const struct demand *demand, const char *groups,
-                          const char *resreq);
+/* The shape of a request, or with `grows_in` of one more member of it in that group. It is
+ * reviewed, and lasts at least until the next lines_tidy(). */
+struct shape *lines_shape(struct lines *lines, const struct request *request, const char *grows_in);
+void shape_destroy(struct shape *shape);
 
 /* Brings its prospects up to the hosts' generation. */
 void shape_review(struct lines *lines, struct shape *shape);

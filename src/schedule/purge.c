@@ -24,14 +24,15 @@ double victim_loss(const struct victim *victim, int64_t now_ms)
     double share = assets_dominant_share(&victim->freed, &allocation->board->accounts.nominal);
     if (victim->only ? victim->only->rank == MEMBER_NO_RANK : since_ms == INT64_MAX)
         return share * 1e-6;
-    return share *
-           (victim->only ? 1e-3 : 1 + (now_ms > since_ms ? (double)(now_ms - since_ms) : 0));
+    int64_t unsaved_ms = now_ms > since_ms ? now_ms - since_ms : 0;
+    unsaved_ms = allocation->checkpoint_ms ? unsaved_ms % allocation->checkpoint_ms : unsaved_ms;
+    return share * (victim->only ? 1e-3 : 1 + (double)unsaved_ms);
 }
 
 static const struct member *last_planned(const member_array *members)
 {
     for (size_t i = members->count; i-- > 0;) {
-        if (members->items[i]->is_in[TENSE_PLANNED] && !members->items[i]->is_stuck)
+        if (members->items[i]->grant.is_in[TENSE_PLANNED] && !members->items[i]->is_stuck)
             return members->items[i];
     }
     return NULL;
@@ -74,7 +75,7 @@ static void set_taken(struct purge *purge, struct victim *victim, bool is_taken)
 static void add_planned(struct purge *purge, const member_array *members)
 {
     ARRAY_EACH (member, members) {
-        if ((*member)->is_in[TENSE_PLANNED] && !(*member)->is_stuck)
+        if ((*member)->grant.is_in[TENSE_PLANNED] && !(*member)->is_stuck)
             ARRAY_PUSH(&purge->members, *member);
     }
 }

@@ -45,7 +45,7 @@ static inline struct victim victim_for(const struct member *member)
 /* The least that can be taken of an allocation. Precondition: some of it is planned. */
 struct victim victim_within(const struct allocation *allocation);
 
-/* The work that would be lost: its share of the group, times its age. */
+/* The work that would be lost: its share of the group, times the time since it last saved. */
 double victim_loss(const struct victim *victim, int64_t now_ms);
 
 /* Brings the lot's part of `room` up to date. */

@@ -63,8 +63,9 @@ static struct reservation *renew(const struct ask *ask)
     bool was_public = old && old->is_public && old->board == ask->board;
     reservation_drop(ask->line);
     struct reservation *reservation = ask->line->reservation = MEMORY_NEW(struct reservation);
-    *reservation = (struct reservation){ask->board, ask->stake, ask->search.demand, ask->tier,
-                                        .made_in = scheduler->cycle};
+    *reservation = (struct reservation){ask->board,         ask->stake,
+                                        ask->search.demand, ask->allocation->traits,
+                                        ask->tier,          .made_in = scheduler->cycle};
     list_init(&reservation->link);
     scheduler->patience -= reservation_forecast(reservation, ask, &former);
     ARRAY_EACH (earmark, &reservation->earmarks)
@@ -74,14 +75,15 @@ static struct reservation *renew(const struct ask *ask)
     return reservation;
 }
 
-static bool is_ahead(int64_t priority, int64_t arrival, const struct stake *of)
+static bool is_ahead(const struct stake *stake, const struct stake *of)
 {
-    return priority != of->priority ? priority > of->priority : arrival < of->arrival;
+    return stake_urgency(stake) != stake_urgency(of) ? stake_urgency(stake) > stake_urgency(of)
+                                                     : stake->arrival < of->arrival;
 }
 
 static bool line_is_ahead(const struct line *line, const struct stake *of)
 {
-    return is_ahead(line->key.priority, line_head(line)->stake.arrival, of);
+    return is_ahead(&line_head(line)->stake, of);
 }
 
 /* The consumer's first lines that are no larger than its entitlement, in order. */
@@ -158,7 +160,7 @@ static bool binds(const struct reservation *reservation, const struct ask *ask)
     const struct stake *stake = &reservation->stake;
     bool is_first;
     if (stake->account == ask->stake.account)
-        is_first = is_ahead(stake->priority, stake->arrival, &ask->stake);
+        is_first = is_ahead(stake, &ask->stake);
     else if (reservation->tier != ask->tier)
         is_first = reservation->is_public && reservation->tier < ask->tier;
     else
@@ -215,26 +217,49 @@ static void find_spare(struct room *spare, const struct earmark *earmark)
     room_of(spare, earmark->lot, HORIZON_SOON);
     ARRAY_EACH (grant, &earmark->lot->grants) {
         const struct member *member = member_of(*grant);
-        bool ends = reservation->starts_by_ms != INT64_MAX &&
-                    member->allocation->ends_at_ms <= reservation->starts_by_ms;
-        if (member->is_in[TENSE_PLANNED] &&
+        bool ends =
+            reservation->starts_by_ms != INT64_MAX &&
+            allocation_expected_end(member->allocation, reservation->board->fleet->now_ms) <=
+                reservation->starts_by_ms;
+        if (member->grant.is_in[TENSE_PLANNED] &&
             (ends || reservation_is_yielded_to(reservation, member)))
             room_give_back(spare, *grant);
     }
-    room_set_aside(spare, reservation->demand, earmark->members);
+    LIST_EACH (struct earmark, other, &earmark->lot->earmarks, link) {
+        if (other->reservation == reservation)
+            room_set_aside(spare, other->part, other->members);
+    }
 }
 
-void reservation_narrow(void *context, const struct lot *lot, struct room *room)
+/* Whether the search could take something from it that is not an amount, and so cannot be set
+ * aside.
+ */
+static bool contends(const struct earmark *earmark, const struct search *search)
 {
-    struct ask *ask = context;
+    const struct needs *theirs = earmark->part->needs, *ours = search->demand->needs;
+    bool does = traits_contend(&earmark->reservation->traits, search_traits(search));
+    for (size_t i = 0; theirs && ours && i < theirs->reserves.count; i++) {
+        ARRAY_EACH (usage, &ours->reserves)
+            does |= usage->resource == theirs->reserves.items[i].resource;
+    }
+    return does || (theirs && (theirs->seating.is_exact || theirs->needs_links) &&
+                    (theirs->needs_links ? demand_has_gpus(search->demand)
+                                         : !theirs->seating.is_wish || theirs->seating.whole));
+}
+
+void reservation_narrow(const struct search *search, const struct lot *lot, struct room *room)
+{
+    struct ask *ask = search->context;
     LIST_EACH (struct earmark, earmark, &lot->earmarks, link) {
         if (!binds(earmark->reservation, ask))
             continue;
         struct room spare;
-        int64_t before = room_members(room, ask->search.demand);
+        int64_t before = room_members(room, search->demand);
         find_spare(&spare, earmark);
         room_meet(room, &spare);
-        if (room_members(room, ask->search.demand) < before)
+        if (contends(earmark, search))
+            room->cpu_milli = 0;
+        if (room_members(room, search->demand) < before)
             ask->bound_by = earmark->reservation;
     }
 }

@@ -18,6 +18,7 @@ struct earmark {
     struct list link; /* in its lot */
     struct reservation *reservation;
     struct lot *lot;
+    const struct demand *part;
     int64_t members;
 };
 
@@ -25,6 +26,7 @@ struct reservation {
     struct board *board;
     struct stake stake;
     const struct demand *demand;
+    struct traits traits;
     enum tier tier;
     bool is_public;
     int64_t starts_by_ms;           /* INT64_MAX if that depends on work with no time limit */
@@ -50,7 +52,7 @@ bool reservation_lets_in(struct ask *ask);
 bool reservation_admits(struct ask *ask);
 
 /* For a search whose context is an ask. */
-void reservation_narrow(void *context, const struct lot *lot, struct room *room);
+void reservation_narrow(const struct search *search, const struct lot *lot, struct room *room);
 
 /* Chooses the lots and the time of a reservation whose other members are set; see
  * schedule/forecast.c. Returns the work that took. */

@@ -6,6 +6,10 @@
 #include "request/spec_names.h"
 #include "schedule/transition.h"
 
+enum {
+    INTERACTIVE_IDLE_MS = 60 * 60 * 1000
+};
+
 static void open_boards(struct scheduler *scheduler)
 {
     size_t count = scheduler->governance->groups.count;
@@ -53,6 +57,7 @@ void scheduler_free(struct scheduler *scheduler)
     ARRAY_FREE(&scheduler->effects);
     ARRAY_FREE(&scheduler->failed);
     ARRAY_FREE(&scheduler->found);
+    ARRAY_FREE(&scheduler->kin);
     map_free(&scheduler->jobs_by_key);
     after_book_free(&scheduler->after);
     fleet_free(&scheduler->fleet);
@@ -146,7 +151,7 @@ static void add(struct scheduler *scheduler, struct job *job)
 
 bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now_ms)
 {
-    scheduler->now_ms = now_ms;
+    scheduler->now_ms = scheduler->fleet.now_ms = now_ms;
     add(scheduler, job);
     scheduler->is_settling |= job_is_active(job);
     scheduler->is_unsorted |= job_is_active(job);
@@ -165,7 +170,23 @@ bool scheduler_check(struct scheduler *scheduler, struct job *job, int64_t now_m
     scheduler_advance(scheduler, now_ms);
     scheduler_read_hosts(scheduler);
     const struct shape *shape = scheduler_shape(scheduler, job, false);
-    return !shape->fault || error_invalid(error, "%s", shape->fault);
+    if (shape->fault)
+        return error_invalid(error, "%s", shape->fault);
+    if (job->request.members < shape->demand.members) /* its resReq's terms count them */
+        job->request.members = shape->demand.members;
+    return true;
+}
+
+bool scheduler_allow(const struct scheduler *scheduler, struct job *job, struct error *refusal)
+{
+    struct request *request = &job->request;
+    const struct consumer *consumer =
+        consumer_tree_find(scheduler->governance->consumers, slice_of(job_consumer(job)));
+    bool is_allowed = allowance_apply(&consumer->allowance, request, refusal);
+    if (request_spec(request)->workload.type == JOB_TYPE_INTERACTIVE && request_has_gpus(request) &&
+        request->idle_limit_ms == REQUEST_UNSET)
+        request->idle_limit_ms = INTERACTIVE_IDLE_MS;
+    return is_allowed;
 }
 
 bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_ms,
@@ -173,10 +194,8 @@ bool scheduler_submit(struct scheduler *scheduler, struct job *job, int64_t now_
 {
     if (!scheduler_check(scheduler, job, now_ms, error))
         return false;
-    const struct consumer *consumer =
-        consumer_tree_find(scheduler->governance->consumers, slice_of(job_consumer(job)));
     struct error refusal;
-    bool is_allowed = allowance_apply(&consumer->allowance, &job->request, &refusal);
+    bool is_allowed = scheduler_allow(scheduler, job, &refusal);
     job->id = scheduler_last_id(scheduler) + 1;
     job->submitted_at_ms = job->allocation.ticket.since_ms = now_ms;
     scheduler->era++;

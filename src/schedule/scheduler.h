@@ -87,6 +87,7 @@ struct scheduler {
     bool has_new_heads;
     line_array failed;
     lot_array found;
+    machine_array kin;
 };
 
 /* The governance must last until another replaces it. */

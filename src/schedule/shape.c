@@ -6,9 +6,9 @@ static bool find_groups(const struct governance *governance, struct shape *shape
                         struct error *error)
 {
     shape->groups.count = 0;
-    for (uint32_t group = 0; !shape->group_names && group < governance->groups.count; group++)
+    for (uint32_t group = 0; !shape->terms.groups && group < governance->groups.count; group++)
         ARRAY_PUSH(&shape->groups, group);
-    for (struct slice rest = slice_of(shape->group_names); rest.size;) {
+    for (struct slice rest = slice_of(shape->terms.groups); rest.size;) {
         uint32_t group;
         if (!governance_find_group(governance, slice_cut(&rest, ','), &group, error))
             return false;
@@ -24,38 +24,60 @@ static bool find_groups(const struct governance *governance, struct shape *shape
 /* A lone word may name a host, so what fails now may compile once that has joined. */
 static bool compile(const struct fleet *fleet, struct shape *shape, struct error *error)
 {
-    if (!shape->resreq_text || shape->resreq)
-        return true;
+    struct slice text = slice_of(shape->terms.resreq);
     size_t offset;
-    struct slice text = slice_of(shape->resreq_text);
-    shape->demand.resreq = shape->resreq = resreq_compile(text, fleet->ontology, &offset, error);
-    if (shape->resreq)
+    if (shape->demand.members)
         return true;
-    resreq_show_fault(text, offset, error);
-    return error_prefix(error, "resreq");
+    if (text.data && !shape->resreq &&
+        !(shape->resreq = resreq_compile(text, fleet->ontology, &offset, error))) {
+        resreq_show_fault(text, offset, error);
+        return error_prefix(error, "resreq");
+    }
+    if (demand_compile(&shape->demand, &shape->terms, shape->resreq, shape->is_growth,
+                       ontology_schema(fleet->ontology), error))
+        return true;
+    demand_free(&shape->demand);
+    return false;
 }
 
 /* A slice's charge depends on the size of its GPU, so for one all the lots are looked at. */
+static bool could_add_up(const struct search *search, const lot_array *lots, int64_t *largest_bytes)
+{
+    const struct demand *demand = search->demand;
+    int64_t members = 0;
+    *largest_bytes = 0;
+    for (size_t i = 0; i < lots->count && (members < demand->members || demand->gpu_mem_bytes);
+         i++) {
+        const struct lot *lot = lots->items[i];
+        int64_t count = place_count(search, lot);
+        members += count;
+        for (uint32_t index = lot->first_gpu; count && index < lot->end_gpu; index++) {
+            int64_t bytes = lot->machine->gpus.items[index].mem_bytes;
+            *largest_bytes = bytes > *largest_bytes ? bytes : *largest_bytes;
+        }
+    }
+    return members >= demand->members;
+}
+
 static void consider(struct fleet *fleet, struct shape *shape, uint32_t group)
 {
     const struct demand *demand = &shape->demand;
     struct search search = {fleet, demand, HORIZON_EVER};
-    const lot_array *lots = &fleet->pools[group].lots;
-    int64_t members = 0, largest_bytes = 0;
-    for (size_t i = 0; i < lots->count && (members < demand->members || demand->gpu_mem_bytes);
-         i++) {
-        const struct lot *lot = lots->items[i];
-        int64_t count = place_count(&search, lot);
-        members += count;
-        for (uint32_t index = lot->first_gpu; count && index < lot->end_gpu; index++) {
-            int64_t bytes = lot->machine->gpus.items[index].mem_bytes;
-            largest_bytes = bytes > largest_bytes ? bytes : largest_bytes;
-        }
-    }
-    if (members < demand->members)
+    struct pool *pool = &fleet->pools[group];
+    struct prospect prospect = {group};
+    int64_t largest_bytes = pool->largest_gpu_bytes;
+    if (!demand->courses.count && !could_add_up(&search, &pool->lots, &largest_bytes))
         return;
-    struct prospect prospect = {group, demand_charge(demand, largest_bytes)};
-    assets_add(&prospect.need, &prospect.each, demand->members);
+    if (!place_is_additive(fleet, demand)) {
+        struct choice choice = {0};
+        if (!place_choose_in(&search, pool, &choice))
+            return;
+        prospect.widest = shape->is_growth ? 0 : choice.arrangement.reach + 1;
+        choice_free(&choice);
+    }
+    prospect.need = demand_total(demand, largest_bytes);
+    ASSET_EACH (asset)
+        prospect.each.of[asset] = (prospect.need.of[asset] + demand->members - 1) / demand->members;
     ARRAY_PUSH(&shape->prospects, prospect);
 }
 
@@ -77,28 +99,59 @@ void shape_review(struct lines *lines, struct shape *shape)
         consider(lines->fleet, shape, *group);
 }
 
-struct shape *lines_shape(struct lines *lines, const struct demand *demand, const char *groups,
-                          const char *resreq)
+static void put_key(struct buffer *key, const struct request *request, const char *grows_in)
+{
+    bool is_plain = !request->spec && !request->resreq;
+    int64_t least = request_least_members(request);
+    const int64_t amounts[] = {
+        grows_in ? 0 : least,
+        !is_plain && least<request->members, request->cpu_milli, request->mem_bytes> 0
+            ? request->mem_bytes
+            : 0,
+        request->gpu_mem_bytes > 0 ? request->gpu_mem_bytes : 0,
+        request->gpu_milli > 0 ? request->gpu_milli : 0,
+    };
+    buffer_append(key, amounts, sizeof(amounts));
+    buffer_append_slice(key, slice_of(grows_in ? grows_in : request->groups));
+    buffer_append(key, "", 1);
+    buffer_append_slice(key, slice_of(request->resreq));
+    buffer_append(key, "", 1);
+    if (request->spec)
+        spec_encode(request->spec, key);
+}
+
+struct shape *lines_shape(struct lines *lines, const struct request *request, const char *grows_in)
 {
     struct buffer key = {0};
-    buffer_append(&key, demand, offsetof(struct demand, resreq));
-    buffer_append_slice(&key, slice_of(groups));
-    buffer_append(&key, "", 1);
-    buffer_append_slice(&key, slice_of(resreq));
+    put_key(&key, request, grows_in);
     struct shape *shape = map_get(&lines->shapes, buffer_slice(&key));
     if (shape) {
         buffer_free(&key);
     } else {
         shape = MEMORY_NEW(struct shape);
-        *shape = (struct shape){.demand = *demand,
-                                .group_names = text_copy(groups),
-                                .resreq_text = text_copy(resreq),
-                                .key = key};
-        shape->demand.resreq = NULL;
+        *shape = (struct shape){.is_growth = grows_in, .key = key};
+        request_copy_terms(&shape->terms, request);
+        if (grows_in) {
+            free(shape->terms.groups);
+            shape->terms.groups = text_copy(grows_in);
+        }
         map_put(&lines->shapes, buffer_slice(&shape->key), shape);
     }
     shape_review(lines, shape);
     return shape;
+}
+
+void shape_destroy(struct shape *shape)
+{
+    ARRAY_FREE(&shape->prospects);
+    ARRAY_FREE(&shape->groups);
+    demand_free(&shape->demand);
+    resreq_destroy(shape->resreq);
+    request_free(&shape->terms);
+    buffer_free(&shape->key);
+    buffer_free(&shape->explanation);
+    free(shape->fault);
+    free(shape);
 }
 
 struct prospect *shape_prospect(const struct shape *shape, uint32_t group)

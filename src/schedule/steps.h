@@ -17,6 +17,16 @@ void scheduler_vet(struct scheduler *scheduler, struct job *job);
 void scheduler_give_up_late(struct scheduler *scheduler, int64_t by_ms);
 void scheduler_stop_idle(struct scheduler *scheduler);
 
+/* Gives a checked job its consumer's defaults. False if it is above a ceiling. */
+bool scheduler_allow(const struct scheduler *scheduler, struct job *job, struct error *refusal);
+
+/* Sets what the rules need to know of a job, from its request. */
+void scheduler_profile(struct scheduler *scheduler, struct job *job);
+
+/* Appends why a job could never run, if it could not. */
+bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
+                           struct buffer *reason);
+
 /* Enters a job that has not ended in the ledgers, lines and lists; or takes it out of them. */
 bool scheduler_attach(struct scheduler *scheduler, struct job *job);
 void scheduler_detach(struct job *job);

@@ -79,14 +79,16 @@ void transition_file(struct scheduler *scheduler, struct job *job)
     file_in_line(scheduler, job);
 }
 
-static void set_end(struct job *job, int64_t from_ms)
+void transition_set_end(struct job *job, int64_t from_ms)
 {
     int64_t limit_ms = job->request.time_limit_ms;
     job->allocation.ends_at_ms = limit_ms == REQUEST_UNSET ? INT64_MAX : from_ms + limit_ms;
+    int64_t estimate_ms = request_spec(&job->request)->workload.estimated_ms;
+    job->allocation.expected_at_ms = estimate_ms ? from_ms + estimate_ms : INT64_MAX;
 }
 
 void transition_hold(struct scheduler *scheduler, struct job *job, struct board *board,
-                     const struct grant *grants, int64_t count)
+                     struct choice *choice)
 {
     struct allocation *allocation = &job->allocation;
     if (job->state == JOB_WAITING && !allocation->holds.count) {
@@ -95,13 +97,14 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
         board_remove(allocation);
         board_add(board, allocation);
         board_note_newest(allocation, scheduler->now_ms);
-        set_end(job, scheduler->now_ms);
+        transition_set_end(job, scheduler->now_ms);
         set_text(&job->held_group,
                  text_copy(scheduler->governance->groups.items[board->accounts.group].name));
     }
-    for (int64_t i = 0; i < count; i++)
-        allocation_hold(allocation, grants[i],
-                        fleet_lot(&scheduler->fleet, grants[i].machine, board->accounts.group));
+    for (size_t i = 0; i < choice->count; i++)
+        allocation_hold(allocation, choice->grants[i]);
+    choice->count = 0;
+    choice_free(choice);
     allocation->held_at_ms = scheduler->now_ms;
     allocation->held_as = ++scheduler->moves;
     if (list_is_empty(&allocation->hold_link))
@@ -140,7 +143,7 @@ void transition_start(struct scheduler *scheduler, struct job *job)
         job->was_lost = false;
         job->started_at_ms = job->idle_since_ms = allocation->stake.since_ms = now_ms;
         allocation->grace_ms = allocation->stake.account->terms.grace_ms;
-        set_end(job, now_ms);
+        transition_set_end(job, now_ms);
         set_text(&job->reason, NULL);
         set_text(&job->group, job->held_group);
         job->held_group = NULL;
@@ -244,6 +247,9 @@ static char *describe_eviction(const struct job *beneficiary, enum ruling ruling
     if (!beneficiary)
         return text_copy("was evicted, since its consumer was over a cap, or was using capacity "
                          "that another keeps");
+    if (ruling == RULING_MOVE)
+        return text_format("was moved, to free a place that job %" PRId64 " needs",
+                           beneficiary->id);
     if (ruling == RULING_REQUEST_PRIORITY)
         return text_format("was evicted by job %" PRId64 ", which has a higher priority",
                            beneficiary->id);

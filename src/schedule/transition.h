@@ -8,9 +8,12 @@
 /* Puts the job in the line and on the lists that its state calls for. */
 void transition_file(struct scheduler *scheduler, struct job *job);
 
-/* Takes over grants in the board's lots, as holds. */
+/* Makes holds of a choice in the board's lots, and leaves that empty. */
 void transition_hold(struct scheduler *scheduler, struct job *job, struct board *board,
-                     const struct grant *grants, int64_t count);
+                     struct choice *choice);
+
+/* Sets when it must have ended, and when it is expected to, if it starts at that time. */
+void transition_set_end(struct job *job, int64_t from_ms);
 
 /* Gives up one hold, or with NULL all. */
 void transition_unhold(struct scheduler *scheduler, struct job *job, struct member *hold);

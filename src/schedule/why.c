@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/units.h"
+#include "place/explain.h"
 #include "schedule/evict.h"
 #include "schedule/reservation.h"
 #include "schedule/turn.h"
@@ -82,20 +83,23 @@ static void count_rulings(const struct ask *ask, size_t counts[RULING_COUNT])
 {
     struct claim claim = {&ask->board->accounts, ask->stake, ask->scheduler->now_ms};
     const lot_array *lots = &ask->board->pool->lots;
+    struct search search = {ask->search.fleet, ask->search.demand, HORIZON_SOON,
+                            .traits = ask->search.traits};
+    if (search.demand->courses.count)
+        search.demand = search.demand->courses.items->parts.items;
     claim_review(&claim);
     for (size_t i = 0, seen = 0; i < lots->count && seen < MOST_MEMBERS_SEEN; i++) {
         const struct lot *lot = lots->items[i];
         struct room room;
-        if (!place_could_use(&ask->search, lot))
+        if (!place_could_use(&search, lot))
             continue;
-        room_of(&room, lot, HORIZON_SOON);
-        unsigned lacks =
-            room_lacks(&room, ask->search.demand, room_members(&room, ask->search.demand) + 1);
+        room_for(&room, &search, lot);
+        unsigned lacks = room_lacks(&room, search.demand, room_members(&room, search.demand) + 1);
         seen += lot->grants.count + 1;
         ARRAY_EACH (grant, &lot->grants) {
             const struct member *member = member_of(*grant);
             unsigned relieves = lacks & assets_present(&(*grant)->amount);
-            if (!member->is_in[TENSE_PLANNED] || member->is_stuck || !relieves)
+            if (!member->grant.is_in[TENSE_PLANNED] || member->is_stuck || !relieves)
                 continue;
             struct victim victim = victim_for(member);
             counts[evict_judge(ask, &claim, &victim, lacks, relieves).ruling]++;
@@ -162,19 +166,26 @@ static void explain_standing(const struct ask *ask, struct buffer *out)
         explain_rulings(ask, out);
 }
 
+/* Whether there is idle room for it, but for reservations. */
+static bool could_fit(struct ask *ask)
+{
+    struct search plain = ask->search;
+    struct choice choice = {0};
+    plain.narrow = NULL;
+    bool could = ask_may_find(ask->scheduler, ask->line->key.shape, ask->prospect) &&
+                 place_choose_in(&plain, ask->board->pool, &choice);
+    choice_free(&choice);
+    return could;
+}
+
 /* Leaves in ask->bound_by the reservation that keeps it from room, if any does. */
 static bool has_room(struct ask *ask)
 {
-    struct search plain = {ask->search.fleet, ask->search.demand, HORIZON_NOW};
-    const lot_array *lots = &ask->board->pool->open[demand_has_gpus(plain.demand)];
-    lot_array found = {0};
-    int64_t members = plain.demand->members;
-    bool has = ask_may_find(ask->scheduler, ask->line->key.shape, ask->prospect) &&
-               place_find(&plain, lots, &(size_t){0}, members, &found) >= members;
-    if (has && reservation_admits(ask) &&
-        place_find(&ask->search, lots, &(size_t){0}, members, &found) >= members)
+    struct choice choice = {0};
+    bool has = could_fit(ask);
+    if (has && reservation_admits(ask) && place_choose_in(&ask->search, ask->board->pool, &choice))
         ask->bound_by = NULL;
-    ARRAY_FREE(&found);
+    choice_free(&choice);
     return has;
 }
 
@@ -199,18 +210,27 @@ static void explain_in_group(struct ask *ask, struct buffer *out)
     }
 }
 
-static void explain_hosts(struct scheduler *scheduler, struct shape *shape, struct buffer *out)
+/* One explanation serves all the lines of a shape, unless it matters whose they are. */
+static void explain_hosts(struct scheduler *scheduler, struct line *line, struct buffer *out)
 {
-    if (shape->explained_in != scheduler->round) {
-        bool fits = false;
-        ARRAY_EACH (prospect, &shape->prospects)
-            fits = fits || ask_may_find(scheduler, shape, prospect);
-        shape->explained_in = scheduler->round;
+    struct shape *shape = line->key.shape;
+    struct search search = {&scheduler->fleet, &shape->demand, HORIZON_NOW};
+    bool fits = false, may_fit = false;
+    ARRAY_EACH (prospect, &shape->prospects) {
+        struct ask ask;
+        ask_make(&ask, scheduler, line, prospect);
+        may_fit = may_fit || ask_may_find(scheduler, shape, prospect);
+        fits = fits || could_fit(&ask);
+        search.widest = prospect->widest;
+    }
+    place_describe_need(&shape->demand, out);
+    if (fits)
+        return;
+    if (may_fit || shape->explained_in != scheduler->round) {
+        search.traits = may_fit ? &line_head(line)->traits : NULL;
+        shape->explained_in = may_fit ? 0 : scheduler->round;
         shape->explanation.size = 0;
-        place_describe_need(&shape->demand, &shape->explanation);
-        if (!fits)
-            place_explain(&(struct search){&scheduler->fleet, &shape->demand, HORIZON_NOW},
-                          shape->groups.items, shape->groups.count, &shape->explanation);
+        place_explain(&search, shape->groups.items, shape->groups.count, &shape->explanation);
     }
     buffer_append_slice(out, buffer_slice(&shape->explanation));
 }
@@ -218,7 +238,7 @@ static void explain_hosts(struct scheduler *scheduler, struct shape *shape, stru
 static void explain_line(struct scheduler *scheduler, struct line *line, struct buffer *out)
 {
     struct shape *shape = line->key.shape;
-    explain_hosts(scheduler, shape, out);
+    explain_hosts(scheduler, line, out);
     for (size_t i = 0; i < shape->prospects.count && i < MOST_GROUPS_TOLD; i++) {
         struct ask ask;
         ask_make(&ask, scheduler, line, &shape->prospects.items[i]);

@@ -88,7 +88,7 @@ static void read_amount(struct diary_job *entry, const struct job *job)
         entry->group = allocation->board->accounts.group;
         ARRAY_EACH (member, is_waiting ? &allocation->holds : &allocation->members)
             assets_add(&entry->amount, &(*member)->grant.amount,
-                       is_waiting || (*member)->is_in[TENSE_PRESENT]);
+                       is_waiting || (*member)->grant.is_in[TENSE_PRESENT]);
     } else if (is_waiting && line && line->key.shape->prospects.count) {
         const struct prospect *prospect = line->key.shape->prospects.items;
         entry->group = prospect->group;

@@ -218,7 +218,7 @@ static void check_turn(struct world *world, const struct job *job)
     JOB_EACH (other, world) {
         changes += job_has_ended(other);
         ARRAY_EACH (member, &other->allocation.members)
-            changes += (*member)->is_stuck && (*member)->is_in[TENSE_PRESENT];
+            changes += (*member)->is_stuck && (*member)->grant.is_in[TENSE_PRESENT];
     }
     EXPECT(world,
            story->evicted_in != changes || job->allocation.planned_count > story->evicted_with,

@@ -35,8 +35,8 @@ static void check_job(struct world *world, const struct job *job, struct host_us
         bool is_present = job_is_active(job) && !(member->is_shed && member->ended);
         bool runs = job->state == JOB_RUNNING && !member->is_shed;
         EXPECT(world,
-               member->is_in[TENSE_PRESENT] == is_present &&
-                   member->is_in[TENSE_PLANNED] == (runs || (is_present && member->is_stuck)),
+               member->grant.is_in[TENSE_PRESENT] == is_present &&
+                   member->grant.is_in[TENSE_PLANNED] == (runs || (is_present && member->is_stuck)),
                "a member of job %" PRId64 " is in the wrong tenses", job->id);
         running += runs;
         if (is_present)
@@ -105,7 +105,7 @@ void check_ledgers(struct world *world)
     bool any_stuck = false;
     JOB_EACH (job, world) {
         ARRAY_EACH (member, &job->allocation.members)
-            any_stuck |= (*member)->is_stuck && (*member)->is_in[TENSE_PRESENT];
+            any_stuck |= (*member)->is_stuck && (*member)->grant.is_in[TENSE_PRESENT];
     }
     world->changes += any_stuck;
     JOB_EACH (job, world) {

@@ -103,9 +103,10 @@ static int64_t count_planned(struct model *model, double *sums, const member_arr
     int64_t count = 0;
     ARRAY_EACH (each, members) {
         const struct member *member = *each;
-        count += member->is_in[TENSE_PLANNED] && !member->is_stuck;
+        count += member->grant.is_in[TENSE_PLANNED] && !member->is_stuck;
         ASSET_EACH (asset) {
-            if (member->is_in[TENSE_PLANNED] && member->grant.lot->group == model->accounts->group)
+            if (member->grant.is_in[TENSE_PLANNED] &&
+                member->grant.lot->group == model->accounts->group)
                 sums[asset] += (double)member->grant.amount.of[asset];
         }
     }

@@ -21,6 +21,7 @@ static void report(const struct totals *totals, uint64_t count)
         [RULING_COMPANION] = "companion",
         [RULING_IN_THE_WAY] = "in the way",
         [RULING_EXCESS] = "excess",
+        [RULING_MOVE] = "move",
     };
     printf("%" PRIu64 " scenarios are clean: %" PRId64 " steps, %" PRId64 " starts, %" PRId64
            " evictions, %" PRId64 " shrinks, %" PRId64 " restarts\nvictims by rule:",
@@ -35,7 +36,7 @@ static void report(const struct totals *totals, uint64_t count)
 static bool has_met_every_rule(const struct totals *totals)
 {
     bool all = totals->shrinks && totals->reservations && totals->restarts;
-    for (enum ruling ruling = 0; ruling <= RULING_LAST_ALLOWED; ruling++)
+    for (enum ruling ruling = 0; ruling < RULING_MOVE; ruling++)
         all &= totals->rulings[ruling] > 0;
     return all;
 }

@@ -21,12 +21,12 @@ bool reference_counts(const struct view *view, const struct member *member)
 {
     const struct job *job = job_of(member->allocation);
     if (view->book == BOOK_PRESENT)
-        return member->is_in[TENSE_PRESENT];
+        return member->grant.is_in[TENSE_PRESENT];
     if ((view->book == BOOK_UNPREEMPTIBLE && job->request.preemptible) ||
         (view->is_gone[job->id] && !member->is_stuck))
         return false;
-    if (member->is_in[TENSE_PLANNED] || !view->purge)
-        return member->is_in[TENSE_PLANNED];
+    if (member->grant.is_in[TENSE_PLANNED] || !view->purge)
+        return member->grant.is_in[TENSE_PLANNED];
     if (view->restored)
         return is_taken_by(view->purge, view->restored, member);
     for (size_t i = view->restored_from; i < view->purge->victims.count; i++) {

@@ -1,0 +1,354 @@
+/* Compiles a demand: its amounts, and what the sections of its resReq mean for placement. */
+#include "place/demand.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+#include "base/units.h"
+
+enum {
+    MOST_COURSES = 64
+};
+
+struct source {
+    const struct request *request;
+    const struct resreq *whole; /* or NULL */
+    const struct schema *schema;
+    struct error *error;
+    bool is_growth;
+};
+
+/* One part of one course. Sections such as `same` may stand at each of the three depths. */
+struct recipe {
+    const struct resreq *resreqs[3]; /* from the whole to the term; any may be NULL */
+    size_t option;                   /* of its `rusage` */
+    int64_t members;
+};
+
+static const struct resreq_needs *sections_of(const struct resreq *resreq)
+{
+    static const struct resreq_needs none;
+    return resreq ? resreq_needs(resreq) : &none;
+}
+
+static int64_t most(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Memory, CPUs and GPUs that are held by each member for good are its own amounts. */
+static bool read_usage(struct demand *part, const struct resreq_usage *usage,
+                       const struct source *source)
+{
+    const char *name = schema_resource(source->schema, usage->resource)->name;
+    bool is_plain = !usage->duration_ms &&
+                    (usage->scope == RESREQ_PER_DEFAULT || usage->scope == RESREQ_PER_TASK);
+    bool is_gpus = !strcmp(name, "ngpus"), is_cpus = !strcmp(name, "ncpus");
+    int64_t milli = usage->amount < 1e12 ? llround(1000 * usage->amount) : -1;
+    if ((is_gpus || is_cpus) &&
+        (!is_plain || milli < is_cpus || (is_gpus && milli > 1000 && milli % 1000)))
+        return error_invalid(source->error,
+                             "resreq: write rusage[%s=N] as for --%s, with no duration or scope",
+                             name, name + 1);
+    if (is_gpus) {
+        part->gpu_milli = milli;
+        part->gpu_mem_bytes = 0;
+    } else if (is_cpus) {
+        part->cpu_milli = milli;
+        part->binds = milli % 1000 == 0;
+    } else if (is_plain && !strcmp(name, "mem") && usage->amount < 0x1p40) {
+        part->mem_bytes = most(part->mem_bytes, llround(usage->amount * (double)UNITS_MIB));
+    } else if (usage->amount > 0) {
+        ARRAY_PUSH(&part->needs->reserves, *usage);
+    }
+    return part->needs->reserves.count < DEMAND_MOST_RESERVES ||
+           error_invalid(source->error, "resreq: rusage passes the limit of %d reserved values",
+                         DEMAND_MOST_RESERVES - 1);
+}
+
+static bool read_affinity(struct demand *part, const struct resreq_affinity *affinity,
+                          struct error *error)
+{
+    static const enum level levels[] = {
+        [RESREQ_LEVEL_NONE] = LEVEL_THREAD,    [RESREQ_LEVEL_NUMA] = LEVEL_NODE,
+        [RESREQ_LEVEL_SOCKET] = LEVEL_PACKAGE, [RESREQ_LEVEL_CORE] = LEVEL_CORE,
+        [RESREQ_LEVEL_THREAD] = LEVEL_THREAD,
+    };
+    struct seating *seating = &part->needs->seating;
+    if (!affinity->unit)
+        return true;
+    if (seating->memory && (affinity->same || affinity->membind))
+        return error_invalid(error, "resreq: affinity's same and membind say what memory.numa "
+                                    "does; keep one");
+    const enum level wholes[] = {levels[affinity->unit], levels[affinity->exclusive],
+                                 levels[affinity->cpubind], levels[affinity->pack_level]};
+    for (size_t i = 0; i < COUNT_OF(wholes); i++)
+        seating->whole = wholes[i] > seating->whole ? wholes[i] : seating->whole;
+    seating->is_exact = true;
+    seating->counted = levels[affinity->unit];
+    seating->count = (int64_t)fmin((double)affinity->count * affinity->repeats, 1e9);
+    seating->is_balanced = affinity->distribution == RESREQ_DISTRIBUTE_BALANCE;
+    part->cpu_milli = most(part->cpu_milli, 1000 * seating->count);
+    if (affinity->same) {
+        seating->confined = levels[affinity->same];
+        seating->most_units = affinity->repeats;
+    }
+    if (affinity->membind)
+        seating->memory =
+            affinity->membind == RESREQ_MEMBIND_LOCALONLY ? NUMA_STRICT_LOCAL : NUMA_PREFERRED;
+    return true;
+}
+
+/* A member whose CPUs are chosen keeps to few nodes if it can, unless it says otherwise. */
+static void complete_seating(struct demand *part)
+{
+    struct seating *seating = &part->needs->seating;
+    seating->roams = !part->binds && !seating->whole && !seating->count;
+    part->cpu_milli += (1000 - part->cpu_milli % 1000) % 1000;
+    part->binds = true;
+    if (seating->confined || seating->memory == NUMA_INTERLEAVE || seating->whole > LEVEL_NODE)
+        return;
+    seating->confined = LEVEL_NODE;
+    seating->most_units = FLOORPLAN_MOST_NODES;
+    seating->is_wish = seating->is_local = true;
+}
+
+static void read_formation(struct needs *needs, const struct recipe *recipe)
+{
+    struct formation *formation = &needs->formation;
+    formation->span = &sections_of(recipe->resreqs[2])->span;
+    for (size_t depth = 0; depth < COUNT_OF(recipe->resreqs); depth++) {
+        const struct resreq_needs *sections = sections_of(recipe->resreqs[depth]);
+        formation->wide_count = formation->same.count;
+        ARRAY_EACH (id, &sections->same)
+            ARRAY_PUSH(&formation->same, needs_add_test(needs, "resreq's same", *id)->resource);
+        if (sections->cu.stated) {
+            formation->units = &sections->cu;
+            needs_add_test(needs, "resreq's cu", sections->cu.type);
+        }
+    }
+    if (recipe->resreqs[2] && !recipe->resreqs[0] && !recipe->resreqs[1])
+        formation->wide_count = formation->same.count;
+    if (formation->span->kind == RESREQ_SPAN_STRIPE) {
+        formation->is_scattered = true;
+        formation->scatter = REACH_HOST;
+    }
+}
+
+static bool members_constrain(const struct needs *needs)
+{
+    const struct formation *formation = &needs->formation;
+    return formation->same.count || formation->unique.count || formation->is_one_island ||
+           formation->span->kind != RESREQ_SPAN_ANY || formation->units || formation->is_tight ||
+           needs->spec->policy.cost_per_hour.comparison;
+}
+
+static void needs_destroy(struct needs *needs)
+{
+    if (!needs)
+        return;
+    ARRAY_EACH (test, &needs->tests)
+        ARRAY_FREE(&test->values);
+    ARRAY_FREE(&needs->tests);
+    ARRAY_FREE(&needs->reserves);
+    ARRAY_FREE(&needs->formation.same);
+    ARRAY_FREE(&needs->formation.unique);
+    free(needs);
+}
+
+static void read_amounts(struct demand *demand, const struct request *request, int64_t members)
+{
+    demand->members = members;
+    demand->cpu_milli = request->cpu_milli == REQUEST_UNSET ? 1000 : request->cpu_milli;
+    demand->mem_bytes = most(request->mem_bytes, 0);
+    demand->gpu_milli = most(request->gpu_milli, 0);
+    demand->gpu_mem_bytes = most(request->gpu_mem_bytes, 0);
+    demand->binds = request->cpu_milli != REQUEST_UNSET && request->cpu_milli % 1000 == 0;
+}
+
+static uint64_t filter_of(const struct demand *part, const struct request *request)
+{
+    struct buffer key = {0};
+    buffer_append_slice(&key, slice_of(request->resreq));
+    if (part->needs && (part->needs->tests.count || part->needs->filters_gpus))
+        spec_encode(part->needs->spec, &key);
+    uint64_t filter = key.size ? XXH3_64bits(key.data, key.size) | 1 : 0;
+    buffer_free(&key);
+    return filter;
+}
+
+static bool compile_part(struct demand *part, const struct recipe *recipe,
+                         const struct source *source)
+{
+    const struct request *request = source->request;
+    const struct resreq_needs *sections = sections_of(recipe->resreqs[2]);
+    read_amounts(part, request, recipe->members);
+    part->resreq = recipe->resreqs[2];
+    if (!request->spec && !(source->whole && resreq_other_section(source->whole))) {
+        part->filter = filter_of(part, request);
+        return true;
+    }
+    struct needs *needs = part->needs = MEMORY_NEW(struct needs);
+    needs->spec = request_spec(request);
+    needs->traits = demand_traits(needs->spec, source->whole, source->schema);
+    size_t option =
+        recipe->option < sections->rusage.count ? recipe->option : sections->rusage.count - 1;
+    for (size_t i = 0; sections->rusage.count && i < sections->rusage.items[option].usages.count;
+         i++) {
+        if (!read_usage(part, &sections->rusage.items[option].usages.items[i], source))
+            return false;
+    }
+    if (!needs_read_spec(needs, part, source->schema, source->error) ||
+        !read_affinity(part, &sections->affinity, source->error))
+        return false;
+    read_formation(needs, recipe);
+    if (needs->seating.is_exact)
+        complete_seating(part);
+    part->is_intricate = (part->members > 1 || source->is_growth) && members_constrain(needs);
+    part->filter = filter_of(part, request);
+    const struct resreq_units *units = needs->formation.units;
+    if (units && units->exclusive &&
+        (!needs->traits.keeps_domain ||
+         needs->spec->security.isolation == ISOLATION_DEDICATED_RACK))
+        return error_invalid(source->error, "resreq: write cu[excl] outside any braces, and not "
+                                            "beside isolation.level dedicated_rack");
+    return true;
+}
+
+/* With a simple resReq, the one term is that resReq. */
+static bool add_course(struct demand *demand, const struct source *source,
+                       const struct resreq_term *alternative, size_t option)
+{
+    const struct resreq *inner = alternative->resreq;
+    const struct resreq_needs *sections = sections_of(inner);
+    const struct resreq_term only = {alternative->resreq};
+    const struct resreq_term *terms = sections->terms.count ? sections->terms.items : &only;
+    int64_t left = demand->members;
+    if (demand->courses.count == MOST_COURSES)
+        return error_invalid(source->error, "resreq: it passes the limit of %d alternatives",
+                             MOST_COURSES);
+    ARRAY_PUSH(&demand->courses, (struct course){.delay_ms = alternative->delay_ms});
+    struct course *course = &demand->courses.items[demand->courses.count - 1];
+    for (size_t i = 0; i < (size_t)most((int64_t)sections->terms.count, 1) && left >= 0; i++) {
+        struct recipe recipe = {{inner == source->whole ? NULL : source->whole,
+                                 terms == &only ? NULL : inner, terms[i].resreq},
+                                option,
+                                terms[i].members ? terms[i].members : left};
+        left -= recipe.members;
+        if (!recipe.members)
+            continue;
+        ARRAY_PUSH(&course->parts, (struct demand){0});
+        if (!compile_part(&course->parts.items[course->parts.count - 1], &recipe, source))
+            return false;
+    }
+    return !left || error_invalid(source->error,
+                                  "resreq: its terms do not add up to the %" PRId64
+                                  " members of the request; change one or the other",
+                                  demand->members);
+}
+
+/* Each choice of `rusage` is a course of its own. The terms of a compound step through theirs
+ * together. */
+static bool add_courses(struct demand *demand, const struct source *source,
+                        const struct resreq_term *alternative)
+{
+    const struct resreq_needs *sections = sections_of(alternative->resreq);
+    int64_t options = most((int64_t)sections->rusage.count, 1);
+    ARRAY_EACH (term, &sections->terms)
+        options = most(options, (int64_t)sections_of(term->resreq)->rusage.count);
+    for (int64_t option = 0; option < options; option++) {
+        if (!add_course(demand, source, alternative, (size_t)option))
+            return false;
+    }
+    return true;
+}
+
+/* The members that a compound names, if the request leaves that to it. */
+static int64_t count_members(const struct resreq_needs *sections)
+{
+    if (sections->form == RESREQ_ALTERNATIVE)
+        return count_members(sections_of(sections->terms.items[0].resreq));
+    int64_t members = 0;
+    ARRAY_EACH (term, &sections->terms)
+        members += most(term->members, 1);
+    return most(members, 1);
+}
+
+static bool compile_courses(struct demand *demand, const struct source *source)
+{
+    const struct resreq_needs *sections = sections_of(source->whole);
+    read_amounts(demand, source->request, demand->members);
+    if (source->request->members == 1)
+        demand->members = count_members(sections);
+    if (demand->members > REQUEST_MAX_MEMBERS)
+        return error_invalid(source->error, "resreq: it passes the limit of %d members",
+                             REQUEST_MAX_MEMBERS);
+    demand->is_intricate = true;
+    demand->resreq = source->whole;
+    if (sections->form != RESREQ_ALTERNATIVE)
+        return add_courses(demand, source, &(struct resreq_term){(struct resreq *)source->whole});
+    ARRAY_EACH (term, &sections->terms) {
+        if (!add_courses(demand, source, term))
+            return false;
+    }
+    return true;
+}
+
+bool demand_compile(struct demand *demand, const struct request *request,
+                    const struct resreq *resreq, bool is_growth, const struct schema *schema,
+                    struct error *error)
+{
+    const struct resreq_needs *sections = sections_of(resreq);
+    struct source source = {request, resreq, schema, error, is_growth};
+    bool is_simple = sections->form == RESREQ_SIMPLE && sections->rusage.count <= 1;
+    enum resreq_span_kind span = sections->span.kind;
+    demand->members = is_growth ? 1 : request_least_members(request);
+    if (request_least_members(request) < request->members &&
+        (!is_simple || span != RESREQ_SPAN_ANY || sections->cu.balance ||
+         request_spec(request)->policy.cost_per_hour.comparison))
+        return error_invalid(error, "an elastic gang grows a member at a time, so it can have no "
+                                    "budget, and its resreq no span, balance, terms or '||'; "
+                                    "remove that, or min_members");
+    return is_simple
+               ? compile_part(demand, &(struct recipe){{[2] = resreq}, 0, demand->members}, &source)
+               : compile_courses(demand, &source);
+}
+
+void demand_free(struct demand *demand)
+{
+    ARRAY_EACH (course, &demand->courses) {
+        ARRAY_EACH (part, &course->parts)
+            needs_destroy(part->needs);
+        ARRAY_FREE(&course->parts);
+    }
+    ARRAY_FREE(&demand->courses);
+    needs_destroy(demand->needs);
+    *demand = (struct demand){0};
+}
+
+struct assets demand_total(const struct demand *demand, int64_t gpu_size_bytes)
+{
+    struct assets least = {0};
+    if (!demand->courses.count) {
+        struct assets each = demand_charge(demand, gpu_size_bytes);
+        ASSET_EACH (asset)
+            least.of[asset] = each.of[asset] < ASSETS_MOST / demand->members
+                                  ? each.of[asset] * demand->members
+                                  : ASSETS_MOST;
+    }
+    ARRAY_EACH (course, &demand->courses) {
+        struct assets sum = {0};
+        ARRAY_EACH (part, &course->parts) {
+            struct assets total = demand_total(part, gpu_size_bytes);
+            ASSET_EACH (asset)
+                sum.of[asset] = sum.of[asset] + total.of[asset] < ASSETS_MOST
+                                    ? sum.of[asset] + total.of[asset]
+                                    : ASSETS_MOST;
+        }
+        ASSET_EACH (asset) {
+            if (course == demand->courses.items || sum.of[asset] < least.of[asset])
+                least.of[asset] = sum.of[asset];
+        }
+    }
+    return least;
+}

@@ -1,0 +1,180 @@
+#include "place/filter.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/units.h"
+#include "place/grant.h"
+
+static const struct resource *resource_of(const struct fleet *fleet, resource_id id)
+{
+    return schema_resource(ontology_schema(fleet->ontology), id);
+}
+
+static bool are_equal(struct value a, struct value b)
+{
+    if (a.type != b.type)
+        return false;
+    return a.type == VALUE_STRING    ? !strcasecmp(a.string, b.string)
+           : a.type == VALUE_NUMERIC ? a.number == b.number
+                                     : a.boolean == b.boolean;
+}
+
+bool filter_passes(const struct search *search, const struct machine *machine,
+                   const struct test *test)
+{
+    if (search->horizon == HORIZON_EVER && resource_of(search->fleet, test->resource)->interval_ms)
+        return true;
+    struct value value = ontology_get(search->fleet->ontology, machine->entity, test->resource);
+    if (value.type == VALUE_UNKNOWN || test->kind == TEST_KNOWN)
+        return value.type != VALUE_UNKNOWN;
+    if (test->kind == TEST_BOUND)
+        return bound_admits(test->bound, value.number);
+    bool is_among = false;
+    ARRAY_EACH (each, &test->values)
+        is_among |= are_equal(value, *each);
+    return is_among == (test->kind == TEST_AMONG);
+}
+
+/* Moves *text past its next word of letters and digits. */
+static struct slice next_word(const char **text)
+{
+    const unsigned char *at = (const unsigned char *)*text;
+    while (*at && !isalnum(*at) && *at < 0x80)
+        at++;
+    const unsigned char *first = at;
+    while (isalnum(*at) || *at >= 0x80)
+        at++;
+    *text = (const char *)at;
+    return (struct slice){(const char *)first, (size_t)(at - first)};
+}
+
+static bool has_word(struct value value, struct slice word)
+{
+    const char *text = value.type == VALUE_STRING ? value.string : "";
+    for (struct slice each; (each = next_word(&text)).size;) {
+        if (each.size == word.size && !strncasecmp(each.data, word.data, word.size))
+            return true;
+    }
+    return false;
+}
+
+static bool is_of_type(const struct fleet *fleet, struct entity device, const char *type)
+{
+    struct value model = ontology_get(fleet->ontology, device, fleet->ids.gpu_model);
+    for (struct slice word; (word = next_word(&type)).size;) {
+        if (!has_word(model, word) &&
+            !has_word(ontology_get(fleet->ontology, device, fleet->ids.gpu_vendor), word))
+            return false;
+    }
+    return true;
+}
+
+enum cause filter_gpu(const struct search *search, const struct machine_gpu *gpu)
+{
+    const struct demand *demand = search->demand;
+    const struct spec *spec = demand->needs->spec;
+    const struct spec_hardware *hardware = &spec->hardware;
+    if (hardware->gpu_type && !is_of_type(search->fleet, gpu->entity, hardware->gpu_type))
+        return CAUSE_GPU_TYPE;
+    if (!bound_admits(hardware->gpu_mem_mib,
+                      gpu->mem_bytes ? (double)gpu->mem_bytes / (double)UNITS_MIB : NAN))
+        return CAUSE_GPU_MEM;
+    if (gpu->mem_bytes < hardware->gpu_burst_bytes)
+        return CAUSE_GPU_BURST;
+    return bound_admits(spec->policy.power_w, (double)demand_gpus(demand) * gpu->power_limit_w)
+               ? CAUSE_NONE
+               : CAUSE_GPU_POWER;
+}
+
+/* If the lot has enough GPUs, but too few that will do, why not. */
+static enum cause filter_gpus(const struct search *search, const struct lot *lot)
+{
+    int64_t all = 0, good = 0;
+    enum cause cause = CAUSE_NONE;
+    for (uint32_t index = lot->first_gpu; index < lot->end_gpu; index++) {
+        const struct machine_gpu *gpu = &lot->machine->gpus.items[index];
+        enum cause own = gpu->exists ? filter_gpu(search, gpu) : CAUSE_NONE;
+        all += gpu->exists;
+        good += gpu->exists && !own;
+        cause = own > cause ? own : cause;
+    }
+    int64_t wanted = demand_gpus(search->demand);
+    return good < wanted && (!good || all >= wanted) ? cause : CAUSE_NONE;
+}
+
+double filter_price(const struct search *search, const struct machine *machine)
+{
+    const struct fleet *fleet = search->fleet;
+    struct value price = ontology_get(fleet->ontology, machine->entity, fleet->ids.cost_per_hour);
+    struct assets charge =
+        demand_charge(search->demand, machine->gpus.count ? machine->gpus.items[0].mem_bytes : 0);
+    double part =
+        search_traits(search)->keeps_host ? 1 : assets_dominant_share(&charge, &machine->capacity);
+    return price.type == VALUE_NUMERIC ? price.number * fmin(part, 1) : NAN;
+}
+
+static void note_reserve(struct outlook *outlook, const struct fleet *fleet, resource_id id,
+                         double amount)
+{
+    size_t at = 0, *count = &outlook->subject.override_count;
+    while (at < *count && outlook->overrides[at].resource != id)
+        at++;
+    if (at == COUNT_OF(outlook->overrides))
+        return;
+    if (at == *count)
+        outlook->overrides[(*count)++] = (struct resreq_override){
+            id, ontology_get(fleet->ontology, outlook->subject.entity, id)};
+    struct value *value = &outlook->overrides[at].value;
+    if (value->type == VALUE_NUMERIC)
+        value->number += resource_of(fleet, id)->direction == DIRECTION_LOAD ? amount : -amount;
+}
+
+void outlook_of(struct outlook *outlook, const struct search *search, const struct machine *machine)
+{
+    outlook->subject =
+        (struct resreq_subject){search->fleet->ontology, machine->entity, outlook->overrides};
+    if (!machine->marked || search->horizon == HORIZON_EVER)
+        return;
+    GRANT_EACH(grant, machine)
+    {
+        for (size_t i = 0;
+             grant->extras && grant->is_in[TENSE_PLANNED] && i < grant->extras->reserves.count;
+             i++) {
+            const struct reserve *reserve = &grant->extras->reserves.items[i];
+            /* The size of a disk is not what is free on it. */
+            if (resource_of(search->fleet, reserve->resource)->consumable)
+                note_reserve(outlook, search->fleet, reserve->resource,
+                             grant_reserved(grant, reserve, search->fleet));
+        }
+    }
+}
+
+static bool is_selected(const struct search *search, const struct machine *machine)
+{
+    struct outlook outlook;
+    outlook_of(&outlook, search, machine);
+    return (search->horizon == HORIZON_EVER ? resreq_could_select : resreq_selects)(
+        search->demand->resreq, &outlook.subject);
+}
+
+struct fault filter_lot(const struct search *search, const struct lot *lot)
+{
+    const struct machine *machine = lot->machine;
+    const struct needs *needs = search->demand->needs;
+    if (search->horizon != HORIZON_EVER && !machine->up)
+        return (struct fault){CAUSE_DOWN};
+    if (search->demand->resreq && !is_selected(search, machine))
+        return (struct fault){CAUSE_RESREQ};
+    if (!needs)
+        return (struct fault){0};
+    for (uint32_t i = 0; i < needs->tests.count; i++) {
+        if (!filter_passes(search, machine, &needs->tests.items[i]))
+            return (struct fault){CAUSE_TEST, i};
+    }
+    enum cause cause = needs->filters_gpus ? filter_gpus(search, lot) : CAUSE_NONE;
+    struct bound budget = needs->spec->policy.cost_per_hour;
+    if (!cause && budget.comparison && !bound_admits(budget, filter_price(search, machine)))
+        cause = CAUSE_BUDGET;
+    return (struct fault){cause};
+}
