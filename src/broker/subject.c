@@ -137,12 +137,12 @@ static void put_time(struct buffer *out, int64_t ms)
 static void describe_array(struct scheduler *scheduler, struct subject subject, struct buffer *out)
 {
     const struct job *first = subject.job;
+    const char *name = first->request.name;
     struct census census = take_census(scheduler, subject.array);
     const struct job *verdict = subject.array->live ? NULL : census.spoilt ? census.spoilt : first;
     enum job_state state = verdict                ? verdict->state
                            : census.started_at_ms ? JOB_RUNNING
                                                   : JOB_WAITING;
-    const char *name = first->request.name;
     struct msgpack_open map = msgpack_begin_map(out);
     after_put_target(msgpack_field(map, "id"), subject_target(subject));
     msgpack_put_string(msgpack_field(map, "name"),

@@ -204,6 +204,9 @@ static void put_elastic(const struct writer *writer, const char *master, int64_t
     put_number(writer, "PET_RDZV_ID", job->id);
     if (is_unset(writer, "PET_MAX_RESTARTS"))
         put_number(writer, "PET_MAX_RESTARTS", ELASTIC_RESTARTS);
+    /* Or else restarted workers find the addresses of the last ones, and hang. */
+    if (is_unset(writer, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"))
+        put_number(writer, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1);
 }
 
 static void put_gang(const struct writer *writer, const struct neighbours *neighbours)

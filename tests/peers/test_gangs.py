@@ -1,6 +1,8 @@
 """Real all-reduces, by MPICH, Open MPI and torchrun, in gangs that have no wrapper."""
 
+import itertools
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -25,9 +27,10 @@ while True:
     total = torch.tensor([dist.get_rank() + 1])
     dist.all_reduce(total)
     print(f"rank {dist.get_rank()} of {dist.get_world_size()}: {total.item()}", flush=True)
-    if "TUTTI_MIN_SIZE" not in os.environ or dist.get_world_size() == 1:
+    size = dist.get_world_size()
+    if "TUTTI_MIN_SIZE" not in os.environ or (size == 1 and os.path.exists("size2")):
         break
-    pathlib.Path("together").write_text("yes")
+    pathlib.Path(f"size{size}").touch()
     time.sleep(0.2)
 dist.destroy_process_group()
 """
@@ -125,15 +128,22 @@ def test_torchrun_finds_its_peers(tutti):
     ]
 
 
-def test_elastic_torchrun_goes_on_without_a_member(tutti):
+def test_elastic_torchrun_grows_and_shrinks(tutti):
     tutti.write("train.py", TRAIN)
-    tutti.env["PET_RDZV_CONF"] = "last_call_timeout=2,keep_alive_interval=1"
-    half = f"{CPUS / 2 - 0.01:.2f}"
-    job = tutti.submit("exec torchrun train.py", "--members", 2, "--min-members", 1, "--cpus", half)
-    eventually((tutti.dir / "together").exists, 120)
-    tutti.submit("exec sleep 120", "--priority", "high", "--cpus", half)
+    tutti.env["PET_RDZV_CONF"] = "last_call_timeout=1,keep_alive_interval=1"
+    half = ("--cpus", f"{CPUS / 2 - 0.01:.2f}")
+    blocker = tutti.submit("exec sleep 600", *half)
+    job = tutti.submit("exec torchrun train.py", "--members", 2, "--min-members", 1, *half)
+    eventually((tutti.dir / "size1").exists, 120)
+    tutti("cancel", blocker)
+    eventually((tutti.dir / "size2").exists, 120)
+    tutti.submit("exec sleep 600", "--priority", "high", *half)
     assert tutti("wait", job, timeout=120).returncode == 0, tutti("logs", job).stderr
-    output = tutti("logs", job).stdout
-    assert "rank 1 of 2: 3" in output
-    assert "rank 0 of 1: 1" in output
+    lines = [line for line in tutti("logs", job).stdout.splitlines() if line.startswith("rank")]
+    assert [re.sub(r"rank \d ", "", line) for line, _ in itertools.groupby(lines)] == [
+        "of 1: 1",
+        "of 2: 3",
+        "of 1: 1",
+        "of 2: 3",  # the other member's output
+    ]
     assert [tutti.json("job", job)[key] for key in ("attempt", "shrinks")] == [1, 1]

@@ -108,8 +108,7 @@ int PMI_Finalize(void)
 
 int PMI_Abort(int exit_code, const char *message)
 {
-    if (message)
-        fprintf(stderr, "%s\n", message);
+    (void)message; /* Open MPI has printed its own, and passes "N/A" */
     call(NULL, NULL, 0, "cmd=abort exitcode=%d\n", exit_code);
     _exit(exit_code);
 }
