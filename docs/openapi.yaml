@@ -74,6 +74,27 @@ paths:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Revision"}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/plan:
+    post:
+      summary: Where a request would go and why, or why not
+      description: It changes nothing, and the request needs no command.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [request]
+              additionalProperties: false
+              properties:
+                request: {type: object, description: As for a submission.}
+      responses:
+        "200":
+          description: Whether or not it fits.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Plan"}
+        default: {$ref: "#/components/responses/Error"}
   /api/v1/jobs:
     get:
       summary: Every job, ended ones too
@@ -289,6 +310,44 @@ components:
         administered: {type: boolean, description: Only the configuration may set it.}
         builtin: {type: boolean}
         description: {type: [string, "null"]}
+    Plan:
+      type: object
+      required: [fits, outcome, reason, members]
+      properties:
+        fits: {type: boolean}
+        outcome:
+          enum: [starts, takes, waits, refused]
+          description: It `starts` in idle room, and `takes` room that other work has to leave first.
+        reason: {type: string}
+        group: {type: [string, "null"]}
+        members: {type: array, items: {type: object}, description: As a job's.}
+        evicts: {type: array, items: {type: string}, description: "The jobs that it would evict, shrink or move."}
+        hosts:
+          type: array
+          description: If it starts, the best of its hosts, and then the best of the rest. A lower score is better.
+          items:
+            type: object
+            properties:
+              host: {type: string}
+              members: {type: integer}
+              score: {type: number}
+              terms: {type: object, additionalProperties: {type: number}}
+        causes:
+          type: array
+          description: If the hosts lack room, how many fall short in each way.
+          items: {type: object, properties: {cause: {type: string}, hosts: {type: integer}}}
+        nearest: {type: object, properties: {host: {type: string}, miss: {type: string}}}
+        change: {type: string, description: "One that would give it room, such as `with --gpus 4`."}
+        fields:
+          type: array
+          items:
+            type: object
+            properties:
+              field: {type: string}
+              value: {type: string}
+              meaning: {type: string}
+              ruled_out: {type: integer, description: Hosts that would have room for a member without it.}
+              effect: {type: [string, "null"], description: "What leaving it out would change, if anything."}
     Charge:
       type: object
       properties:
@@ -390,4 +449,3 @@ components:
               gpus: {type: array, items: {type: integer}}
               numa_nodes: {type: array, items: {type: integer}, description: Those of its CPUs.}
         request: {$ref: "#/components/schemas/Request"}
-        warning: {type: string, description: A part of the request that has no effect.}

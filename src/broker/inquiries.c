@@ -1,6 +1,9 @@
 #include "broker/inquiries.h"
 
+#include "base/text.h"
 #include "broker/revisions.h"
+#include "os/clock.h"
+#include "schedule/plan.h"
 #include "schedule/standing.h"
 
 enum {
@@ -12,6 +15,19 @@ enum call_outcome inquiries_list_consumers(struct call *call, struct slice param
 {
     return standings_describe(&call->broker->scheduler, msgpack_get_bytes(params, "consumer"),
                               &call->items, error);
+}
+
+/* A request needs no command to be planned. */
+enum call_outcome inquiries_plan(struct call *call, struct slice params, struct error *error)
+{
+    struct slice request = msgpack_get(params, "request");
+    struct job *job = job_create();
+    if (!msgpack_get(request, "command").size)
+        ARRAY_PUSH(&job->request.command, text_copy("plan"));
+    bool ok = request_decode(&job->request, request, error) &&
+              plan_describe(&call->broker->scheduler, job, clock_wall_ms(), &call->result, error);
+    job_destroy(job);
+    return ok ? CALL_ANSWERED : CALL_FAILED;
 }
 
 enum call_outcome inquiries_list_revisions(struct call *call, struct slice params,

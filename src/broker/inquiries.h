@@ -1,10 +1,13 @@
-/* Calls that read the state of governance. */
+/* Calls that read the scheduler's state, or the revisions. */
 #pragma once
 
 #include "broker/call.h"
 
 /* {consumer}, which may be left out. Its items are those of standings_describe(). */
 call_handler_fn inquiries_list_consumers;
+
+/* {request}. Its answer is that of plan_describe(). */
+call_handler_fn inquiries_plan;
 
 call_handler_fn inquiries_list_revisions;
 

@@ -44,6 +44,7 @@ const struct route routes[] = {
      "jobs",
      ROUTE_RESULT,
      {"request", "requests", "env", "key"}},
+    {"jobs.plan", PERMISSION_SUBMIT, inquiries_plan, "POST", "plan", ROUTE_RESULT, {"request"}},
     {"jobs.get", PERMISSION_READ, jobs_get, "GET", "jobs/{id}"},
     {"jobs.wait", PERMISSION_READ, jobs_wait, "GET", "jobs/{id}/wait"},
     {"jobs.cancel", PERMISSION_CANCEL, jobs_cancel, "POST", "jobs/{id}/cancel"},

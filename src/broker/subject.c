@@ -68,19 +68,6 @@ static void describe_job(struct broker *broker, struct job *job, bool in_full, s
     request_encode(&job->request, msgpack_field(map, "request"));
     msgpack_put_bool(msgpack_field(map, "borrowing"),
                      scheduler_is_borrowing(&broker->scheduler, job));
-    struct resreq *resreq = job->request.resreq && !job_has_ended(job)
-                                ? resreq_compile(slice_of(job->request.resreq), broker->ontology,
-                                                 &(size_t){0}, &(struct error){0})
-                                : NULL;
-    const char *section = resreq ? resreq_other_section(resreq) : NULL;
-    if (section) {
-        char *warning = text_format("only select and order take effect in this version; the "
-                                    "resReq's %s was checked, but does nothing",
-                                    section);
-        msgpack_put_text(msgpack_field(map, "warning"), warning);
-        free(warning);
-    }
-    resreq_destroy(resreq);
 }
 
 struct census {

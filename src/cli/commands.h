@@ -13,6 +13,7 @@ command_fn command_consumers;                                                 /*
 command_fn command_apply, command_revisions;                                  /* apply.c */
 command_fn command_sim;                                                       /* sim.c */
 command_fn command_run, command_submit;                                       /* submit.c */
+command_fn command_plan;                                                      /* plan.c */
 command_fn command_jobs, command_job, command_why, command_cancel;            /* jobs.c */
 command_fn command_usage;                                                     /* usage.c */
 command_fn command_logs, command_wait;                                        /* follow.c */

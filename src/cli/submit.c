@@ -121,9 +121,6 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
         follower_take_signals(follower);
     ok = ok && send_submission(follower, buffer_slice(&params), error);
     buffer_free(&params);
-    struct slice warning = msgpack_get_bytes(buffer_slice(&follower->job), "warning");
-    if (warning.size)
-        print_notice("%.*s", SLICE_ARGS(warning));
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))
         print_notice("the job will run on borrowed capacity, so it may be evicted");
     return ok;

@@ -135,10 +135,6 @@ static bool check_resreq(struct reader *reader, const struct yaml_node *node, st
         resreq_show_fault(text, offset, reader->error);
         return false;
     }
-    if (resreq_other_section(resreq))
-        reader_warn(reader, node,
-                    "only select and order take effect in this version; %s does nothing",
-                    resreq_other_section(resreq));
     resreq_destroy(resreq);
     return true;
 }

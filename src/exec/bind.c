@@ -19,8 +19,8 @@ struct node_mask {
     unsigned long words[MAX_NODES / WORD_BITS];
 };
 
-/* An unbound member inherits the shim's CPUs, which the agent keeps to those that are free. The
- * kernel leaves out, unasked, any CPU that is offline or outside the cpuset. */
+/* A member that is unbound, or roams, inherits the shim's CPUs, which the agent keeps to those that
+ * are free. The kernel leaves out, unasked, any CPU that is offline or outside the cpuset. */
 static bool bind_cpus(struct slice held, struct error *error)
 {
     struct cpu_mask wanted = process_mask_decode(held);
@@ -77,7 +77,8 @@ static bool bind_memory(struct slice policy, struct slice numbers, struct error 
 
 bool bind_self(struct slice launch, struct error *error)
 {
-    return bind_cpus(msgpack_get(launch, "cpus"), error) &&
+    return (msgpack_count(msgpack_get(launch, "roams")) ||
+            bind_cpus(msgpack_get(launch, "cpus"), error)) &&
            bind_memory(msgpack_get_bytes(launch, "mem_policy"), msgpack_get(launch, "mem_nodes"),
                        error);
 }

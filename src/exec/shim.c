@@ -331,6 +331,8 @@ static bool claim(const char *path, struct slice launch)
     msgpack_put_int(msgpack_field(map, "start_time"), self.start_time);
     msgpack_put_text(msgpack_field(map, "boot_id"), boot_id);
     process_mask_encode(&held, msgpack_field(map, "cpus"));
+    struct cpu_mask range = process_mask_decode(msgpack_get(launch, "roams"));
+    process_mask_encode(&range, msgpack_field(map, "roams"));
     free(boot_id);
     return publish(path, &record, FILE_EXCLUSIVE);
 }

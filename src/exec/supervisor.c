@@ -25,6 +25,8 @@ struct supervised {
     struct watch *exit; /* on the shim's pidfd; NULL once the member has ended */
     struct cpu_mask held;
     bool bound;
+    bool roams;
+    struct cpu_mask range; /* if so, it also runs on those of these that nobody holds */
 };
 
 struct supervisor {
@@ -50,13 +52,27 @@ static struct supervised *add(struct supervisor *supervisor, struct member_id id
     return member;
 }
 
-static void hold(struct supervised *member, struct slice cpus)
+/* From a launch order, or a claim. */
+static void hold(struct supervised *member, struct slice record)
 {
+    struct slice cpus = msgpack_get(record, "cpus"), range = msgpack_get(record, "roams");
     member->held = process_mask_decode(cpus);
     member->bound = msgpack_count(cpus) > 0;
+    member->range = process_mask_decode(range);
+    member->roams = msgpack_count(range) > 0;
 }
 
-/* Keeps the members that hold no CPUs off those that others hold. */
+static struct cpu_mask cpus_of(const struct supervised *member, const struct cpu_mask *shared)
+{
+    struct cpu_mask cpus;
+    if (!member->bound)
+        return *shared;
+    CPU_AND_S(sizeof(cpus), cpus.sets, member->range.sets, shared->sets);
+    CPU_OR_S(sizeof(cpus), cpus.sets, cpus.sets, member->held.sets);
+    return cpus;
+}
+
+/* Keeps the members that hold no CPUs, or that roam, off those that others hold. */
 static void share_cpus(struct supervisor *supervisor)
 {
     struct cpu_mask taken = {0};
@@ -68,6 +84,13 @@ static void share_cpus(struct supervisor *supervisor)
     }
     CPU_AND_S(sizeof(taken), taken.sets, taken.sets, supervisor->all_cpus.sets);
     CPU_XOR_S(sizeof(shared), shared.sets, supervisor->all_cpus.sets, taken.sets);
+    MAP_EACH (entry, &supervisor->members) {
+        const struct supervised *member = entry->value;
+        if (!member->exit || !member->roams)
+            continue;
+        struct cpu_mask cpus = cpus_of(member, &shared);
+        process_move_trees(&member->shim, 1, &cpus);
+    }
     if (!CPU_COUNT_S(sizeof(shared), shared.sets))
         return;
     supervisor->shared_cpus = shared;
@@ -150,7 +173,7 @@ static bool adopt(struct supervised *member, struct error *error)
     struct process found;
     if (pidfd >= 0 && process_find(pid, &found) &&
         found.start_time == msgpack_get_int(claim, "start_time", -1)) {
-        hold(member, msgpack_get(claim, "cpus"));
+        hold(member, claim);
         watch_shim(member, pid, pidfd);
     } else if (ok) {
         if (pidfd >= 0)
@@ -200,8 +223,8 @@ static int start_shim(struct supervised *member, struct slice launch)
     msgpack_put_int(msgpack_field(map, "max_open_files"), supervisor->options.max_open_files);
     buffer_append_slice(msgpack_field(map, "launch"), launch);
     pid_t pid;
-    int cause = spawn_shim(buffer_slice(&order),
-                           member->bound ? &member->held : &supervisor->shared_cpus, &pid);
+    struct cpu_mask cpus = cpus_of(member, &supervisor->shared_cpus);
+    int cause = spawn_shim(buffer_slice(&order), &cpus, &pid);
     buffer_free(&order);
     if (cause)
         return cause;
@@ -223,7 +246,7 @@ void supervisor_launch(struct supervisor *supervisor, struct slice launch)
     struct supervised *member = find(supervisor, id);
     if (!member) {
         member = add(supervisor, id);
-        hold(member, msgpack_get(launch, "cpus"));
+        hold(member, launch);
         int cause = start_shim(member, launch);
         if (cause)
             member->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS,

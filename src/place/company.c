@@ -139,9 +139,9 @@ static void count_keepers(struct company *company, resource_id domain)
     for (size_t i = 0; i < count; i++) {
         if (others[i] == company->machine || !(ours->keeps_domain || others[i]->domain_keepers))
             continue;
-        GRANT_EACH(grant, others[i])
-        company->clashes +=
-            counts(grant, search->horizon) && traits_clash_across(ours, grant->traits, domain);
+        GRANT_EACH (grant, others[i])
+            company->clashes +=
+                counts(grant, search->horizon) && traits_clash_across(ours, grant->traits, domain);
     }
 }
 
@@ -250,8 +250,7 @@ void company_of(struct company *company, const struct search *search, const stru
         company_enter(company, *draft, 1);
     if (search->horizon == HORIZON_EVER)
         return;
-    GRANT_EACH(grant, machine)
-    {
+    GRANT_EACH (grant, machine) {
         if (counts(grant, search->horizon))
             company_enter(company, grant, 1);
         else if (grant->is_in[TENSE_PRESENT] && is_exact(company))

@@ -129,8 +129,8 @@ static void describe_neighbour(const struct search *search, const struct lot *lo
 {
     const struct traits *ours = search_traits(search);
     const struct traits *theirs = NULL;
-    GRANT_EACH(grant, lot->machine)
-    theirs = !theirs && traits_contend(ours, grant->traits) ? grant->traits : theirs;
+    GRANT_EACH (grant, lot->machine)
+        theirs = !theirs && traits_contend(ours, grant->traits) ? grant->traits : theirs;
     if (theirs)
         buffer_printf(out, "runs job %" PRId64 ", which it may not be beside", theirs->owner);
     else if (ours->keeps_domain || search->fleet->kept_domains.count)

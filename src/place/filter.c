@@ -136,8 +136,7 @@ void outlook_of(struct outlook *outlook, const struct search *search, const stru
         (struct resreq_subject){search->fleet->ontology, machine->entity, outlook->overrides};
     if (!machine->marked || search->horizon == HORIZON_EVER)
         return;
-    GRANT_EACH(grant, machine)
-    {
+    GRANT_EACH (grant, machine) {
         for (size_t i = 0;
              grant->extras && grant->is_in[TENSE_PLANNED] && i < grant->extras->reserves.count;
              i++) {

@@ -126,8 +126,7 @@ static bool awaits_any(const struct grant *grant, struct machine *const *machine
                        resource_id domain, bool is_rack)
 {
     for (size_t i = 0; i < count; i++) {
-        GRANT_EACH(other, machines[i])
-        {
+        GRANT_EACH (other, machines[i]) {
             if (other->is_in[TENSE_PRESENT] && !other->is_in[TENSE_PLANNED] &&
                 (traits_clash_across(grant->traits, other->traits, domain) ||
                  (is_rack && is_in_way(grant, other))))
@@ -165,8 +164,7 @@ static int64_t find_unclaimed(const struct machine *machine, bool *is_free)
         count += is_free[place] = !machine_cpu_is_bound(machine, plan->cpus[place].index);
     if (!machine->marked)
         return count;
-    GRANT_EACH(other, machine)
-    {
+    GRANT_EACH (other, machine) {
         if (other->is_in[TENSE_PRESENT] && other->binds && !other->cpus.count)
             count -= other->amount.of[ASSET_CPU] / 1000;
         for (size_t i = 0; !other->is_in[TENSE_PRESENT] && i < other->cpus.count; i++) {

@@ -118,6 +118,20 @@ int64_t launch_time_limit_ms(const struct job *job, int64_t rank)
     return left_ms > 0 ? left_ms : 1;
 }
 
+static void put_range(struct msgpack_open map, const struct grant *grant)
+{
+    const struct floorplan *plan = grant->machine->plan;
+    if (!grant->extras || !grant->extras->roams || !plan)
+        return;
+    struct msgpack_open range = msgpack_begin_array(msgpack_field(map, "roams"));
+    ARRAY_EACH (node, &grant->extras->nodes) {
+        for (const struct layout_cpu *cpu = plan->cpus; cpu < plan->cpus + plan->count; cpu++) {
+            if (cpu->numa_node == node->number)
+                msgpack_put_int(msgpack_item(range), cpu->index);
+        }
+    }
+}
+
 static void put_memory(struct msgpack_open map, const struct grant *grant)
 {
     static const char *const policies[] = {[NUMA_STRICT_LOCAL] = "bind",
@@ -146,6 +160,7 @@ void launch_encode(const struct job *job, int64_t rank, const struct launch_cont
     struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
     ARRAY_EACH (cpu, &job->allocation.members.items[rank]->grant.cpus)
         msgpack_put_int(msgpack_item(cpus), cpu->index);
+    put_range(map, &job->allocation.members.items[rank]->grant);
     put_memory(map, &job->allocation.members.items[rank]->grant);
     struct msgpack_open command = msgpack_begin_array(msgpack_field(map, "command"));
     ARRAY_EACH (word, &request->command)

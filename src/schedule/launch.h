@@ -1,11 +1,12 @@
 /* What a shim is told to run. The broker writes it, and the agent hands it on with its own part.
  *
  *     {job, attempt, rank, workdir, umask, time_limit_ms, grace_ms, stop_signal, cpus: [INDEX],
- *      mem_policy, mem_nodes: [NODE], command: [WORD], variables: {NAME: VALUE},
+ *      roams: [INDEX], mem_policy, mem_nodes: [NODE], command: [WORD], variables: {NAME: VALUE},
  *      env: {NAME: VALUE}, pmi: {size, secret, host, port, mapping}}
  *
  * `variables` are the member's own, and win over the submitter's `env`.
  * `cpus` are those that the member holds; with none it runs on whatever nobody holds.
+ * `roams`, if it is there, are more that it may use while nobody holds them.
  * `mem_policy` is "bind", "preferred" or "interleave", or is left out.
  * `pmi` is for a gang of a fixed size; see exec/pmi_gang.h. */
 #pragma once

@@ -105,6 +105,8 @@ static void put_processors(const struct writer *writer)
     numbers.count = 0;
     ARRAY_EACH (cpu, &grant->cpus)
         ARRAY_PUSH(&numbers, cpu->numa_node);
+    for (size_t i = 0; grant->extras && i < grant->extras->nodes.count; i++)
+        ARRAY_PUSH(&numbers, grant->extras->nodes.items[i].number);
     ARRAY_EACH (gpu, &grant->gpus) {
         struct value node =
             value_of(writer, machine_gpu(grant->machine, gpu->index), "device_numa_node");
