@@ -19,17 +19,18 @@ struct node_mask {
     unsigned long words[MAX_NODES / WORD_BITS];
 };
 
-/* A member that is unbound, or roams, inherits the shim's CPUs, which the agent keeps to those that
- * are free. The kernel leaves out, unasked, any CPU that is offline or outside the cpuset. */
-static bool bind_cpus(struct slice held, struct error *error)
+/* A member that is unbound or roams inherits the shim's CPUs, which the agent keeps up to date. The
+ * kernel leaves out, unasked, any CPU that is offline or outside the cpuset. */
+static bool bind_cpus(struct slice held, bool roams, struct error *error)
 {
     struct cpu_mask wanted = process_mask_decode(held);
     struct cpu_mask got;
     if (!msgpack_count(held))
         return true;
-    if (sched_setaffinity(0, sizeof(wanted), wanted.sets) != 0 ||
+    if ((!roams && sched_setaffinity(0, sizeof(wanted), wanted.sets) != 0) ||
         sched_getaffinity(0, sizeof(got), got.sets) != 0)
         return error_system(error, "could not be bound to its CPUs");
+    CPU_AND_S(sizeof(got), got.sets, got.sets, wanted.sets);
     return CPU_EQUAL_S(sizeof(got), got.sets, wanted.sets) ||
            error_set(error, ERROR_FAILED,
                      "could not be bound to its CPUs: some are offline, or outside tutti's cpuset");
@@ -77,8 +78,8 @@ static bool bind_memory(struct slice policy, struct slice numbers, struct error 
 
 bool bind_self(struct slice launch, struct error *error)
 {
-    return (msgpack_count(msgpack_get(launch, "roams")) ||
-            bind_cpus(msgpack_get(launch, "cpus"), error)) &&
+    return bind_cpus(msgpack_get(launch, "cpus"), msgpack_count(msgpack_get(launch, "roams")),
+                     error) &&
            bind_memory(msgpack_get_bytes(launch, "mem_policy"), msgpack_get(launch, "mem_nodes"),
                        error);
 }

@@ -5,6 +5,6 @@
 #include "base/error.h"
 #include "base/slice.h"
 
-/* Fails, with a phrase that follows "it", unless it has exactly its CPUs, and any memory policy of
+/* Fails, with a phrase that follows "it", unless it has all of its CPUs, and any memory policy of
  * "bind". The other policies are only wishes. */
 bool bind_self(struct slice launch, struct error *error);

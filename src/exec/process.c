@@ -164,21 +164,21 @@ static void move_threads(pid_t pid, const struct cpu_mask *from, const struct cp
         closedir(folder);
 }
 
-void process_move_trees(const pid_t *roots, size_t count, const struct cpu_mask *cpus)
+void process_move_trees(const struct process_move *moves, size_t count)
 {
     if (count == 0)
         return;
     /* The roots go before the list is read, so that a child forked meanwhile inherits the move. */
     struct cpu_mask *before = memory_zeroed(count, sizeof(*before));
     for (size_t i = 0; i < count; i++) {
-        sched_getaffinity(roots[i], sizeof(*before), before[i].sets);
-        sched_setaffinity(roots[i], sizeof(*cpus), cpus->sets);
+        sched_getaffinity(moves[i].root, sizeof(*before), before[i].sets);
+        sched_setaffinity(moves[i].root, sizeof(moves[i].cpus), moves[i].cpus.sets);
     }
     struct process_list everyone = process_list_read();
     for (size_t i = 0; i < count; i++) {
-        struct process_list below = process_descendants(&everyone, roots[i]);
+        struct process_list below = process_descendants(&everyone, moves[i].root);
         ARRAY_EACH (process, &below.all)
-            move_threads(process->pid, &before[i], cpus);
+            move_threads(process->pid, &before[i], &moves[i].cpus);
         ARRAY_FREE(&below.all);
     }
     ARRAY_FREE(&everyone.all);

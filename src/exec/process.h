@@ -47,6 +47,11 @@ struct cpu_mask {
 struct cpu_mask process_mask_decode(struct slice array);
 void process_mask_encode(const struct cpu_mask *mask, struct buffer *out);
 
-/* Moves the roots and all their descendants to `cpus`. A thread that has bound itself to a part of
+struct process_move {
+    pid_t root;
+    struct cpu_mask cpus;
+};
+
+/* Moves each root and all its descendants to `cpus`. A thread that has bound itself to a part of
  * what its root had stays there, if that is within `cpus`. */
-void process_move_trees(const pid_t *roots, size_t count, const struct cpu_mask *cpus);
+void process_move_trees(const struct process_move *moves, size_t count);

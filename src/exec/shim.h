@@ -3,8 +3,8 @@
  * It is the subreaper of everything that the member starts, owns the output and the time limit, and
  * ends only when all of those processes have. It shares three files with the agent:
  *
- *     members/JOB.ATTEMPT.RANK        its claim, {pid, start_time, boot_id, cpus}. Only one shim
- *                                     can make it, and none runs a command without it.
+ *     members/JOB.ATTEMPT.RANK        its claim, {pid, start_time, boot_id, cpus, roams}. Only one
+ *                                     shim can make it, and none runs a command without it.
  *     members/JOB.ATTEMPT.RANK.end    the member's report, written last
  *     logs/JOB.ATTEMPT.RANK           the output (wire/output.h)
  *

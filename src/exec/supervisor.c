@@ -24,9 +24,9 @@ struct supervised {
     bool is_child;      /* rather than adopted */
     struct watch *exit; /* on the shim's pidfd; NULL once the member has ended */
     struct cpu_mask held;
+    struct cpu_mask range; /* of which it may also use what nobody holds */
     bool bound;
     bool roams;
-    struct cpu_mask range; /* if so, it also runs on those of these that nobody holds */
 };
 
 struct supervisor {
@@ -35,7 +35,8 @@ struct supervisor {
     char *boot_id;
     struct map members;
     struct cpu_mask all_cpus;
-    struct cpu_mask shared_cpus; /* those that no running member holds */
+    struct cpu_mask free_cpus;   /* those that no running member holds */
+    struct cpu_mask shared_cpus; /* the same, as of when there last were any */
 };
 
 static struct supervised *find(const struct supervisor *supervisor, struct member_id id)
@@ -52,56 +53,48 @@ static struct supervised *add(struct supervisor *supervisor, struct member_id id
     return member;
 }
 
-/* From a launch order, or a claim. */
+/* From its launch order or its claim. */
 static void hold(struct supervised *member, struct slice record)
 {
-    struct slice cpus = msgpack_get(record, "cpus"), range = msgpack_get(record, "roams");
-    member->held = process_mask_decode(cpus);
-    member->bound = msgpack_count(cpus) > 0;
-    member->range = process_mask_decode(range);
-    member->roams = msgpack_count(range) > 0;
+    member->held = process_mask_decode(msgpack_get(record, "cpus"));
+    member->range = process_mask_decode(msgpack_get(record, "roams"));
+    member->bound = msgpack_count(msgpack_get(record, "cpus")) > 0;
+    member->roams = msgpack_count(msgpack_get(record, "roams")) > 0;
 }
 
-static struct cpu_mask cpus_of(const struct supervised *member, const struct cpu_mask *shared)
+/* Where it may run now. */
+static struct cpu_mask cpus_of(const struct supervised *member)
 {
+    const struct supervisor *supervisor = member->supervisor;
     struct cpu_mask cpus;
     if (!member->bound)
-        return *shared;
-    CPU_AND_S(sizeof(cpus), cpus.sets, member->range.sets, shared->sets);
+        return supervisor->shared_cpus;
+    CPU_AND_S(sizeof(cpus), cpus.sets, member->range.sets, supervisor->free_cpus.sets);
     CPU_OR_S(sizeof(cpus), cpus.sets, cpus.sets, member->held.sets);
     return cpus;
 }
 
-/* Keeps the members that hold no CPUs, or that roam, off those that others hold. */
+/* Keeps every member off the CPUs that others hold. */
 static void share_cpus(struct supervisor *supervisor)
 {
     struct cpu_mask taken = {0};
-    struct cpu_mask shared;
     MAP_EACH (entry, &supervisor->members) {
         const struct supervised *member = entry->value;
         if (member->exit && member->bound)
             CPU_OR_S(sizeof(taken), taken.sets, taken.sets, member->held.sets);
     }
     CPU_AND_S(sizeof(taken), taken.sets, taken.sets, supervisor->all_cpus.sets);
-    CPU_XOR_S(sizeof(shared), shared.sets, supervisor->all_cpus.sets, taken.sets);
+    CPU_XOR_S(sizeof(taken), supervisor->free_cpus.sets, supervisor->all_cpus.sets, taken.sets);
+    if (CPU_COUNT_S(sizeof(taken), supervisor->free_cpus.sets))
+        supervisor->shared_cpus = supervisor->free_cpus;
+    ARRAY(struct process_move) moves = {0};
     MAP_EACH (entry, &supervisor->members) {
         const struct supervised *member = entry->value;
-        if (!member->exit || !member->roams)
-            continue;
-        struct cpu_mask cpus = cpus_of(member, &shared);
-        process_move_trees(&member->shim, 1, &cpus);
+        if (member->exit && (!member->bound || member->roams))
+            ARRAY_PUSH(&moves, (struct process_move){member->shim, cpus_of(member)});
     }
-    if (!CPU_COUNT_S(sizeof(shared), shared.sets))
-        return;
-    supervisor->shared_cpus = shared;
-    ARRAY(pid_t) shims = {0};
-    MAP_EACH (entry, &supervisor->members) {
-        const struct supervised *member = entry->value;
-        if (member->exit && !member->bound)
-            ARRAY_PUSH(&shims, member->shim);
-    }
-    process_move_trees(shims.items, shims.count, &shared);
-    ARRAY_FREE(&shims);
+    process_move_trees(moves.items, moves.count);
+    ARRAY_FREE(&moves);
 }
 
 static bool read_file(const struct supervised *member, enum shim_file file, struct buffer *out)
@@ -223,7 +216,7 @@ static int start_shim(struct supervised *member, struct slice launch)
     msgpack_put_int(msgpack_field(map, "max_open_files"), supervisor->options.max_open_files);
     buffer_append_slice(msgpack_field(map, "launch"), launch);
     pid_t pid;
-    struct cpu_mask cpus = cpus_of(member, &supervisor->shared_cpus);
+    struct cpu_mask cpus = cpus_of(member);
     int cause = spawn_shim(buffer_slice(&order), &cpus, &pid);
     buffer_free(&order);
     if (cause)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import eventually
+from harness import CPUS, eventually
 from shims import Shim, free_port
 
 CLIENT = """
@@ -121,6 +121,23 @@ def test_a_member_has_exactly_its_cpus_or_fails(cluster, tutti):
     assert told == real == str(tutti.json("job", "last")["members"][0]["cpus"][0])
     some_absent = [min(os.sched_getaffinity(0)), 8000]
     assert "could not be bound to its CPUs" in Shim(tutti, ["true"], cpus=some_absent).end()
+
+
+@pytest.mark.skipif(CPUS < 2, reason="needs two CPUs")
+def test_a_member_placed_by_node_also_uses_the_nodes_free_cpus(cluster, tutti):
+    cluster.up()
+    script = "echo $$ $TUTTI_CPUS $TUTTI_NUMA_NODES > told; exec sleep 60"
+    assert tutti("submit", "--set", "numa.policy=preferred", "sh", "-c", script).returncode == 0
+    pid, held, node = map(int, tutti.read("told").split())
+    at_first = os.sched_getaffinity(pid)
+    assert at_first > {held}
+    assert [node] == tutti.json("job", 1)["members"][0]["numa_nodes"]
+    cluster.crash()
+    cluster.up()
+    others = tutti.submit("exec sleep 60", "--cpus", CPUS - 1)
+    eventually(lambda: os.sched_getaffinity(pid) == {held})
+    tutti("cancel", others)
+    eventually(lambda: os.sched_getaffinity(pid) == at_first)
 
 
 @pytest.mark.parametrize("policy", ["bind", "preferred", "interleave"])
