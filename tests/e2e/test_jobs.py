@@ -235,13 +235,12 @@ def test_now_or_never(tutti):
     assert tutti("run", "--wait-limit", "200ms", "true").returncode == 125
 
 
-def test_a_resreq_is_checked_and_its_idle_sections_are_named(tutti):
+def test_a_resreq_is_checked(tutti):
     typo = tutti("submit", "-R", "select(maxmen > 1)", "true")
     assert typo.returncode == 2
     assert "maxmem" in typo.stderr
     done = tutti("run", "-R", "select[maxmem > 1] span[hosts=1]", "true")
-    assert done.returncode == 0
-    assert "span" in done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_cancel_with_one_bad_id_cancels_nothing(tutti):
