@@ -390,7 +390,7 @@ static struct cell summarize(const struct ontology *ontology, const uint32_t *de
 {
     struct cell total = {0};
     size_t known = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && !(known && summary == SUMMARY_FIRST); i++) {
         struct entity device = {ENTITY_DEVICE, devices[i]};
         struct cell cell = own_cell(ontology, device, resource);
         if (cell.origin == CELL_EMPTY || !ontology_is_present(ontology, device))

@@ -182,6 +182,12 @@ bool place_choose(const struct search *search, const lot_array *lots, struct cho
         if (!is_done && course->parts.count > 1 && (is_done = follow(&chooser, course, true)))
             reversed = course;
     }
+    for (size_t i = 0; demand->courses.count && i < choice->count; i++) {
+        enum reach reach =
+            fleet_reach(search->fleet, choice->grants->machine, choice->grants[i].machine);
+        choice->arrangement.reach =
+            reach > choice->arrangement.reach ? reach : choice->arrangement.reach;
+    }
     end(&chooser);
     if (reversed)
         put_in_order(choice, reversed);

@@ -49,6 +49,10 @@ static int64_t measure(const struct search *search, const struct lot *lot, struc
     const struct demand *demand = search->demand;
     if ((*fault = filter_lot(search, lot)).cause)
         return 0;
+    if (!demand->needs && search->horizon != HORIZON_EVER && lot_lacks_gpus(lot, demand)) {
+        fault->cause = CAUSE_GPUS;
+        return 0;
+    }
     struct room room;
     room_for(&room, search, lot);
     int64_t members = room_members_up_to(&room, demand, demand->members, fault);

@@ -89,6 +89,9 @@ struct lot {
     uint32_t end_gpu;     /* ...to before here */
     uint32_t absent_gpus; /* foreign or missing */
     uint32_t group;
+    bool
+        is_dirty; /* it has changed since the next, `sums` and the packer were brought up to date */
+    int16_t freest_milli;         /* the most that is not planned for on one GPU */
     ARRAY(struct grant *) grants; /* in either tense */
     ARRAY(struct grant *) drafts; /* in neither: they are part of a choice that is being made */
     struct list earmarks;         /* the scheduler's */
@@ -97,7 +100,6 @@ struct lot {
     int64_t count; /* ...and how many members it then had room for */
     struct pool *pool;
     uint32_t slot;     /* among its pool's lots */
-    bool is_dirty;     /* it has changed since `sums` was taken, and the packer told */
     bool is_listed[2]; /* among its pool's open lots */
     struct lot_sums sums;
 };

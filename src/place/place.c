@@ -21,14 +21,12 @@ void place_room(const struct search *search, const struct lot *lot, struct room 
         search->narrow(search, lot, room);
 }
 
-/* Most lots of a busy fleet fail on their totals. */
 static bool is_plainly_full(const struct search *search, const struct lot *lot)
 {
     const struct demand *demand = search->demand;
     const struct assets *used = &lot->used[TENSE_PLANNED];
     return search->horizon != HORIZON_EVER &&
-           ((demand->gpu_milli &&
-             lot->capacity.of[ASSET_GPU] - used->of[ASSET_GPU] < demand->gpu_milli) ||
+           (lot_lacks_gpus(lot, demand) ||
             lot->capacity.of[ASSET_CPU] - used->of[ASSET_CPU] < demand->cpu_milli);
 }
 

@@ -54,7 +54,7 @@ static void add_sums(struct lot_sums *total, const struct lot_sums *part, int si
     assets_add(&total->nominal, &part->nominal, sign);
 }
 
-static void tell_packer(const struct lot *lot)
+static void tell_packer(struct lot *lot)
 {
     int16_t gpus[FLEET_MAX_GPU_INDEX];
     struct assets left = lot->capacity;
@@ -69,6 +69,9 @@ static void tell_packer(const struct lot *lot)
         if (machine_gpu_is_usable(gpu))
             gpus[vacancy.gpu_count++] = (int16_t)(milli > 0 ? milli : 0);
     }
+    lot->freest_milli = 0;
+    for (size_t i = 0; i < vacancy.gpu_count; i++)
+        lot->freest_milli = (int16_t)(gpus[i] > lot->freest_milli ? gpus[i] : lot->freest_milli);
     packer_set(lot->pool->packer, lot->slot, is_open(lot, false) ? &vacancy : NULL);
 }
 

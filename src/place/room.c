@@ -116,10 +116,10 @@ void room_if_empty(struct room *room, const struct search *search, const struct 
 
 int64_t room_gpu_shares(const struct room_gpu *gpu, const struct demand *demand)
 {
-    if (gpu->is_barred || gpu->free.milli <= 0)
+    if (gpu->is_barred || gpu->free.milli < least(demand->gpu_milli, 1000))
         return 0;
     if (demand->gpu_milli >= 1000)
-        return gpu->free.milli == 1000;
+        return 1;
     struct gpu_share share = demand_share(demand, gpu->size_bytes);
     int64_t count = share.milli ? gpu->free.milli / share.milli : 0;
     if (share.mem_bytes)

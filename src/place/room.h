@@ -20,6 +20,17 @@ struct room {
     struct company company;
 };
 
+/* A quick test, which most lots of a busy fleet fail: whether too few of its GPUs have a share that
+ * is not planned for. */
+static inline bool lot_lacks_gpus(const struct lot *lot, const struct demand *demand)
+{
+    return demand->gpu_milli &&
+           (lot->capacity.of[ASSET_GPU] - lot->used[TENSE_PLANNED].of[ASSET_GPU] <
+                demand->gpu_milli ||
+            (!lot->is_dirty &&
+             lot->freest_milli < (demand->gpu_milli < 1000 ? demand->gpu_milli : 1000)));
+}
+
 /* By amounts alone. The lot's drafts are taken from it. */
 void room_of(struct room *room, const struct lot *lot, enum horizon horizon);
 

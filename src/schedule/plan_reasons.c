@@ -165,6 +165,8 @@ static void put_field(const struct spec_field *field, const char *value, void *c
 {
     const struct inquiry *inquiry = context;
     struct buffer effect = {0};
+    if (field->type == SPEC_FLAG && !strcmp(value, "0")) /* the priority that it is given */
+        return;
     int64_t ruled_out = field->type == SPEC_FLAG ? 0 : leave_out(inquiry, field, &effect);
     struct msgpack_open map = msgpack_begin_map(msgpack_item(inquiry->fields));
     msgpack_put_text(msgpack_field(map, "field"), spec_field_tail(field));

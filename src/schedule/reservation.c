@@ -123,7 +123,7 @@ static bool ask_ahead(struct ask *other, const struct ask *ask, struct line *lin
 
 void reservation_publish(struct ask *ask)
 {
-    if (ask->line->key.is_growth)
+    if (ask->line->key.is_growth || ask->allocation->ticket.deadline_ms <= ask->scheduler->now_ms)
         return;
     bool is_first = true;
     ARRAY_EACH (line, front_of(ask)) {

@@ -10,7 +10,7 @@
 enum {
     MOST_GROUPS_TOLD = 3,
     MOST_JOBS_TOLD = 3,
-    MOST_MEMBERS_SEEN = 2000,
+    MOST_MEMBERS_SEEN = 500,
 };
 
 static void explain_hold(const struct allocation *allocation, struct buffer *out)

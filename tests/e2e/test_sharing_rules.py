@@ -4,29 +4,13 @@ import random
 
 import pytest
 from harness import host
+from scenes import End
 
 TWO_HOSTS = {"n[1-2]": host()}
 TWO_GROUPS = {
     "hosts": {"h": host(), "t": host(gpu_model="T4")},
     "groups": {"h100": {"select": "gpu_model == 'H100'"}, "t4": {"select": "gpu_model == 'T4'"}},
 }
-
-
-class End:
-    """How a run ended. A name covers its copies."""
-
-    def __init__(self, report):
-        self.jobs = report["jobs"]
-        self.evictions = report["evictions"]
-
-    def copies(self, name):
-        return [job for job in self.jobs if job["name"].split(".")[0] == name]
-
-    def __getitem__(self, name):
-        return self.copies(name)[-1]
-
-    def running(self, *names):
-        return [sum(job["state"] == "running" for job in self.copies(name)) for name in names]
 
 
 @pytest.fixture
