@@ -1,9 +1,42 @@
 /* The `groups` section, and amounts. */
 #include "config/sections.h"
 
+struct stated {
+    struct amounts *amounts;
+    const char *key;
+};
+
+/* `key` is the one that the amount stands under. */
+static bool note_quota(struct reader *reader, const struct yaml_pair *pair, const char *key,
+                       const struct amount *amount)
+{
+    const char *name = pair->key->text;
+    struct governance *governance = &reader->config->governance;
+    resource_id resource = amount->asset - AMOUNT_RESOURCE;
+    if (!strcmp(name, "ngpus") || !strcmp(name, "ncpus"))
+        return reader_fail(reader, pair->key, "write %.3s for %s", name + 1, name);
+    if (!strcmp(key, "lend") && amount->quantity)
+        return reader_fail(reader, pair->key,
+                           "what is owned of %s is never lent, since nothing is "
+                           "evicted to get it back; remove this, or own less",
+                           name);
+    if (!strcmp(key, "unpreemptible") || !strcmp(key, "per_host"))
+        return reader_fail(reader, pair->key,
+                           "%s takes only gpu, cpu and mem; remove %s, or put "
+                           "it under a consumer's limit",
+                           key, name);
+    bool is_new = true;
+    ARRAY_EACH (known, &governance->quotas)
+        is_new &= *known != resource;
+    if (is_new)
+        ARRAY_PUSH(&governance->quotas, resource);
+    return true;
+}
+
 static bool read_amount(struct reader *reader, const struct yaml_pair *pair, void *target)
 {
-    struct amounts *amounts = target;
+    struct amounts *amounts = ((struct stated *)target)->amounts;
+    const char *key = ((struct stated *)target)->key;
     const struct schema *schema = reader->config->schema;
     struct amount amount = {.line = pair->value->line, .column = pair->value->column};
     const char *text;
@@ -13,10 +46,8 @@ static bool read_amount(struct reader *reader, const struct yaml_pair *pair, voi
         return false;
     if (!amount_parse_quantity(schema, slice_of(text), &amount, reader->error))
         return reader_blame(reader, pair->value);
-    if (amount.asset >= AMOUNT_RESOURCE)
-        reader_warn(reader, pair->key,
-                    "no request can reserve %s in this version, so this amount binds nothing",
-                    pair->key->text);
+    if (amount.asset >= AMOUNT_RESOURCE && !note_quota(reader, pair, key, &amount))
+        return false;
     ARRAY_PUSH(&amounts->list, amount);
     return true;
 }
@@ -25,7 +56,7 @@ bool amounts_read(struct reader *reader, const struct yaml_node *node, void *tar
 {
     if (node->kind != YAML_MAP)
         return reader_fail(reader, node, "say what the amount is of, as in {gpu: 8, mem: 64GiB}");
-    return reader_pairs(reader, node, read_amount, target);
+    return reader_pairs(reader, node, read_amount, &(struct stated){target, reader->key});
 }
 
 static bool read_select(struct reader *reader, const struct yaml_node *node, void *target)

@@ -55,6 +55,7 @@ void account_enter(struct account *leaf, enum book book, const struct assets *am
         assets_add(&leaf->planned_with_devices, amount, sign);
     ASSET_EACH (asset) {
         int64_t change = sign * amount->of[asset];
+        assert(leaf->used[book].of[asset] + change >= 0);
         int64_t passed_up = change;
         for (struct account *account = leaf; account && change; account = account->parent) {
             int64_t before = account_charge(account, book, asset);
@@ -62,7 +63,6 @@ void account_enter(struct account *leaf, enum book book, const struct assets *am
             account->inner[book].of[asset] += passed_up;
             passed_up = account_charge(account, book, asset) - before;
         }
-        assert(leaf->used[book].of[asset] >= 0);
     }
 }
 

@@ -21,6 +21,7 @@ void governance_free(struct governance *governance)
     }
     ARRAY_FREE(&governance->groups);
     ARRAY_FREE(&governance->plans);
+    ARRAY_FREE(&governance->quotas);
     consumer_tree_destroy(governance->consumers);
     governance->consumers = NULL;
 }

@@ -24,7 +24,8 @@ struct governance {
     ARRAY(struct group) groups; /* the file's, then `default` */
     struct consumer_tree *consumers;
     ARRAY(struct plan) plans;
-    int64_t half_life_ms; /* of past use, in fair shares; 0 to forget it at once */
+    ARRAY(resource_id) quotas; /* the consumables that any policy has an amount of */
+    int64_t half_life_ms;      /* of past use, in fair shares; 0 to forget it at once */
 };
 
 /* Gives it the group `default` and the consumer /default. Names are borrowed. */

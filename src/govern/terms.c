@@ -72,7 +72,7 @@ static void fit_within(struct account *const *accounts, size_t count, const stru
         __int128 sum = 0;
         for (size_t i = 0; i < count; i++)
             sum += accounts[i]->terms.own.of[asset];
-        for (size_t i = 0; sum > supply->of[asset] && i < count; i++) {
+        for (size_t i = 0; sum > 0 && sum > supply->of[asset] && i < count; i++) {
             struct terms *terms = &accounts[i]->terms;
             int64_t before = terms->own.of[asset];
             terms->own.of[asset] = (int64_t)((__int128)before * supply->of[asset] / sum);

@@ -175,8 +175,8 @@ bool place_choose(const struct search *search, const lot_array *lots, struct cho
     bool is_done = !demand->courses.count && choose_part(&chooser, demand);
     for (size_t i = 0; !is_done && i < demand->courses.count; i++) {
         const struct course *course = &demand->courses.items[i];
-        if (search->traits && search->horizon != HORIZON_EVER &&
-            course->delay_ms > search->opens_to_ms)
+        if (search->closed_courses >> i & 1 || (search->traits && search->horizon != HORIZON_EVER &&
+                                                course->delay_ms > search->opens_to_ms))
             continue;
         is_done = follow(&chooser, course, false);
         if (!is_done && course->parts.count > 1 && (is_done = follow(&chooser, course, true)))

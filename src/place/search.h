@@ -25,6 +25,7 @@ struct search {
     const struct traits *traits;
     const machine_array *kin; /* the hosts of its other members */
     int64_t opens_to_ms;      /* the longest delay of a course that it may take */
+    uint64_t closed_courses;  /* a bit for each that it may not take at all */
     enum reach widest;        /* for a tight gang; as REACH_HOST is 0, this is one more, or 0 */
     const struct sourcing *sourcing; /* see place/place.h */
 };

@@ -1,5 +1,6 @@
 #include "schedule/ask.h"
 
+#include "schedule/quotas.h"
 #include "schedule/reservation.h"
 #include "schedule/transition.h"
 
@@ -106,10 +107,17 @@ int64_t ask_find(struct ask *ask, enum horizon horizon, lot_array *found)
                       ask->search.demand->members, found);
 }
 
+bool ask_has_quota(struct ask *ask, struct buffer *why)
+{
+    return !ask->scheduler->governance->quotas.count ||
+           quotas_review(ask->board, ask->stake.account, &ask->search, why);
+}
+
 bool ask_affords(const struct ask *ask, const struct choice *choice)
 {
     struct assets charge = choice_charge(choice);
-    return !ask_obstacle(ask, &charge).kind;
+    return !ask_obstacle(ask, &charge).kind &&
+           quotas_admit(ask->board, ask->stake.account, choice, NULL);
 }
 
 void ask_accept(struct ask *ask, struct choice *choice)
@@ -120,7 +128,8 @@ void ask_accept(struct ask *ask, struct choice *choice)
 bool ask_choose_idle(struct ask *ask, struct choice *choice)
 {
     ask->search.horizon = HORIZON_NOW;
-    if (place_choose_in(&ask->search, ask->board->pool, choice) && ask_affords(ask, choice))
+    if (ask_has_quota(ask, NULL) && place_choose_in(&ask->search, ask->board->pool, choice) &&
+        ask_affords(ask, choice))
         return true;
     choice_free(choice);
     ARRAY_EACH (course, &ask->search.demand->courses) {

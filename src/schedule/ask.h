@@ -38,6 +38,10 @@ int64_t ask_find(struct ask *ask, enum horizon horizon, lot_array *found);
 bool ask_may_find(struct scheduler *scheduler, const struct shape *shape,
                   struct prospect *prospect);
 
+/* Whether its consumer may have the consumables that it reserves, by some course; it closes the
+ * others. If not, appends why to `why`, unless that is NULL. */
+bool ask_has_quota(struct ask *ask, struct buffer *why);
+
 /* Whether its terms allow the charge of that choice. */
 bool ask_affords(const struct ask *ask, const struct choice *choice);
 

@@ -358,6 +358,7 @@ static bool hunt_for(struct ask *ask, bool only_moves)
 bool evict_for(struct ask *ask)
 {
     ask->search.horizon = HORIZON_SOON;
-    return reservation_lets_in(ask) && ((may_move(ask) && hunt_for(ask, true)) ||
-                                        (may_have_rights(ask) && hunt_for(ask, false)));
+    return ask_has_quota(ask, NULL) && reservation_lets_in(ask) &&
+           ((may_move(ask) && hunt_for(ask, true)) ||
+            (may_have_rights(ask) && hunt_for(ask, false)));
 }

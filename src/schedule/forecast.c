@@ -248,7 +248,10 @@ int64_t reservation_forecast(struct reservation *reservation, const struct ask *
         reservation,
         {fleet, reservation->demand, HORIZON_SOON, .traits = &reservation->traits},
         .serial = ++fleet->searches};
+    struct ask own = *ask;
     int64_t at_ms = 0;
+    if (!ask_has_quota(&own, NULL)) /* it could not use any room that it kept */
+        return 1;
     bool is_additive = place_is_additive(fleet, reservation->demand);
     if (is_additive)
         gather(&forecast, ask, former);

@@ -1,6 +1,7 @@
 /* What ends a job for being outside its bounds: the hosts, a cap, its wait limit or idle limit. */
 #include "base/units.h"
 #include "place/explain.h"
+#include "schedule/quotas.h"
 #include "schedule/remedy.h"
 #include "schedule/transition.h"
 
@@ -65,14 +66,30 @@ static bool is_over_cap(struct board *board, const struct job *job, const struct
     return is_over && find_cap(leaf, job, need, reason);
 }
 
+/* Another plan may allow it, so with plans it waits. */
+static bool is_over_quota(struct board *board, const struct job *job, const struct shape *shape,
+                          struct buffer *reason)
+{
+    const struct governance *governance = board->accounts.governance;
+    struct search search = {board->fleet, &shape->demand, HORIZON_EVER};
+    if (!governance->quotas.count || governance->plans.count)
+        return false;
+    reason->size = 0;
+    buffer_append_text(reason, "it reserves more than it may: ");
+    return !quotas_review(board, accounts_of(&board->accounts, job->allocation.consumer), &search,
+                          reason);
+}
+
 bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
                            struct buffer *reason)
 {
     const struct shape *shape = scheduler_shape(scheduler, job, false);
     bool is_hopeless = true;
-    ARRAY_EACH (prospect, &shape->prospects)
-        is_hopeless = is_hopeless && is_over_cap(&scheduler->boards[prospect->group], job,
-                                                 &prospect->need, reason);
+    ARRAY_EACH (prospect, &shape->prospects) {
+        struct board *board = &scheduler->boards[prospect->group];
+        is_hopeless = is_hopeless && (is_over_cap(board, job, &prospect->need, reason) ||
+                                      is_over_quota(board, job, shape, reason));
+    }
     if (shape->prospects.count)
         return is_hopeless;
     buffer_append_text(reason, "no known host could ever run it: it ");

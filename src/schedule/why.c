@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "place/explain.h"
 #include "schedule/evict.h"
+#include "schedule/quotas.h"
 #include "schedule/reservation.h"
 #include "schedule/turn.h"
 
@@ -189,9 +190,22 @@ static bool has_room(struct ask *ask)
     return has;
 }
 
+static bool explain_quota(struct ask *ask, struct buffer *out)
+{
+    struct choice choice = {0};
+    bool is_over =
+        !ask_has_quota(ask, out) || (ask->scheduler->governance->quotas.count &&
+                                     place_choose_in(&ask->search, ask->board->pool, &choice) &&
+                                     !quotas_admit(ask->board, ask->stake.account, &choice, out));
+    choice_free(&choice);
+    return is_over;
+}
+
 static void explain_in_group(struct ask *ask, struct buffer *out)
 {
     struct obstacle obstacle = ask_obstacle(ask, &ask->stake.size);
+    if (explain_quota(ask, out))
+        return;
     bool fits = has_room(ask);
     if (obstacle.kind &&
         (fits || obstacle.kind != OBSTACLE_CAPACITY || obstacle.book == BOOK_UNPREEMPTIBLE)) {

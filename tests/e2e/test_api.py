@@ -34,9 +34,8 @@ def test_every_route_but_healthz_needs_the_token(api, cluster, tutti):
     tutti("run", "true")
     for method, path in documented_routes():
         path = path.replace("{id}", "1")
-        body = (
-            {"request": {"command": ["true"]}} if (method, path[-4:]) == ("POST", "jobs") else None
-        )
+        takes_request = method == "POST" and path.endswith(("jobs", "plan"))
+        body = {"request": {"command": ["true"]}} if takes_request else None
         assert api(method, path, body)[0] == 200, path
         for token in ("", cluster.token[:-1], cluster.token[::-1]):
             assert api(method, path, body, token=token)[0] == (200 if path == "/healthz" else 401)

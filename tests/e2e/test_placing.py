@@ -469,3 +469,47 @@ def test_an_estimate_lets_short_work_backfill(tutti, estimate, starts_at):
         job("short", gpus=4, at="2s", time="10m", runs_for="5m", preemptible=False),
     )
     assert end["short"]["started_at"] == starts_at
+
+
+@pytest.mark.parametrize(
+    "policy, others, fit, words",
+    [
+        ({"limit": {"licence": 3}}, {}, 3, "/a is capped at 3 licence"),
+        ({"limit": {"licence": "50%"}}, {}, 4, "/a is capped at 4 licence"),
+        ({"own": {"licence": 1}, "borrow": {"licence": 1}}, {}, 2, "/a is capped at 2 licence"),
+        ({}, {"own": {"licence": 3}}, 5, "other consumers own 1 licence"),
+    ],
+)
+def test_consumers_are_held_to_their_amounts_of_a_consumable(tutti, policy, others, fit, words):
+    jobs = [
+        job("j", consumer="/a/x", resreq="rusage[licence=1]", copies=8),
+        job("other", consumer="/a/x", resreq="rusage[licence=1 || mem=1G]"),
+        job("big", consumer="/a/x", resreq="rusage[licence=1]", members=6),
+        job("b", consumer="/b", resreq="rusage[licence=1]", copies=2),
+    ]
+    consumers = {"/a": policy, "/a/x": {}, "/b": others}
+    end = play(
+        tutti,
+        {"n[1-2]": host(values={"licence": 4})},
+        *jobs,
+        consumers=consumers,
+        resources=LICENCE,
+    )
+    assert end.running("j", "other", "b") == [fit, 1, 2]
+    assert words in end["j"]["reason"]
+    assert end["big"]["state"] == "refused"
+
+
+@pytest.mark.parametrize(
+    "policy, words",
+    [
+        ({"own": {"licence": 2}, "lend": {"licence": 1}}, "never lent"),
+        ({"unpreemptible": {"licence": 1}}, "only gpu, cpu and mem"),
+        ({"limit": {"ngpus": 1}}, "write gpu"),
+    ],
+)
+def test_an_amount_that_would_bind_nothing_is_refused(tutti, policy, words):
+    done = tutti(
+        "validate", tutti.write("site.yaml", {"resources": LICENCE, "consumers": {"/a": policy}})
+    )
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr

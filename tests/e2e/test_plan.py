@@ -97,7 +97,7 @@ def test_what_cannot_be_honoured_is_bad_input(tutti, flags, words):
 
 
 def test_a_live_plan_changes_nothing_and_foresees_evictions(tutti, cluster):
-    cluster.up()
+    cluster.up("--root-token")
     everything = str(int(cluster.values("hosts")["ncpus"]))
     planned = tutti.json("plan", "--cpus", everything)
     first = tutti.submit("sleep 60", "--cpus", everything)

@@ -134,7 +134,7 @@ UNIT_TEST(policy_is_read)
                   "consumers:\n"
                   "  /lab/eyes/: {share: 0.5, limit: {gpu: 75%}, groups: {big: {own: {seats: 3}, "
                   "share: 2}}}\n"
-                  "  /lab: {grace: 2m, priority: -5, groups: {big: {lend: {seats: 3}}}}\n"
+                  "  /lab: {grace: 2m, priority: -5, groups: {big: {limit: {seats: 3}}}}\n"
                   "fairshare: {half_life: 1d}\n"
                   "gateway: {policy: COST}\n"
                   "jobs: [{name: a}]\n",
@@ -154,8 +154,7 @@ UNIT_TEST(policy_is_read)
     assert_string_equal(config->governance.groups.items[1].name, "default");
     assert_int_equal(config->governance.half_life_ms, 86400000);
     assert_int_equal(config->gateway.routing.policy, ROUTE_COST);
-    assert_int_equal(config->warnings.count, 2);
-    assert_contains(config->warnings.items[0], "no request can reserve seats");
+    assert_int_equal(config->governance.quotas.count, 1);
 
     assert_null(consumer_tree_leaf(config->governance.consumers, SLICE("/lab"), &error));
     assert_contains(error.message, "such as '/lab/eyes'");

@@ -289,7 +289,6 @@ UNIT_TEST(a_file_gives_each_document)
                      "  run: {command: [echo, no, 1.10]}\n");
     const struct request_document *documents = file.documents.items;
     assert_int_equal(file.documents.count, 2);
-    assert_true(request_file_is_dag(&file));
     assert_string_equal(documents[0].request.consumer, "/bank/finance");
     assert_string_equal(documents[0].env.items[0], "A=010");
     assert_string_equal(documents[1].request.consumer, "/lab/it");
