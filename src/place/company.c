@@ -168,6 +168,8 @@ static double watts_of(const struct machine *machine, const struct lot *lot, enu
                        (horizon == HORIZON_EVER || machine_gpu_is_usable(gpu));
         bool is_used = gpu->used[TENSE_PLANNED].milli ||
                        (horizon == HORIZON_NOW && gpu->used[TENSE_PRESENT].milli);
+        if (is_used && horizon != HORIZON_EVER && !machine->plan)
+            return INFINITY; /* its work was restored, but it has yet to say what that draws */
         if (!is_ours && gpu->power_limit_w > 0 &&
             ((is_used && horizon != HORIZON_EVER) || is_drafted(machine, index)))
             watts += gpu->power_limit_w;

@@ -43,8 +43,9 @@ static enum cause bar_gpu(const struct attempt *attempt, const struct room_gpu *
     const struct demand *demand = attempt->search->demand;
     const struct machine *machine = attempt->room->lot->machine;
     const struct machine_gpu *gpu = &machine->gpus.items[free->free.index];
-    if (watts < INFINITY && !is_busy(free) &&
-        !((double)demand_gpus(demand) * gpu->power_limit_w <= watts))
+    /* One that is busy adds nothing, unless others have counted on its work stopping. */
+    double more = is_busy(free) ? 0 : (double)demand_gpus(demand) * gpu->power_limit_w;
+    if (watts < INFINITY && !(more <= watts))
         return CAUSE_POWER_CAP;
     if (demand->needs && demand->needs->needs_links &&
         !links_admit(attempt->search, machine, free->free.index))

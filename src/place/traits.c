@@ -21,6 +21,7 @@ bool traits_clash(const struct traits *ours, const struct traits *theirs)
         return false;
     return ours->keeps_host || theirs->keeps_host ||
            ((ours->separates_tenants || theirs->separates_tenants) && ours->consumer &&
+            theirs->consumer &&
             !slice_equal(tenant_of(ours->consumer), tenant_of(theirs->consumer)));
 }
 
