@@ -147,7 +147,7 @@ static void scatter(const struct squad *squad, post_list *order)
 static void sort_by_units(struct squad *squad, post_list *order, struct range range)
 {
     enum resreq_preference preference = squad->formation->units->preference;
-    for (double number = 0; range.begin < range.end; number++) {
+    for (uint32_t number = 0; range.begin < range.end; number++) {
         struct range unit = squad_next_run(&range, REACH_RACK);
         int64_t capacity = preference == RESREQ_PREFER_CONFIG ? 0 : squad_capacity(squad, unit);
         for (struct post *post = unit.begin; post < unit.end; post++)

@@ -270,11 +270,12 @@ static void try_from(struct attempt *attempt, const struct supply *supply, uint3
 
 static bool is_better_trial(const struct trial *a, const struct trial *b)
 {
+    if (!a->size || !b->size || a->size != b->size)
+        return a->size && (!b->size || a->size < b->size);
     size_t key = 0;
     while (key + 1 < COUNT_OF(a->keys) && a->keys[key] == b->keys[key])
         key++;
-    return a->size &&
-           (!b->size || a->size < b->size || (a->size == b->size && a->keys[key] < b->keys[key]));
+    return a->keys[key] < b->keys[key];
 }
 
 /* Finds the best set of at most so many units, if there is any. */

@@ -135,7 +135,8 @@ static void muster(struct squad *squad, const candidate_array *candidates)
     ARRAY_RESERVE(&squad->posts, candidates->count + 1);
     ARRAY_EACH (candidate, candidates)
         add_post(squad, candidate, domains);
-    qsort(squad->posts.items, squad->posts.count, sizeof(*squad->posts.items), compare_posts);
+    if (squad->posts.count)
+        qsort(squad->posts.items, squad->posts.count, sizeof(*squad->posts.items), compare_posts);
     if (units && units->usable_slots)
         drop_small_units(squad, units->usable_slots < squad->members ? units->usable_slots
                                                                      : squad->members);

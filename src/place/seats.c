@@ -67,6 +67,7 @@ static int best_unit(const struct seats *seats, enum level level, const struct p
     uint16_t counts[FLOORPLAN_MOST_CPUS];
     float frictions[FLOORPLAN_MOST_CPUS];
     memset(counts, 0, plan->unit_count[level] * sizeof(*counts));
+    memset(frictions, 0, plan->unit_count[level] * sizeof(*frictions));
     for (uint32_t i = 0; i < from->count; i++) {
         uint16_t place = from->items[i], unit = plan->unit_of[level][place];
         float friction = seats->cpus ? seats->cpus[place].friction : 0;
