@@ -77,7 +77,10 @@ static void print_hosts(struct slice hosts)
 {
     struct table table = {0};
     bool is_shown[TERM_COUNT] = {0};
-    add_headings(&table, "HOST MEMBERS SCORE");
+    bool is_ordered = false;
+    ITEM_EACH (host, hosts)
+        is_ordered |= msgpack_get_int(host, "order", 0) > 0;
+    add_headings(&table, is_ordered ? "HOST MEMBERS ORDER SCORE" : "HOST MEMBERS SCORE");
     for (enum term term = 0; term < TERM_COUNT; term++) {
         ITEM_EACH (host, hosts)
             is_shown[term] |= msgpack_get(msgpack_get(host, "terms"), term_name(term)).size > 0;
@@ -88,6 +91,8 @@ static void print_hosts(struct slice hosts)
         struct slice terms = msgpack_get(host, "terms");
         table_add(&table, msgpack_get_bytes(host, "host"));
         table_addf(&table, "%" PRId64, msgpack_get_int(host, "members", 0));
+        if (is_ordered)
+            table_addf(&table, "%" PRId64, msgpack_get_int(host, "order", 0));
         table_addf(&table, "%.2f", msgpack_number(msgpack_get(host, "score"), 0));
         for (enum term term = 0; term < TERM_COUNT; term++) {
             if (is_shown[term])

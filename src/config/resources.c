@@ -86,6 +86,26 @@ static bool read_number(struct reader *reader, const struct yaml_node *node,
            reader_fail(reader, node, "write a price from 0 to a billion, or null if it has none");
 }
 
+static bool read_dataset(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct buffer *names = target;
+    const char *name;
+    if (!reader_text(reader, node, &name))
+        return false;
+    buffer_printf(names, "%s%s", names->size ? "," : "", name);
+    return true;
+}
+
+/* A list is kept as its names with commas between, as an ELIM would report it. */
+static bool read_datasets(struct reader *reader, const struct yaml_node *node, const char **text)
+{
+    struct buffer names = {0};
+    bool ok = reader_items(reader, node, read_dataset, &names);
+    *text = reader_keep(reader, buffer_text(&names));
+    buffer_free(&names);
+    return ok;
+}
+
 static bool read_value(struct reader *reader, const struct yaml_node *node,
                        const struct resource *resource, struct value *value)
 {
@@ -95,6 +115,8 @@ static bool read_value(struct reader *reader, const struct yaml_node *node,
         return true;
     if (value->type == VALUE_BOOLEAN)
         return reader_boolean(reader, node, &value->boolean);
+    if (strcmp(resource->name, "datasets") == 0)
+        return read_datasets(reader, node, &value->string);
     if (!reader_text(reader, node, &value->string))
         return false;
     if (value->type == VALUE_NUMERIC)

@@ -21,6 +21,7 @@ struct test {
     } kind;
     struct bound bound;
     ARRAY(struct value) values;
+    const struct spec_word *words; /* that a host may spell in other ways; or NULL */
 };
 
 /* How a member's CPUs are to lie. */
@@ -54,6 +55,13 @@ struct formation {
     enum reach scatter;
 };
 
+/* See place/tally.h. */
+struct room_tally {
+    uint64_t print;
+    int64_t members;
+    uint32_t cause, index; /* of the fault that keeps out one more */
+};
+
 struct needs {
     const struct spec *spec;
     ARRAY(struct test) tests;
@@ -65,6 +73,7 @@ struct needs {
     struct formation formation;
     struct traits traits;
     bool has_wishes;
+    struct room_tally tallies[16];
 };
 
 /* One way to meet a request: parts of a gang, each of its own shape. */

@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "place/filter.h"
+#include "place/rival.h"
 
 static void describe_part(const struct demand *demand, struct buffer *out)
 {
@@ -58,6 +59,8 @@ static int64_t measure(const struct search *search, const struct lot *lot, struc
     int64_t members = room_members_up_to(&room, demand, demand->members, fault);
     if (!fault->cause)
         *fault = room_fault(&room, demand, members + 1);
+    if (fault->cause == CAUSE_ISOLATION && rival_is_over_disks(search, lot))
+        fault->cause = CAUSE_FRICTION;
     return members;
 }
 
@@ -80,6 +83,52 @@ static void count_cause(struct census *census, struct fault fault)
     census->causes.items[at].hosts++;
 }
 
+/* From 0 for a value that is far from the bound, towards 1. One that is unknown is below those. */
+static double nearness_to_test(const struct search *search, const struct lot *lot,
+                               const struct test *test)
+{
+    struct value value =
+        ontology_get(search->fleet->ontology, lot->machine->entity, test->resource);
+    if (value.type == VALUE_UNKNOWN)
+        return -1;
+    return test->kind == TEST_BOUND ? 1 / (1 + fabs(value.number - test->bound.number)) : 0;
+}
+
+/* Of two lots with the same fault, the one with more of this is the nearer miss. */
+static double nearness(const struct search *search, const struct lot *lot, struct fault fault)
+{
+    if (fault.cause == CAUSE_TEST)
+        return nearness_to_test(search, lot, &search->demand->needs->tests.items[fault.index]);
+    if (fault.cause == CAUSE_BUDGET)
+        return -filter_price(search, lot->machine);
+    if (fault.cause == CAUSE_GPU_MEM || fault.cause == CAUSE_GPU_BURST ||
+        (fault.cause == CAUSE_GPUS && search->demand->gpu_mem_bytes &&
+         search->horizon == HORIZON_EVER && lot->first_gpu < lot->end_gpu))
+        return (double)lot->machine->gpus.items[lot->first_gpu].mem_bytes;
+    if (fault.cause < CAUSE_GPUS || fault.cause > CAUSE_CPUS)
+        return 0;
+    enum asset asset = fault.cause == CAUSE_GPUS  ? ASSET_GPU
+                       : fault.cause == CAUSE_MEM ? ASSET_MEM
+                                                  : ASSET_CPU;
+    int64_t used = search->horizon == HORIZON_EVER ? 0 : lot->used[TENSE_PLANNED].of[asset];
+    return (double)(lot->capacity.of[asset] - used);
+}
+
+/* A lot with no GPUs at all is further from work that needs some than any lot that has them. */
+static bool is_nearer(const struct search *search, const struct census *census,
+                      const struct lot *lot, struct fault fault, int64_t members)
+{
+    const struct lot *other = census->nearest;
+    if (!other || members != census->members)
+        return !other || members > census->members;
+    bool has_gpus = lot->capacity.of[ASSET_GPU];
+    if (demand_has_gpus(search->demand) && has_gpus != (other->capacity.of[ASSET_GPU] > 0))
+        return has_gpus;
+    if (is_before(census->fault, fault) || is_before(fault, census->fault))
+        return is_before(census->fault, fault);
+    return nearness(search, lot, fault) > nearness(search, other, fault);
+}
+
 void census_take(struct census *census, const struct search *search, const uint32_t *groups,
                  size_t group_count)
 {
@@ -95,8 +144,7 @@ void census_take(struct census *census, const struct search *search, const uint3
             if (!fault.cause)
                 continue;
             count_cause(census, fault);
-            if (!census->nearest || members > census->members ||
-                (members == census->members && is_before(census->fault, fault))) {
+            if (is_nearer(search, census, *lot, fault, members)) {
                 census->nearest = *lot;
                 census->fault = fault;
                 census->members = members;

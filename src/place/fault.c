@@ -4,7 +4,7 @@
 #include "base/units.h"
 #include "place/explain.h"
 #include "place/filter.h"
-#include "place/grant.h"
+#include "place/rival.h"
 
 enum {
     MOST_VALUES_TOLD = 8
@@ -13,6 +13,20 @@ enum {
 static const struct resource *resource_of(const struct search *search, resource_id id)
 {
     return schema_resource(ontology_schema(search->fleet->ontology), id);
+}
+
+/* What asked for the NUMA nodes, or the whole units, that a host lacks; or NULL. */
+static const char *seating_field(const struct needs *needs, struct fault fault)
+{
+    const struct spec *spec = needs->spec;
+    if (fault.cause == CAUSE_NUMA)
+        return spec->hardware.numa_policy ? "numa.policy" : "its resReq's affinity";
+    return spec->security.noise_mitigation                   ? "isolation.noisy_neighbor_mitigation"
+           : needs->seating.count                            ? "its resReq's affinity"
+           : spec->security.guards_side_channels             ? "isolation.side_channel_protection"
+           : spec->security.level == ISOLATION_DEDICATED_CPU ? "isolation.level dedicated_cpu"
+           : spec->policy.class == CLASS_LATENCY_CRITICAL    ? "class latency_critical"
+                                                             : NULL;
 }
 
 void fault_name(const struct search *search, struct fault fault, struct buffer *out)
@@ -34,7 +48,7 @@ void fault_name(const struct search *search, struct fault fault, struct buffer *
         [CAUSE_RESERVE] = "short of ",
         [CAUSE_POWER_CAP] = "at a power cap",
         [CAUSE_LINKS] = "ruled out by interconnect",
-        [CAUSE_NUMA] = "short of room within one NUMA domain",
+        [CAUSE_NUMA] = "short of room in few enough NUMA nodes",
         [CAUSE_SEATS] = "short of whole cores or caches",
         [CAUSE_FRICTION] = "barred by a critical sensitivity",
     };
@@ -43,6 +57,8 @@ void fault_name(const struct search *search, struct fault fault, struct buffer *
     if (fault.cause == CAUSE_RESERVE)
         buffer_append_text(out,
                            resource_of(search, needs->reserves.items[fault.index].resource)->name);
+    if ((fault.cause == CAUSE_NUMA || fault.cause == CAUSE_SEATS) && seating_field(needs, fault))
+        buffer_printf(out, " (%s)", seating_field(needs, fault));
     if (fault.cause == CAUSE_TEST)
         buffer_printf(out, "%s (%s)", needs->tests.items[fault.index].field,
                       resource_of(search, needs->tests.items[fault.index].resource)->name);
@@ -53,7 +69,8 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
     struct demand one = *search->demand;
     one.needs = NULL;
     one.gpu_milli = one.gpu_milli < 1000 ? one.gpu_milli : 1000;
-    size_t count = 0, with_room = 0, broken = 0, foreign = 0;
+    size_t count = 0, with_room = 0, broken = 0, foreign = 0, unfit = 0;
+    bool filters = search->demand->needs && search->demand->needs->filters_gpus;
     int64_t largest = 0;
     for (uint32_t index = lot->first_gpu; index < lot->end_gpu; index++) {
         const struct machine_gpu *gpu = &lot->machine->gpus.items[index];
@@ -63,6 +80,7 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
         room_of(&room, &alone, search->horizon);
         with_room += !(room_lacks(&room, &one, 1) & ASSET_BIT(ASSET_GPU));
         count += gpu->exists;
+        unfit += gpu->exists && filters && filter_gpu(search, gpu);
         broken += gpu->exists && (gpu->is_broken || gpu->is_missing);
         foreign += gpu->exists && gpu->is_foreign;
         largest = gpu->mem_bytes > largest ? gpu->mem_bytes : largest;
@@ -72,14 +90,38 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
         if (one.gpu_mem_bytes && largest) {
             buffer_append_text(out, " of at most ");
             units_format_size(out, largest);
+        } else if (one.gpu_mem_bytes && count) {
+            buffer_append_text(out, ", with gpu_mem_total unknown");
         }
-        return;
+    } else {
+        buffer_printf(out, "has room on %zu of %zu gpus", with_room, count);
+        if (broken)
+            buffer_printf(out, ", %zu unhealthy", broken);
+        if (foreign)
+            buffer_printf(out, ", %zu in use outside tutti", foreign);
     }
-    buffer_printf(out, "has room on %zu of %zu gpus", with_room, count);
-    if (broken)
-        buffer_printf(out, ", %zu unhealthy", broken);
-    if (foreign)
-        buffer_printf(out, ", %zu in use outside tutti", foreign);
+    if (unfit)
+        buffer_printf(out, ", %zu not of the kind that it asks for", unfit);
+}
+
+static void append_number(const struct resource *resource, double number, struct buffer *out)
+{
+    if (resource->unit && !strcmp(resource->unit, "MiB") && number >= 0 && number < 0x1p40)
+        units_format_size(out, llround(number * (double)UNITS_MIB));
+    else
+        buffer_printf(out, "%.7g%s%s", number, resource->unit ? " " : "",
+                      resource->unit ? resource->unit : "");
+}
+
+static void append_value(const struct resource *resource, struct value value, struct buffer *out)
+{
+    buffer_printf(out, "%s %s", resource->name, value.type == VALUE_UNKNOWN ? "unknown" : "= ");
+    if (value.type == VALUE_NUMERIC)
+        append_number(resource, value.number, out);
+    else if (value.type == VALUE_STRING)
+        buffer_printf(out, "'%.100s'", value.string);
+    else if (value.type == VALUE_BOOLEAN)
+        buffer_append_text(out, value.boolean ? "true" : "false");
 }
 
 static void describe_values(const struct search *search, const struct machine *machine,
@@ -89,27 +131,36 @@ static void describe_values(const struct search *search, const struct machine *m
     outlook_of(&outlook, search, machine);
     buffer_append_text(out, count ? "has" : "does not match");
     for (size_t i = 0; i < count && i < MOST_VALUES_TOLD; i++) {
-        struct value value = resreq_subject_get(&outlook.subject, ids[i]);
-        const struct resource *resource = resource_of(search, ids[i]);
-        buffer_printf(out, "%s %s ", i ? "," : "", resource->name);
-        if (value.type == VALUE_NUMERIC)
-            buffer_printf(out, "= %.10g", value.number);
-        else if (value.type == VALUE_STRING)
-            buffer_printf(out, "= '%.100s'", value.string);
-        else if (value.type == VALUE_BOOLEAN)
-            buffer_append_text(out, value.boolean ? "= true" : "= false");
-        else
-            buffer_append_text(out, "unknown");
+        buffer_append_text(out, i ? ", " : " ");
+        append_value(resource_of(search, ids[i]), resreq_subject_get(&outlook.subject, ids[i]),
+                     out);
     }
 }
 
-static void describe_value(const struct search *search, const struct lot *lot, resource_id id,
-                           struct buffer *out)
+/* By the largest GPU that fails so, since a host's values only sum up those of its GPUs. */
+static void describe_unfit_gpu(const struct search *search, const struct lot *lot, enum cause cause,
+                               struct buffer *out)
 {
-    const char *unit = resource_of(search, id)->unit;
-    describe_values(search, lot->machine, &id, 1, out);
-    if (unit && ontology_has(search->fleet->ontology, lot->machine->entity, id))
-        buffer_printf(out, " %s", unit);
+    const struct fleet *fleet = search->fleet;
+    const struct machine_gpu *gpu = &lot->machine->gpus.items[lot->first_gpu];
+    int64_t largest = -1;
+    for (uint32_t index = lot->first_gpu; index < lot->end_gpu; index++) {
+        const struct machine_gpu *each = &lot->machine->gpus.items[index];
+        if (each->exists && each->mem_bytes > largest && filter_gpu(search, each) == cause)
+            largest = (gpu = each)->mem_bytes;
+    }
+    resource_id id = cause == CAUSE_GPU_TYPE    ? fleet->ids.gpu_model
+                     : cause == CAUSE_GPU_POWER ? fleet->ids.gpu_power_limit
+                                                : fleet->ids.gpu_mem_total;
+    buffer_append_text(out, "has ");
+    append_value(resource_of(search, id), ontology_get(fleet->ontology, gpu->entity, id), out);
+    if (cause == CAUSE_GPU_TYPE &&
+        !ontology_has(fleet->ontology, gpu->entity, fleet->ids.gpu_vendor))
+        buffer_append_text(out, ", gpu_vendor unknown");
+    if (cause == CAUSE_GPU_POWER && !isnan(gpu->power_limit_w) && demand_gpus(search->demand) > 1)
+        buffer_printf(out, ", so a member's %" PRId64 " gpus come to %.7g W",
+                      demand_gpus(search->demand),
+                      (double)demand_gpus(search->demand) * gpu->power_limit_w);
 }
 
 static void describe_amount(void (*format)(struct buffer *, int64_t), int64_t left, int64_t all,
@@ -124,32 +175,46 @@ static void describe_amount(void (*format)(struct buffer *, int64_t), int64_t le
     buffer_printf(out, " %s%s", noun, horizon != HORIZON_EVER ? " free" : "");
 }
 
-static void describe_neighbour(const struct search *search, const struct lot *lot,
-                               struct buffer *out)
-{
-    const struct traits *ours = search_traits(search);
-    const struct traits *theirs = NULL;
-    GRANT_EACH (grant, lot->machine)
-        theirs = !theirs && traits_contend(ours, grant->traits) ? grant->traits : theirs;
-    if (theirs)
-        buffer_printf(out, "runs job %" PRId64 ", which it may not be beside", theirs->owner);
-    else if (ours->keeps_domain || search->fleet->kept_domains.count)
-        buffer_append_text(out, "is beside hosts whose work it may not be beside");
-    else
-        buffer_append_text(out, "has too few places apart for its members");
-}
-
 static void describe_reserve(const struct room *room, const struct search *search, uint32_t index,
                              struct buffer *out)
 {
     const struct resreq_usage *usage = &search->demand->needs->reserves.items[index];
     const struct resource *resource = resource_of(search, usage->resource);
-    if (!ontology_has(search->fleet->ontology, room->lot->machine->entity, usage->resource))
+    if (!ontology_has(search->fleet->ontology, room->lot->machine->entity, usage->resource)) {
         buffer_printf(out, "has %s unknown", resource->name);
+        return;
+    }
+    buffer_append_text(out, "has ");
+    append_number(resource, fmax(room->company.stock[index], 0), out);
+    buffer_printf(out, " of %s left, and a member needs ", resource->name);
+    append_number(resource, usage->amount, out);
+}
+
+static void describe_links(const struct search *search, const struct machine *machine,
+                           struct buffer *out)
+{
+    const struct spec_hardware *asked = &search->demand->needs->spec->hardware;
+    const struct machine_gpu *best = machine->gpus.items;
+    ARRAY_EACH (gpu, &machine->gpus)
+        best = gpu->island > best->island ? gpu : best;
+    bool is_fast = asked->link_type != LINK_PCIE;
+    if (!machine->paths)
+        buffer_append_text(out, "has gpu_links unknown");
+    else if (is_fast && best->island < 2)
+        buffer_append_text(out, "has no NVLink or Infinity Fabric among its gpu_links");
+    else if (is_fast && best->island < asked->link_domain_gpus &&
+             !ontology_has(search->fleet->ontology, machine->entity,
+                           search->fleet->ids.nvlink_domain))
+        buffer_printf(out,
+                      "links at most %u gpus and has no nvlink_domain, which is too few for "
+                      "interconnect.count",
+                      best->island);
     else
-        buffer_printf(out, "has %.10g%s%s of %s left, and a member needs %.10g",
-                      fmax(room->company.stock[index], 0), resource->unit ? " " : "",
-                      resource->unit ? resource->unit : "", resource->name, usage->amount);
+        buffer_printf(out, "has too few%s gpus whose gpu_links are as it asks%s",
+                      search->horizon == HORIZON_EVER ? "" : " free",
+                      asked->link_bandwidth.comparison && isnan(best->link_bandwidth)
+                          ? ", and gpu_link_bandwidth unknown"
+                          : "");
 }
 
 static void describe_power(const struct room *room, struct buffer *out)
@@ -158,7 +223,8 @@ static void describe_power(const struct room *room, struct buffer *out)
     bool is_known = true;
     ARRAY_EACH (gpu, &machine->gpus)
         is_known &= !gpu->exists || !isnan(gpu->power_limit_w);
-    buffer_append_text(out, is_known ? "has too little left" : "has gpu_power_limit unknown");
+    buffer_append_text(out, is_known ? "has too little power left for the gpus' gpu_power_limit"
+                                     : "has gpu_power_limit unknown");
     if (machine->power_cap_w > 0)
         buffer_printf(out, ", under a power_cap of %.0f W", machine->power_cap_w);
     if (machine->rack_power_cap_w > 0)
@@ -183,10 +249,9 @@ static void describe_room(const struct search *search, const struct lot *lot, st
     else if (fault.cause == CAUSE_POWER_CAP)
         describe_power(&room, out);
     else if (fault.cause == CAUSE_LINKS)
-        buffer_append_text(out, lot->machine->paths ? "has too few gpus free that are linked so"
-                                                    : "has gpu_links unknown");
+        describe_links(search, lot->machine, out);
     else if (fault.cause == CAUSE_NUMA)
-        buffer_printf(out, "has it only spread over its %u NUMA nodes",
+        buffer_printf(out, "has the room only across more of its %u NUMA nodes than it may use",
                       plan->unit_count[LEVEL_NODE]);
     else
         buffer_printf(out, "has too little free of its %u cores and %u L3 caches",
@@ -204,13 +269,10 @@ void fault_describe(const struct search *search, const struct lot *lot, struct f
     } else if (fault.cause == CAUSE_RESREQ) {
         const resource_id *ids = resreq_resources(search->demand->resreq, &count);
         describe_values(search, lot->machine, ids, count, out);
+    } else if (fault.cause == CAUSE_TEST) {
+        describe_values(search, lot->machine, &needs->tests.items[fault.index].resource, 1, out);
     } else if (fault.cause <= CAUSE_GPU_POWER) {
-        const resource_id ids[] = {fleet->ids.gpu_model, fleet->ids.gpu_mem_total,
-                                   fleet->ids.gpu_mem_total, fleet->ids.gpu_power_limit};
-        describe_value(search, lot,
-                       fault.cause == CAUSE_TEST ? needs->tests.items[fault.index].resource
-                                                 : ids[fault.cause - CAUSE_GPU_TYPE],
-                       out);
+        describe_unfit_gpu(search, lot, fault.cause, out);
     } else if (fault.cause == CAUSE_BUDGET) {
         buffer_printf(out, "would cost $%.4g an hour, by its cost_per_hour",
                       filter_price(search, lot->machine));
@@ -219,7 +281,7 @@ void fault_describe(const struct search *search, const struct lot *lot, struct f
     } else if (fault.cause == CAUSE_GPUS) {
         describe_gpus(search, lot, out);
     } else if (fault.cause == CAUSE_ISOLATION || fault.cause == CAUSE_FRICTION) {
-        describe_neighbour(search, lot, out);
+        rival_describe(search, lot, fault.cause, out);
     } else {
         describe_room(search, lot, fault, out);
     }

@@ -2,6 +2,7 @@
  * they do, in place/score.c; those about devices, in place/filter.c and place/links.c. */
 #include "base/units.h"
 #include "place/demand.h"
+#include "request/spec_names.h"
 
 struct reading {
     struct needs *needs;
@@ -23,7 +24,9 @@ static struct test *add(struct reading *reading, const char *field, const char *
     resource_id id = schema_require(reading->schema, slice_of(name), reading->error);
     if (id == RESOURCE_NONE)
         reading->ok = error_prefix(reading->error, "%s", field);
-    return needs_add_test(reading->needs, field, id == RESOURCE_NONE ? 0 : id);
+    struct test *test = needs_add_test(reading->needs, field, id == RESOURCE_NONE ? 0 : id);
+    test->words = spec_words_of_value(name);
+    return test;
 }
 
 static void need_bound(struct reading *reading, const char *field, const char *name,

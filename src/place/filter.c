@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "place/grant.h"
+#include "request/spec_names.h"
 
 static const struct resource *resource_of(const struct fleet *fleet, resource_id id)
 {
@@ -30,10 +31,24 @@ bool filter_passes(const struct search *search, const struct machine *machine,
         return value.type != VALUE_UNKNOWN;
     if (test->kind == TEST_BOUND)
         return bound_admits(test->bound, value.number);
+    if (value.type == VALUE_STRING)
+        value.string = spec_usual_spelling(test->words, value.string);
     bool is_among = false;
     ARRAY_EACH (each, &test->values)
         is_among |= are_equal(value, *each);
     return is_among == (test->kind == TEST_AMONG);
+}
+
+bool filter_fails_field(const struct search *search, const struct machine *machine,
+                        const char *tail)
+{
+    const struct needs *needs = search->demand->needs;
+    for (size_t i = 0; needs && i < needs->spec_test_count; i++) {
+        const struct test *test = &needs->tests.items[i];
+        if (!strcmp(test->field, tail) && !filter_passes(search, machine, test))
+            return true;
+    }
+    return false;
 }
 
 /* Moves *text past its next word of letters and digits. */

@@ -9,6 +9,10 @@ struct fault filter_lot(const struct search *search, const struct lot *lot);
 bool filter_passes(const struct search *search, const struct machine *machine,
                    const struct test *test);
 
+/* Whether the host fails a test that the field with that tail asks for. */
+bool filter_fails_field(const struct search *search, const struct machine *machine,
+                        const char *tail);
+
 /* Why the demand may not have that GPU, or CAUSE_NONE. */
 enum cause filter_gpu(const struct search *search, const struct machine_gpu *gpu);
 

@@ -126,6 +126,16 @@ static enum cause lack_of_seats(const struct company *company)
     return CAUSE_SEATS;
 }
 
+/* Memory that is interleaved over so many nodes takes further ones, though its CPUs need fewer. */
+static void add_interleaved_nodes(struct attempt *attempt)
+{
+    const struct company *company = &attempt->room->company;
+    for (uint32_t node = 0; node < company->machine->plan->unit_count[LEVEL_NODE] &&
+                            __builtin_popcountll(attempt->nodes) < attempt->seating->most_units;
+         node++)
+        attempt->nodes |= (uint64_t)!company->node_bars[node] << node;
+}
+
 static enum cause choose_nodes(struct attempt *attempt)
 {
     const struct company *company = &attempt->room->company;
@@ -145,6 +155,8 @@ static enum cause choose_nodes(struct attempt *attempt)
             return CAUSE_FRICTION;
         bytes += company->node_mem_bytes[node] > 0 ? company->node_mem_bytes[node] : 0;
     }
+    if (seating->memory == NUMA_INTERLEAVE)
+        add_interleaved_nodes(attempt);
     return seating->memory == NUMA_STRICT_LOCAL && bytes < attempt->search->demand->mem_bytes
                ? CAUSE_NUMA
                : CAUSE_NONE;

@@ -4,6 +4,7 @@ enum {
     /* Enough to try every choice among 16 GPUs. Among more, the best by then is taken. */
     MOST_STEPS = 70000,
     KIND_WEIGHT = 128,
+    SLOWEST_NVLINK_GB_S = 20, /* one way, in the first version */
 };
 
 /* Where nothing is known, it goes by the NUMA nodes. */
@@ -78,18 +79,23 @@ static bool is_linked(const struct spec_hardware *asked, const struct machine *m
                       : asked->link_type == LINK_INFINITY_FABRIC ? path.kind == PATH_XGMI
                       : asked->link_type == LINK_PCIE            ? path.kind >= PATH_NODE
                                                                  : is_fast(path);
-    double bandwidth =
-        path.links ? path.links * (double)machine->gpus.items[a].link_bandwidth : NAN;
+    double each = machine->gpus.items[a].link_bandwidth;
+    enum comparison comparison = asked->link_bandwidth.comparison;
+    if (isnan(each) && path.kind == PATH_NVLINK &&
+        (comparison == COMPARE_AT_LEAST || comparison == COMPARE_ABOVE))
+        each = SLOWEST_NVLINK_GB_S;
+    double bandwidth = path.links ? path.links * each : NAN;
     return is_of_type && bound_admits(asked->link_bandwidth, bandwidth);
 }
 
-static int64_t gpus_in_domain(struct fleet *fleet, const struct machine *machine)
+/* It stops counting at `enough`. */
+static int64_t gpus_in_domain(struct fleet *fleet, const struct machine *machine, int64_t enough)
 {
     size_t count;
     struct machine *const *machines =
         domains_around(fleet_domains(fleet, fleet->ids.nvlink_domain), machine, &count);
     int64_t gpus = 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && gpus < enough; i++)
         gpus += machines[i]->capacity.of[ASSET_GPU] / 1000;
     return gpus;
 }
@@ -104,7 +110,8 @@ bool links_admit(const struct search *search, const struct machine *machine, uin
     if (asked->link_type == LINK_PCIE)
         return neighbours + 1 >= asked->link_domain_gpus;
     return neighbours && (machine->gpus.items[index].island >= asked->link_domain_gpus ||
-                          gpus_in_domain(search->fleet, machine) >= asked->link_domain_gpus);
+                          gpus_in_domain(search->fleet, machine, asked->link_domain_gpus) >=
+                              asked->link_domain_gpus);
 }
 
 struct merit {

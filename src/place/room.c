@@ -5,6 +5,7 @@
 #include "place/filter.h"
 #include "place/fit.h"
 #include "place/grant.h"
+#include "place/tally.h"
 
 static int64_t least(int64_t a, int64_t b)
 {
@@ -189,6 +190,21 @@ static int64_t count_by_fitting(const struct room *room, int64_t most, struct fa
     return most;
 }
 
+static int64_t recall_or_fit(const struct room *room, int64_t most, struct fault *fault)
+{
+    struct room_tally *tally = room_tally_for(room, most);
+    if (!tally)
+        return count_by_fitting(room, most, fault);
+    if (tally->members < 0) {
+        struct fault own = {0};
+        int64_t members = count_by_fitting(room, most, &own);
+        *tally = (struct room_tally){tally->print, members, own.cause, own.index};
+    }
+    if (tally->cause)
+        *fault = (struct fault){tally->cause, tally->index};
+    return tally->members;
+}
+
 int64_t room_members_up_to(const struct room *room, const struct demand *demand, int64_t most,
                            struct fault *fault)
 {
@@ -202,9 +218,8 @@ int64_t room_members_up_to(const struct room *room, const struct demand *demand,
     if (!members || !room->company.search)
         return members;
     members = least(members, company_allows(&room->company, &(struct fault){0}));
-    return members && needs_fitting(room, demand)
-               ? count_by_fitting(room, least(members, most), fault)
-               : members;
+    return members && needs_fitting(room, demand) ? recall_or_fit(room, least(members, most), fault)
+                                                  : members;
 }
 
 /* What is not an amount is had by moving work, all of which has CPUs. Work with GPUs is judged by

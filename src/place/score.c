@@ -5,6 +5,7 @@
 #include "place/filter.h"
 #include "place/fit.h"
 #include "place/grant.h"
+#include "request/spec_names.h"
 
 /* A step in the resReq's order outweighs everything else. */
 #define ORDER_STEP 1e6
@@ -51,14 +52,15 @@ static double missing_datasets(const word_array *wanted, const char *held)
     ARRAY_EACH (name, wanted) {
         bool is_held = false;
         for (struct slice rest = slice_of(held); rest.size;)
-            is_held |= slice_is(slice_trim(slice_cut(&rest, ',')), *name);
+            is_held |= slice_is_any_case(slice_trim(slice_cut(&rest, ',')), *name);
         missing += is_held ? 0 : 1 / (double)wanted->count;
     }
     return missing;
 }
 
 /* Holding the datasets is best, and failing that, having memory to cache them. */
-static double score_data(const struct search *search, const struct room *room)
+static double score_data(const struct search *search, const struct room *room,
+                         const struct spec_word *disk_words)
 {
     static const double weights[] = {8, 0, 2, 32};
     const struct spec_workload *workload = &search->demand->needs->spec->workload;
@@ -72,18 +74,27 @@ static double score_data(const struct search *search, const struct room *room)
         cost += (workload->datasets.count ? missing : 1) * (1 - fmin(fmax(cached, 0), 1)) / 2;
     }
     if (workload->access == ACCESS_RANDOM) {
-        const char *disk = string_of(fleet, machine, fleet->ids.disk_type);
+        const char *disk =
+            spec_usual_spelling(disk_words, string_of(fleet, machine, fleet->ids.disk_type));
         cost += !strcmp(disk, "local_nvme") ? 0 : !strcmp(disk, "ssd") ? 0.125 : 0.5;
     }
     return cost * weights[workload->locality];
+}
+
+/* Below `warm` it is a faint gain, which only breaks ties. An unknown one is taken as warm. */
+static double degrees_over(const struct fleet *fleet, const struct machine *machine, resource_id id,
+                           double warm)
+{
+    double over = fmax(number_or(fleet, machine, id, warm), 0) - warm;
+    return fmax(over, over / 100);
 }
 
 static double heat_of(const struct fleet *fleet, const struct machine *machine)
 {
     struct value throttled =
         ontology_get(fleet->ontology, machine->entity, fleet->ids.gpu_throttled);
-    return fmax(0, number_or(fleet, machine, fleet->ids.gpu_temperature, 0) - WARM_GPU_C) / 4 +
-           fmax(0, number_or(fleet, machine, fleet->ids.inlet_temperature, 0) - WARM_INLET_C) / 2 +
+    return degrees_over(fleet, machine, fleet->ids.gpu_temperature, WARM_GPU_C) / 4 +
+           degrees_over(fleet, machine, fleet->ids.inlet_temperature, WARM_INLET_C) / 2 +
            (throttled.type == VALUE_BOOLEAN && throttled.boolean ? 8 : 0);
 }
 
@@ -146,7 +157,14 @@ static void score_fit(const struct search *search, struct room *room, float *ter
             (float)(needs->formation.closeness * (PATH_XGMI - fitness.worst_path) / 4);
 }
 
-static void score_wishes(const struct search *search, struct candidate *candidate, double *heats)
+/* What the scores of all the candidates share. */
+struct scoring {
+    double *heats; /* see score_heat(); NULL if it does not mind heat */
+    const struct spec_word *disk_words;
+};
+
+static void score_wishes(const struct search *search, struct candidate *candidate,
+                         const struct scoring *scoring)
 {
     const struct spec_policy *policy = &search->demand->needs->spec->policy;
     struct fleet *fleet = search->fleet;
@@ -162,8 +180,8 @@ static void score_wishes(const struct search *search, struct candidate *candidat
         strcasecmp(policy->preferred_region,
                    string_of(fleet, lot->machine, fleet->ids.reaches[REACH_REGION])) != 0)
         terms[TERM_REGION] = REGION_MISS;
-    terms[TERM_DATA] = (float)score_data(search, &room);
-    terms[TERM_HEAT] = heats ? (float)score_heat(fleet, lot->machine, heats) : 0;
+    terms[TERM_DATA] = (float)score_data(search, &room, scoring->disk_words);
+    terms[TERM_HEAT] = scoring->heats ? (float)score_heat(fleet, lot->machine, scoring->heats) : 0;
     terms[TERM_PRESSURE] = (float)score_pressure(search, lot->machine);
     score_fit(search, &room, terms);
 }
@@ -202,6 +220,7 @@ static void score_order(const struct search *search, candidate_array *candidates
     qsort_r((void *)sorted, candidates->count, sizeof(*sorted), compare_order, (void *)search);
     for (size_t i = 1, step = 0; i < candidates->count; i++) {
         step += compare_order((void *)&sorted[i - 1], (void *)&sorted[i], (void *)search) != 0;
+        sorted[i]->order = (uint32_t)step;
         sorted[i]->wish += ORDER_STEP * (double)step;
     }
     free((void *)sorted);
@@ -235,10 +254,12 @@ void score_candidates(const struct search *search, candidate_array *candidates)
     const struct needs *needs = demand->needs;
     const struct spec_policy *policy = needs ? &needs->spec->policy : NULL;
     bool is_real = search->horizon != HORIZON_EVER && candidates->count;
-    double *heats =
-        is_real && policy && policy->avoids_hotspots
-            ? memory_zeroed(fleet_domains_at(search->fleet, REACH_RACK)->count, sizeof(double))
-            : NULL;
+    struct scoring scoring = {0};
+    if (is_real && policy && policy->avoids_hotspots)
+        scoring.heats =
+            memory_zeroed(fleet_domains_at(search->fleet, REACH_RACK)->count, sizeof(double));
+    if (needs && needs->spec->workload.access == ACCESS_RANDOM)
+        scoring.disk_words = spec_words_of_value("disk_type");
     ARRAY_EACH (candidate, candidates) {
         const struct lot *lot = candidate->lot;
         struct pack_want want = score_want(demand, lot->pool, 1);
@@ -254,9 +275,9 @@ void score_candidates(const struct search *search, candidate_array *candidates)
         if (search->kin && search->kin->count)
             candidate->terms[TERM_DISTANCE] = (float)score_distance(search, lot->machine);
         if (needs && needs->has_wishes)
-            score_wishes(search, candidate, heats);
+            score_wishes(search, candidate, &scoring);
     }
-    free(heats);
+    free(scoring.heats);
     scale_packing(candidates);
     if (is_real && policy && policy->cost)
         score_prices(policy->cost, candidates);

@@ -30,6 +30,7 @@ struct candidate {
     double wish;
     double price; /* of a member; NAN if it is unknown, or not of interest */
     float terms[TERM_COUNT];
+    uint32_t order;         /* its place, from 0, by the resReq's order; equals share one */
     int16_t gpu_free_milli; /* the packer's choice, for a fraction */
 };
 

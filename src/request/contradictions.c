@@ -1,5 +1,7 @@
 /* What no cluster could give: fields that rule each other out. Each check returns the tail of the
  * field to blame, with the error filled, or NULL. */
+#include <ctype.h>
+
 #include "request/indexes.h"
 #include "request/spec_value.h"
 
@@ -46,6 +48,13 @@ static const char *kind_of_link(const struct spec_hardware *hardware)
                                                  : NULL;
 }
 
+static bool has_a_word(const char *text)
+{
+    while (*text && !isalnum((unsigned char)*text) && (unsigned char)*text < 0x80)
+        text++;
+    return *text;
+}
+
 static const char *check_hardware(const struct request *request, struct error *error)
 {
     const struct spec_hardware *hardware = &request->spec->hardware;
@@ -56,6 +65,9 @@ static const char *check_hardware(const struct request *request, struct error *e
                      "%s describes devices, but none is asked for; raise "
                      "the count, or remove it",
                      kind_of_device(hardware));
+    if (hardware->gpu_type && !has_a_word(hardware->gpu_type))
+        return fault("accelerator.type", "accelerator.type has no letter or digit, so any device "
+                                         "would do; write a model, like h100, or remove it");
     if (kind_of_link(hardware) && !is_whole)
         return fault(kind_of_link(hardware), "an interconnect links whole devices; ask for some "
                                              "with accelerator.count or --gpus, or remove it");
@@ -95,13 +107,22 @@ static bool lies_within(const char *inner, const char *outer)
     return strcmp(inner, outer) == 0 || strcmp(inner, "hname") == 0;
 }
 
+static bool holds_in_any_case(const word_array *words, const char *word)
+{
+    ARRAY_EACH (held, words) {
+        if (slice_is_any_case(slice_of(*held), word))
+            return true;
+    }
+    return false;
+}
+
 static bool is_ruled_out(const struct spec *spec, const char *attribute, const char *value)
 {
     ARRAY_EACH (constraint, &spec->policy.constraints) {
         enum constraint_operator kind = constraint->operator;
         if ((kind == CONSTRAINT_IN || kind == CONSTRAINT_NOT_IN) &&
             strcmp(constraint->attribute, attribute) == 0 &&
-            spec_words_hold(&constraint->values, value) != (kind == CONSTRAINT_IN))
+            holds_in_any_case(&constraint->values, value) != (kind == CONSTRAINT_IN))
             return true;
     }
     return false;

@@ -5,6 +5,9 @@
  * "unstated", a number that is not given is 0, and a text is NULL. */
 #pragma once
 
+#include <float.h>
+#include <math.h>
+
 #include <stdint.h>
 
 #include "base/array.h"
@@ -24,8 +27,11 @@ struct bound {
     double number;
 };
 
+/* Numbers that differ only by rounding, as 3 times 0.1 does from 0.3, are equal. */
 static inline bool bound_admits(struct bound bound, double number)
 {
+    if (fabs(number - bound.number) <= FLT_EPSILON * fabs(bound.number))
+        number = bound.number;
     switch (bound.comparison) {
     case COMPARE_ABOVE:
         return number > bound.number;

@@ -103,8 +103,7 @@ static bool resolve_words(const struct resolver *resolver, const struct role *ro
     return ok;
 }
 
-/* The field that has synonyms for a host value's words, or NULL. */
-static const struct spec_field *field_for(const char *name)
+const struct spec_word *spec_words_of_value(const char *name)
 {
     static const char *const tails[][2] = {{"arch", "architecture"},
                                            {"disk_type", "storage.type"},
@@ -112,18 +111,23 @@ static const struct spec_field *field_for(const char *name)
                                            {"data_classification", "data_classification"}};
     for (size_t i = 0; i < COUNT_OF(tails); i++) {
         if (strcmp(name, tails[i][0]) == 0)
-            return spec_field_find(slice_of(tails[i][1]), &(struct error){0});
+            return spec_field_find(slice_of(tails[i][1]), &(struct error){0})->words;
     }
     return NULL;
 }
 
-static char *resolve_value(const struct resource *resource, struct slice text, struct error *error)
+const char *spec_usual_spelling(const struct spec_word *words, const char *text)
 {
-    if (resource->type == VALUE_STRING) {
-        const struct spec_field *field = field_for(resource->name);
-        const struct spec_word *word = field ? spec_word_find(field->words, text, NULL) : NULL;
-        return word ? text_copy(word->name) : slice_copy(text);
-    }
+    const struct spec_word *word = words ? spec_word_find(words, slice_of(text), NULL) : NULL;
+    return word ? word->name : text;
+}
+
+static char *resolve_value(const struct resource *resource, const char *written,
+                           struct error *error)
+{
+    if (resource->type == VALUE_STRING)
+        return text_copy(spec_usual_spelling(spec_words_of_value(resource->name), written));
+    struct slice text = slice_of(written);
     if (resource->type == VALUE_BOOLEAN) {
         const struct spec_word *word = spec_word_find(spec_switch_words, text, NULL);
         if (word)
@@ -148,8 +152,8 @@ static bool resolve_constraint(const struct resolver *resolver, const struct con
     struct constraint constraint = {text_copy(resource ? resource->name : written->attribute),
                                     written->operator};
     ARRAY_EACH (value, &written->values) {
-        char *word = resource ? resolve_value(resource, slice_of(*value), resolver->error)
-                              : text_copy(*value);
+        char *word =
+            resource ? resolve_value(resource, *value, resolver->error) : text_copy(*value);
         if (!word || !spec_words_insert(&constraint.values, word, resolver->error)) {
             spec_constraint_free(&constraint);
             return error_prefix(resolver->error, "constraint on %s", written->attribute);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ontology/schema.h"
-#include "request/request.h"
+#include "request/spec_field.h"
 
 /* For checking without the site's schema. */
 struct spec_doubts {
@@ -18,3 +18,9 @@ struct spec_doubts {
 bool spec_resolve_names(struct request *request, const struct schema *schema,
                         const struct spec_doubts *doubts, const char **culprit,
                         struct error *error);
+
+/* The words, with their synonyms, that requests know for a host value such as `arch`; or NULL. */
+const struct spec_word *spec_words_of_value(const char *name);
+
+/* "aarch64" for "ARM64". Any other text is returned as it is, as all is if `words` is NULL. */
+const char *spec_usual_spelling(const struct spec_word *words, const char *text);

@@ -86,8 +86,8 @@ static char *parse_patterned(const struct spec_field *field, struct slice text, 
     if (fnmatch(field->pattern, word, 0) == 0)
         return word;
     free(word);
-    error_invalid(error, "'%s' is not %s; write it like %s", TEXT_SHOWN(text), field->help,
-                  field->example);
+    error_invalid(error, "'%s' is not %.*s; write it like %s", TEXT_SHOWN(text),
+                  (int)strcspn(field->help, ";"), field->help, field->example);
     return NULL;
 }
 

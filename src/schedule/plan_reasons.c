@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "place/explain.h"
+#include "place/filter.h"
 #include "request/spec_field.h"
 #include "schedule/plan.h"
 #include "schedule/remedy.h"
@@ -17,7 +18,9 @@ struct inquiry {
     const struct job *job;
     enum horizon horizon;
     const struct choice *choice;
-    size_t usable; /* hosts with room for a member */
+    const struct shape *shape;
+    const struct search *search; /* for the part that was counted */
+    size_t usable;               /* hosts with room for a member */
     struct msgpack_open fields;
 };
 
@@ -29,12 +32,15 @@ static int compare_candidates(const void *first, const void *second)
     return (a->lot->slot > b->lot->slot) - (a->lot->slot < b->lot->slot);
 }
 
-static void put_candidate(const struct candidate *candidate, int64_t members, struct buffer *out)
+static void put_candidate(const struct candidate *candidate, int64_t members, bool is_ordered,
+                          struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);
     double cost = 0;
     msgpack_put_text(msgpack_field(map, "host"), candidate->lot->machine->name);
     msgpack_put_int(msgpack_field(map, "members"), members);
+    if (is_ordered)
+        msgpack_put_int(msgpack_field(map, "order"), (int64_t)candidate->order + 1);
     for (enum term term = 0; term < TERM_COUNT; term++)
         cost += candidate->terms[term];
     msgpack_put_double(msgpack_field(map, "score"), round(1000 * cost) / 1000);
@@ -55,6 +61,7 @@ static void put_hosts(const struct inquiry *inquiry, struct search search, struc
     struct msgpack_open hosts = msgpack_begin_array(out);
     candidate_array candidates = {0};
     search.demand = berths->items->part;
+    bool is_ordered = search.demand->resreq && resreq_has_order(search.demand->resreq);
     ARRAY_EACH (berth, berths)
         members[berth->lot->slot] += berth->part == search.demand ? berth->members : 0;
     place_list(&search, &pool->lots, &candidates);
@@ -64,7 +71,8 @@ static void put_hosts(const struct inquiry *inquiry, struct search search, struc
         int left = are_chosen ? MOST_CHOSEN_SHOWN : MOST_RUNNERS_UP;
         ARRAY_EACH (candidate, &candidates) {
             if ((members[candidate->lot->slot] > 0) == are_chosen && left-- > 0)
-                put_candidate(candidate, members[candidate->lot->slot], msgpack_item(hosts));
+                put_candidate(candidate, members[candidate->lot->slot], is_ordered,
+                              msgpack_item(hosts));
         }
     }
     ARRAY_FREE(&candidates);
@@ -135,6 +143,19 @@ static void describe_difference(const struct choice *ours, const struct choice *
     }
 }
 
+/* The hosts that fail the field, whatever else they fail. */
+static size_t count_failures(const struct inquiry *inquiry, const struct spec_field *field)
+{
+    const char *tail = spec_field_tail(field);
+    size_t count = 0;
+    ARRAY_EACH (group, &inquiry->shape->groups) {
+        ARRAY_EACH (lot, &inquiry->scheduler->fleet.pools[*group].lots)
+            count += assets_present(&(*lot)->capacity) &&
+                     filter_fails_field(inquiry->search, (*lot)->machine, tail);
+    }
+    return count;
+}
+
 static int64_t leave_out(const struct inquiry *inquiry, const struct spec_field *field,
                          struct buffer *effect)
 {
@@ -150,15 +171,17 @@ static int64_t leave_out(const struct inquiry *inquiry, const struct spec_field 
     if (!shape->fault)
         count_hosts(shape, &search, &census);
     size_t gained = census.usable > inquiry->usable ? census.usable - inquiry->usable : 0;
-    if (gained)
-        buffer_printf(effect, "rules out %zu host%s", gained, gained == 1 ? "" : "s");
+    size_t ruled_out = gained ? gained : count_failures(inquiry, field);
+    if (ruled_out)
+        buffer_printf(effect, "rules out %zu host%s%s", ruled_out, ruled_out == 1 ? "" : "s",
+                      gained ? "" : ", as other needs do too");
     if (inquiry->choice->count || !spec_field_is_security(field))
         remedy_choose(scheduler, inquiry->job, &variant, inquiry->horizon, &choice);
     describe_difference(inquiry->choice, &choice, effect);
     choice_free(&choice);
     ARRAY_FREE(&census.causes);
     request_free(&variant);
-    return (int64_t)gained;
+    return (int64_t)ruled_out;
 }
 
 static void put_field(const struct spec_field *field, const char *value, void *context)
@@ -181,8 +204,8 @@ void plan_put_reasons(struct scheduler *scheduler, const struct job *job, enum h
                       const struct choice *choice, struct msgpack_open map)
 {
     const struct shape *shape = scheduler_shape(scheduler, job, false);
-    struct inquiry inquiry = {scheduler, job, horizon, choice};
     struct search search = remedy_search(scheduler, shape, horizon, &job->allocation.traits);
+    struct inquiry inquiry = {scheduler, job, horizon, choice, shape, &search};
     struct census census = {0};
     struct choice other = {0};
     struct buffer change = {0};

@@ -95,6 +95,8 @@ static void count_rulings(const struct ask *ask, size_t counts[RULING_COUNT])
         if (!place_could_use(&search, lot))
             continue;
         room_for(&room, &search, lot);
+        if (room_fault(&room, search.demand, 1).cause == CAUSE_PARTNER)
+            continue;
         unsigned lacks = room_lacks(&room, search.demand, room_members(&room, search.demand) + 1);
         seen += lot->grants.count + 1;
         ARRAY_EACH (grant, &lot->grants) {

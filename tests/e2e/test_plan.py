@@ -50,7 +50,7 @@ def test_a_plan_shows_the_choice_the_runners_up_and_each_field(tutti):
         (
             ("--set", "accelerator.type=b200"),
             {"ruled out by accelerator.type": 4},
-            "has gpu_model = 'H100'",
+            "has gpu_model = 'H100', gpu_vendor unknown",
             "without accelerator.type",
         ),
         (

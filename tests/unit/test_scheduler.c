@@ -55,7 +55,7 @@ RIG_TEST(what_could_never_fit_is_refused_with_its_cause)
         {"'gpus': 3", "has 2 gpus"},
         {"'gpu_mem': '81GiB'", "of at most 80GiB"},
         {"'members': 3, 'gpus': 1", "there is room for 2"},
-        {"'resreq': 'maxmem > 1T'", "has maxmem = 16384"},
+        {"'resreq': 'maxmem > 1T'", "has maxmem = 16GiB"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_contains(rig_submit(rig, cases[i][0]), "refused");
