@@ -124,8 +124,8 @@ static void start_over(struct chooser *chooser)
 }
 
 /* Each part takes what is best for it. If a later one then finds nothing, the course is begun again
- * on another kind of host; and failing that with its parts reversed, since an early one that would
- * take any host may have taken the few that a later one needs. */
+ * on another kind of host; and failing that with its parts in the other order, since an early one
+ * that would take any host may have taken the few that a later one needs. */
 static bool follow(struct chooser *chooser, const struct course *course, bool is_reversed)
 {
     size_t count = course->parts.count;
@@ -178,9 +178,13 @@ bool place_choose(const struct search *search, const lot_array *lots, struct cho
         if (search->closed_courses >> i & 1 || (search->traits && search->horizon != HORIZON_EVER &&
                                                 course->delay_ms > search->opens_to_ms))
             continue;
-        is_done = follow(&chooser, course, false);
-        if (!is_done && course->parts.count > 1 && (is_done = follow(&chooser, course, true)))
-            reversed = course;
+        /* The larger end goes first, so that the smaller can keep near it. */
+        const struct demand *parts = course->parts.items;
+        bool is_reversed = parts[course->parts.count - 1].members > parts[0].members;
+        is_done = follow(&chooser, course, is_reversed);
+        if (!is_done && course->parts.count > 1)
+            is_done = follow(&chooser, course, is_reversed = !is_reversed);
+        reversed = is_done && is_reversed ? course : NULL;
     }
     for (size_t i = 0; demand->courses.count && i < choice->count; i++) {
         enum reach reach =

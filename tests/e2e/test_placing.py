@@ -513,3 +513,9 @@ def test_an_amount_that_would_bind_nothing_is_refused(tutti, policy, words):
         "validate", tutti.write("site.yaml", {"resources": LICENCE, "consumers": {"/a": policy}})
     )
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_small_part_keeps_near_a_large_one(tutti):
+    hosts = {"far": host(0, values={"rack": "a"}), **racks(b=4)}
+    resreq = "1*{rusage[ncpus=16]} + 3*{rusage[ngpus=8]}"
+    assert {name[0] for name in chosen(tutti, hosts, flags=("-R", resreq))} == {"b"}
