@@ -129,20 +129,42 @@ void company_enter(struct company *company, const struct grant *grant, int sign)
         enter_seats(company, grant, sign);
 }
 
+static int clashes_on(const struct search *search, const struct machine *machine,
+                      resource_id domain)
+{
+    const struct traits *ours = search_traits(search);
+    int clashes = 0;
+    if (!ours->keeps_domain && !machine->domain_keepers)
+        return 0;
+    GRANT_EACH (grant, machine)
+        clashes +=
+            counts(grant, search->horizon) && traits_clash_across(ours, grant->traits, domain);
+    return clashes;
+}
+
+/* A domain is counted once for all its hosts, until any work comes or goes. */
 static void count_keepers(struct company *company, resource_id domain)
 {
     const struct search *search = company->search;
     const struct traits *ours = search_traits(search);
+    const struct domains *domains = fleet_domains(search->fleet, domain);
+    uint64_t entries = 1;
     size_t count;
-    struct machine *const *others =
-        domains_around(fleet_domains(search->fleet, domain), company->machine, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (others[i] == company->machine || !(ours->keeps_domain || others[i]->domain_keepers))
-            continue;
-        GRANT_EACH (grant, others[i])
-            company->clashes +=
-                counts(grant, search->horizon) && traits_clash_across(ours, grant->traits, domain);
+    struct machine *const *hosts = domains_around(domains, company->machine, &count);
+    if (count < 2)
+        return;
+    for (size_t group = 0; group < search->fleet->governance->groups.count; group++)
+        entries += search->fleet->pools[group].entries;
+    struct domain_clashes *known = &domains->clashes[domains_of(domains, company->machine)];
+    struct domain_clashes now = {
+        {entries, search->horizon, (uint64_t)ours->owner,
+         ours->keeps_domain ? 2 + (uint64_t)ours->domain : ours->keeps_host}};
+    if (memcmp(known->asked, now.asked, sizeof(now.asked)) != 0) {
+        for (size_t i = 0; i < count; i++)
+            now.count += clashes_on(search, hosts[i], domain);
+        *known = now;
     }
+    company->clashes += known->count - clashes_on(search, company->machine, domain);
 }
 
 static bool is_drafted(const struct machine *machine, uint32_t index)

@@ -35,6 +35,7 @@ static void forget(struct domains *domains)
     ARRAY_FREE(&domains->of_row);
     ARRAY_FREE(&domains->machines);
     ARRAY_FREE(&domains->starts);
+    free(domains->clashes);
 }
 
 static void number_hosts(const struct fleet *fleet, struct domains *domains)
@@ -87,6 +88,7 @@ const struct domains *fleet_domains(struct fleet *fleet, resource_id resource)
         forget(domains);
         number_hosts(fleet, domains);
         list_hosts(fleet, domains);
+        domains->clashes = memory_zeroed(domains->count, sizeof(*domains->clashes));
         domains->is_stale = false;
     }
     return domains;

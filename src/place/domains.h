@@ -3,6 +3,12 @@
 
 #include "place/fleet.h"
 
+/* The last count of the work in one domain that a search may not be beside; see place/company.c. */
+struct domain_clashes {
+    uint64_t asked[4]; /* by whom and when; all zero if never */
+    int count;
+};
+
 /* Domains are numbered from 1, in the order of their first hosts. 0 holds those with no value. */
 struct domains {
     resource_id resource;
@@ -12,6 +18,7 @@ struct domains {
     ARRAY(char *) names;              /* by domain */
     ARRAY(struct machine *) machines; /* domain after domain */
     ARRAY(uint32_t) starts;           /* where each begins in those, and where the last ends */
+    struct domain_clashes *clashes;   /* by domain */
 };
 
 /* How far apart hosts are: the smallest of these that holds them. */

@@ -92,6 +92,8 @@ void fleet_free(struct fleet *fleet)
 
 void fleet_regroup(struct fleet *fleet, const struct governance *governance)
 {
+    ARRAY_EACH (domains, &fleet->domains)
+        (*domains)->is_stale = true; /* their clashes go by the pools' entries, which start anew */
     free_pools(fleet);
     fleet->governance = governance;
     fleet->pools = memory_zeroed(governance->groups.count, sizeof(*fleet->pools));

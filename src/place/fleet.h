@@ -152,7 +152,8 @@ struct pool {
     struct assets nominal;
     lot_array open[2]; /* those with room for work without GPUs, and with; see pool_reopen() */
 
-    size_t churn; /* changes since those were listed afresh */
+    uint64_t entries; /* how often a grant has entered or left a tense in its lots */
+    size_t churn;     /* changes since those were listed afresh */
     lot_array dirty;
     struct lot_sums sums;
     int64_t largest_gpu_bytes;

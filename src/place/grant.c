@@ -23,6 +23,7 @@ void grant_join(struct grant *grant, struct lot *lot, struct fleet *fleet)
     if (is_new)
         ARRAY_PUSH(&fleet->kept_domains, grant->traits->domain);
     count_marks(grant, 1);
+    lot->pool->entries++;
     grant->lot = lot;
     grant->slot = lot->grants.count;
     ARRAY_PUSH(&lot->grants, grant);
@@ -33,6 +34,7 @@ void grant_leave(struct grant *grant)
     struct lot *lot = grant->lot;
     struct grant *last = lot->grants.items[--lot->grants.count];
     lot->grants.items[last->slot = grant->slot] = last;
+    lot->pool->entries++;
     grant->lot = NULL;
     count_marks(grant, -1);
 }
@@ -41,6 +43,7 @@ void grant_enter(struct grant *grant, enum tense tense, bool is_in)
 {
     int sign = is_in ? 1 : -1;
     grant->is_in[tense] = is_in;
+    grant->lot->pool->entries++;
     lot_touch(grant->lot);
     struct machine *machine = grant->machine;
     assets_add(&machine->used[tense], &grant->amount, sign);

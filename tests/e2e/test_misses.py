@@ -177,3 +177,10 @@ def test_hosts_that_differ_only_inside_are_counted_apart(tutti):
     apart = sets("sensitivity.memory_bandwidth=critical")
     assert "there is room for 14;" in plan(tutti, hosts, "--members", 15, *apart)["reason"]
     assert len(hosts_of(plan(tutti, hosts, "--members", 14, *apart))) == 14
+
+
+def test_a_kept_rack_opens_again_when_its_keeper_ends(tutti):
+    hosts = {f"{rack}[1-2]": host(0, values={"rack": rack}) for rack in "ab"}
+    keeper = job("keeper", {"security.isolation.level": "dedicated_rack"}, runs_for="10m")
+    end = play(tutti, hosts, keeper, job("wide", cpus=128, copies=4))
+    assert [copy["started_at"] for copy in end.copies("wide")] == [0, 0, 600, 600]
