@@ -55,10 +55,11 @@ static int64_t fill(struct chooser *chooser, const struct berth *berth)
     struct room room;
     chooser->part.demand = berth->part;
     place_room(&chooser->part, berth->lot, &room);
+    struct search part = chooser->part;
+    part.has_fellows = berth > choice->arrangement.berths.items && berth[-1].part == berth->part;
     for (int64_t done = 0; done < berth->members; done++) {
         struct grant *grant = &choice->grants[choice->count];
-        if (fit_member(&room, &chooser->part, berth->gpu_free_milli, grant, &(struct fitness){0})
-                .cause)
+        if (fit_member(&room, &part, berth->gpu_free_milli, grant, &(struct fitness){0}).cause)
             return berth->members - done;
         choice->count++;
         grant->lot = berth->lot;

@@ -294,6 +294,17 @@ static bool compile_courses(struct demand *demand, const struct source *source)
     return true;
 }
 
+/* One member holds such a reserve for the others, so it must not be shed. */
+static bool shares_usage(const struct resreq_needs *sections)
+{
+    bool any = false;
+    ARRAY_EACH (option, &sections->rusage) {
+        ARRAY_EACH (usage, &option->usages)
+            any |= usage_is_shared(usage);
+    }
+    return any;
+}
+
 bool demand_compile(struct demand *demand, const struct request *request,
                     const struct resreq *resreq, bool is_growth, const struct schema *schema,
                     struct error *error)
@@ -304,11 +315,12 @@ bool demand_compile(struct demand *demand, const struct request *request,
     enum resreq_span_kind span = sections->span.kind;
     demand->members = is_growth ? 1 : request_least_members(request);
     if (request_least_members(request) < request->members &&
-        (!is_simple || span != RESREQ_SPAN_ANY || sections->cu.balance ||
+        (!is_simple || span != RESREQ_SPAN_ANY || sections->cu.balance || shares_usage(sections) ||
          request_spec(request)->policy.cost_per_hour.comparison))
-        return error_invalid(error, "an elastic gang grows a member at a time, so it can have no "
-                                    "budget, and its resreq no span, balance, terms or '||'; "
-                                    "remove that, or min_members");
+        return error_invalid(error,
+                             "an elastic gang grows a member at a time, so it can have no "
+                             "budget, and its resreq no span, balance, /host, /job, terms or '||'; "
+                             "remove that, or min_members");
     return is_simple
                ? compile_part(demand, &(struct recipe){{[2] = resreq}, 0, demand->members}, &source)
                : compile_courses(demand, &source);
@@ -324,6 +336,17 @@ void demand_free(struct demand *demand)
     ARRAY_FREE(&demand->courses);
     needs_destroy(demand->needs);
     *demand = (struct demand){0};
+}
+
+int64_t demand_cpu_milli_on(const struct demand *demand, const struct floorplan *plan)
+{
+    const struct seating *seating = demand->needs ? &demand->needs->seating : NULL;
+    if (!seating || !seating->whole || !plan || !plan->is_detailed || !plan->count)
+        return demand->cpu_milli;
+    int64_t whole = plan->size_of[seating->whole][0];
+    int64_t threads =
+        most(demand->cpu_milli / 1000, seating->count * plan->size_of[seating->counted][0]);
+    return (threads + whole - 1) / whole * whole * 1000;
 }
 
 struct assets demand_total(const struct demand *demand, int64_t gpu_size_bytes)

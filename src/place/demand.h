@@ -135,6 +135,10 @@ static inline struct assets demand_charge(const struct demand *demand, int64_t g
     }};
 }
 
+/* What a member is charged there, with the units that it takes whole. Where those differ in size it
+ * goes by the first. The plan may be NULL. */
+int64_t demand_cpu_milli_on(const struct demand *demand, const struct floorplan *plan);
+
 /* Whether one amount serves all the members on a host. */
 static inline bool usage_is_shared(const struct resreq_usage *usage)
 {

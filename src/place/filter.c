@@ -27,6 +27,8 @@ bool filter_passes(const struct search *search, const struct machine *machine,
     if (search->horizon == HORIZON_EVER && resource_of(search->fleet, test->resource)->interval_ms)
         return true;
     struct value value = ontology_get(search->fleet->ontology, machine->entity, test->resource);
+    if (test->kind == TEST_KNOWN && test->resource == search->fleet->ids.reaches[REACH_BLOCK])
+        return domains_of(fleet_domains_at(search->fleet, REACH_BLOCK), machine);
     if (value.type == VALUE_UNKNOWN || test->kind == TEST_KNOWN)
         return value.type != VALUE_UNKNOWN;
     if (test->kind == TEST_BOUND)
@@ -124,6 +126,7 @@ double filter_price(const struct search *search, const struct machine *machine)
     struct value price = ontology_get(fleet->ontology, machine->entity, fleet->ids.cost_per_hour);
     struct assets charge =
         demand_charge(search->demand, machine->gpus.count ? machine->gpus.items[0].mem_bytes : 0);
+    charge.of[ASSET_CPU] = demand_cpu_milli_on(search->demand, machine->plan);
     double part =
         search_traits(search)->keeps_host ? 1 : assets_dominant_share(&charge, &machine->capacity);
     return price.type == VALUE_NUMERIC ? price.number * fmin(part, 1) : NAN;

@@ -142,11 +142,14 @@ static enum cause choose_nodes(struct attempt *attempt)
     const struct seating *seating = attempt->seating;
     const struct floorplan *plan = company->machine->plan;
     int64_t bytes = 0;
+    /* With `membind`, it was confined only for its devices' sake. */
+    bool has_all_units =
+        seating->is_local && !(seating->is_wish && seating->memory == NUMA_STRICT_LOCAL);
     attempt->nodes = 0;
     for (uint32_t i = 0; i < attempt->seats.count; i++)
         attempt->nodes |= UINT64_C(1) << plan->unit_of[LEVEL_NODE][attempt->seats.chosen[i]];
     for (uint32_t node = 0; node < plan->unit_count[LEVEL_NODE]; node++) {
-        if (attempt->units ? seating->is_local && attempt->units[node]
+        if (attempt->units ? has_all_units && attempt->units[node]
                            : seating->memory == NUMA_INTERLEAVE)
             attempt->nodes |= UINT64_C(1) << node;
         if (!(attempt->nodes >> node & 1))
@@ -372,9 +375,8 @@ static void grant_extras(struct grant *grant, const struct attempt *attempt)
     struct extras *extras = grant->extras = MEMORY_NEW(struct extras);
     for (size_t i = 0; i < needs->reserves.count; i++) {
         const struct resreq_usage *usage = &needs->reserves.items[i];
-        bool is_held =
-            attempt->room->company.holders[i] ||
-            (usage->scope == RESREQ_PER_JOB && attempt->search->kin && attempt->search->kin->count);
+        bool is_held = attempt->room->company.holders[i] ||
+                       (usage->scope == RESREQ_PER_JOB && attempt->search->has_fellows);
         if (!usage_is_shared(usage) || !is_held)
             ARRAY_PUSH(&extras->reserves,
                        (struct reserve){usage->resource,

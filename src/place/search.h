@@ -24,6 +24,7 @@ struct search {
     /* Without these it is for any request of that demand, and finds all that one of them could. */
     const struct traits *traits;
     const machine_array *kin; /* the hosts of its other members */
+    bool has_fellows;         /* one of those is of the same part */
     int64_t opens_to_ms;      /* the longest delay of a course that it may take */
     uint64_t closed_courses;  /* a bit for each that it may not take at all */
     enum reach widest;        /* for a tight gang; as REACH_HOST is 0, this is one more, or 0 */

@@ -254,7 +254,8 @@ static bool all_suffices(void *context)
     struct hunt *hunt = context;
     const struct ask *ask = hunt->ask;
     if (hunt->choice.grants)
-        return hunt_keeps_choice(hunt) && ask_affords(ask, &hunt->choice);
+        return (hunt_keeps_choice(hunt) && ask_affords(ask, &hunt->choice)) ||
+               hunt_choose_again(hunt);
     return hunt->purge.room >= ask->search.demand->members &&
            !ask_obstacle(ask, &ask->stake.size).kind &&
            (!hunt->purge.victims.items[0].is_groundwork || keeps_footing(hunt));

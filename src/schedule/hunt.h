@@ -40,3 +40,6 @@ bool hunt_rearrange(struct hunt *hunt);
 
 /* Whether that choice still has its room. */
 bool hunt_keeps_choice(struct hunt *hunt);
+
+/* Replaces the choice with another that needs no more victims, if it finds one. */
+bool hunt_choose_again(struct hunt *hunt);

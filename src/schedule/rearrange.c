@@ -12,6 +12,8 @@ enum {
     /* What a member costs for which anything is evicted, and for each rank of that. It outweighs
      * the steps of reach of any but the most talkative gang. */
     VICTIM_COST = 8,
+    /* With no more victims than this, each is spared if the gang can be arranged around it. */
+    FEW_VICTIMS = 16,
 };
 
 static void aim(struct hunt *hunt, const struct search *part)
@@ -128,6 +130,22 @@ bool hunt_rearrange(struct hunt *hunt)
         hunt->purge.search = NULL; /* no one count stands for its parts */
     if (!is_found && ask->board->pool->lots.count > LEAST_LOTS)
         ask->board->next_lot = (ask->board->next_lot + LEAST_LOTS) % ask->board->pool->lots.count;
+    return is_found;
+}
+
+/* A victim's other members leave room too, which the first choice did not count on. A move keeps to
+ * its berths, since its victims' new homes were found around them. */
+bool hunt_choose_again(struct hunt *hunt)
+{
+    struct choice other = {0};
+    if (hunt->only_moves || hunt->purge.victims.count > FEW_VICTIMS)
+        return false;
+    hunt->work += (int64_t)hunt->purge.lots.count;
+    bool is_found =
+        place_choose(&hunt->search, &hunt->purge.lots, &other) && ask_affords(hunt->ask, &other);
+    choice_free(is_found ? &hunt->choice : &other);
+    if (is_found)
+        hunt->choice = other;
     return is_found;
 }
 

@@ -59,6 +59,17 @@ static bool could_add_up(const struct search *search, const lot_array *lots, int
     return members >= demand->members;
 }
 
+/* Whole cores and caches are larger on some hosts than on others. */
+static int64_t least_cpu_milli(const struct search *search, const lot_array *lots)
+{
+    int64_t least = ASSETS_MOST / search->demand->members;
+    ARRAY_EACH (lot, lots) {
+        int64_t milli = demand_cpu_milli_on(search->demand, (*lot)->machine->plan);
+        least = milli < least && place_count(search, *lot) ? milli : least;
+    }
+    return least;
+}
+
 static void consider(struct fleet *fleet, struct shape *shape, uint32_t group)
 {
     const struct demand *demand = &shape->demand;
@@ -76,6 +87,8 @@ static void consider(struct fleet *fleet, struct shape *shape, uint32_t group)
         choice_free(&choice);
     }
     prospect.need = demand_total(demand, largest_bytes);
+    if (demand->needs && demand->needs->seating.whole)
+        prospect.need.of[ASSET_CPU] = demand->members * least_cpu_milli(&search, &pool->lots);
     ASSET_EACH (asset)
         prospect.each.of[asset] = (prospect.need.of[asset] + demand->members - 1) / demand->members;
     ARRAY_PUSH(&shape->prospects, prospect);

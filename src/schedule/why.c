@@ -203,9 +203,23 @@ static bool explain_quota(struct ask *ask, struct buffer *out)
     return is_over;
 }
 
-static void explain_in_group(struct ask *ask, struct buffer *out)
+/* The room that it would take may cost more than the least that it could be charged. */
+static struct obstacle find_obstacle(struct ask *ask)
 {
     struct obstacle obstacle = ask_obstacle(ask, &ask->stake.size);
+    struct choice choice = {0};
+    if (!obstacle.kind && ask_may_find(ask->scheduler, ask->line->key.shape, ask->prospect) &&
+        place_choose_in(&ask->search, ask->board->pool, &choice)) {
+        struct assets charge = choice_charge(&choice);
+        obstacle = ask_obstacle(ask, &charge);
+    }
+    choice_free(&choice);
+    return obstacle;
+}
+
+static void explain_in_group(struct ask *ask, struct buffer *out)
+{
+    struct obstacle obstacle = find_obstacle(ask);
     if (explain_quota(ask, out))
         return;
     bool fits = has_room(ask);
