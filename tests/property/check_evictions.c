@@ -1,5 +1,5 @@
 /* Each set of victims, against the manual's rules. */
-#include "world.h"
+#include "reading.h"
 
 struct trial {
     struct world *world;
@@ -75,6 +75,8 @@ static unsigned above(const struct trial *trial, const struct tally *before,
 static bool overtook(const struct trial *trial, const struct job *victim)
 {
     return victim->id > trial->job->id &&
+           wants_of(trial->world, victim)->is_interactive <=
+               wants_of(trial->world, trial->job)->is_interactive &&
            (victim->state == JOB_WAITING ||
             victim->started_at_ms >= trial->job->allocation.ticket.since_ms);
 }
@@ -98,6 +100,28 @@ static bool spares_a_whole(const struct trial *trial, const struct tally *before
     return false;
 }
 
+static bool may_be_moved(const struct trial *trial, size_t number)
+{
+    const struct victim *victim = &trial->purge->victims.items[number];
+    const struct job *job = job_of(victim->allocation);
+    const struct wants *wants = wants_of(trial->world, job);
+    const struct consumer *consumer = reference_consumer(trial->world, job);
+    if (!job->request.requeue || wants->least || !(wants->checkpoints || wants->is_best_effort) ||
+        !search_room(trial->world, (struct query){job, trial->group, &(struct view){BOOK_PRESENT},
+                                                  .is_lenient = true}) ||
+        !search_room(trial->world, (struct query){job, trial->group, &(struct view){BOOK_PLANNED},
+                                                  .is_lenient = true}))
+        return false;
+    if (consumer == trial->consumer)
+        return true;
+    const struct consumer *side = side_of(consumer, trial->consumer);
+    struct tally before;
+    struct view view = {BOOK_PLANNED, .purge = trial->purge, .restored_from = number};
+    reference_tally(trial->world, trial->group, &view, NULL, NULL, &before);
+    return !is_young(trial, job) &&
+           above(trial, &before, side, side, false) & ASSET_BIT(assets_mainstay(&victim->freed));
+}
+
 static bool is_lawful(const struct trial *trial, size_t number)
 {
     const struct victim *victim = &trial->purge->victims.items[number];
@@ -105,6 +129,8 @@ static bool is_lawful(const struct trial *trial, size_t number)
     const struct consumer *consumer = reference_consumer(trial->world, job);
     if (!job->request.preemptible)
         return false;
+    if (victim->verdict.ruling == RULING_MOVE)
+        return may_be_moved(trial, number);
     if (consumer == trial->consumer)
         return job->request.priority < trial->job->request.priority ||
                (job->request.priority == trial->job->request.priority && overtook(trial, job));
@@ -147,8 +173,8 @@ static bool is_lawful(const struct trial *trial, size_t number)
 
 static bool fits(const struct trial *trial, const struct view *view)
 {
-    return reference_room(trial->world, trial->job, trial->group, view) >= trial->members &&
-           reference_admits(trial->world, trial->job, trial->group, view, trial->members);
+    return reference_fits(trial->world, trial->job, trial->group, view, trial->members,
+                          LAPSE_VICTIM);
 }
 
 /* Then a victim may be needed for room that a reservation leaves. */
@@ -168,7 +194,8 @@ static void check_choice(const struct trial *trial, const struct victim *victim)
         const struct allocation *other = &twin->allocation;
         if (twin->state != JOB_RUNNING || job->state != JOB_RUNNING || !twin->request.preemptible ||
             other->stake.account != victim->allocation->stake.account ||
-            other->least < other->most ||
+            other->least < other->most || !wants_of(trial->world, twin)->is_plain ||
+            !wants_of(trial->world, job)->is_plain ||
             memcmp(&other->stake.size, &victim->freed, sizeof(victim->freed)) != 0 ||
             victim->verdict.ruling > RULING_REQUEST_PRIORITY || is_young(trial, twin) ||
             trial->job->request.wait_limit_ms != REQUEST_UNSET)
@@ -262,6 +289,7 @@ void check_purge(void *context, const struct purge *purge, const struct allocati
                   job->id, victim->verdict.ruling, victim->lacks);
         world->stories[job->id].may_lose_hold = true;
         world->evictions += has_started;
+        world->purged_in = world->totals->steps;
         world->totals->rulings[victim->verdict.ruling]++;
         *(victim->only ? &world->totals->shrinks : &world->totals->evictions) += has_started;
         if (!beneficiary)
@@ -275,11 +303,16 @@ void check_purge(void *context, const struct purge *purge, const struct allocati
                           job,
                           reference_consumer(world, job),
                           purge->lots.items[0]->group,
-                          purge->search->demand->members};
+                          beneficiary->planned_count ? 1 : reference_least(world, job)};
     struct view view = {BOOK_PLANNED};
     trial.need = reference_need(world, job, trial.group, trial.members);
     reference_tally(world, trial.group, &view, trial.consumer, &trial.need, &trial.after);
-    EXPECT(world, fits(&trial, &view), "job %" PRId64 " evicts, but does not then fit", job->id);
+    struct query query = {job, trial.group, &view, (int)trial.members, .is_lenient = true};
+    bool has_room = world->is_rich
+                        ? search_room(world, query) != FOUND_NONE
+                        : reference_room(world, job, trial.group, &view) >= trial.members;
+    EXPECT(world, has_room && reference_admits(world, job, trial.group, &view, trial.members),
+           "job %" PRId64 " evicts, but does not then fit", job->id);
     check_victims(&trial);
     if (purge_evicts(purge))
         check_turn(world, job);

@@ -7,9 +7,8 @@
 static bool fits(struct world *world, const struct job *job, uint32_t group,
                  const struct view *view)
 {
-    int64_t members = request_least_members(&job->request);
-    return reference_room(world, job, group, view) >= members &&
-           reference_admits(world, job, group, view, members);
+    return reference_fits(world, job, group, view, reference_least(world, job),
+                          view->has_ghosts ? LAPSE_RIGHT : LAPSE_WAIT);
 }
 
 /* Whether another waiting request has a reservation that could stand in this one's way. It must be
@@ -25,9 +24,12 @@ static bool may_be_bound(struct world *world, const struct job *job, uint32_t gr
             continue;
         bool is_in_the_way = reservation->obstacle.kind;
         ARRAY_EACH (earmark, &reservation->earmarks) {
-            EXPECT(world, reference_room_in(world, other, earmark->lot, NULL) >= earmark->members,
+            EXPECT(world,
+                   wants_has_forms(wants_of(world, other)) ||
+                       reference_room_in(world, other, earmark->lot, NULL) >= earmark->members,
                    "job %" PRId64 " reserves what it could not use", other->id);
-            is_in_the_way |= reference_room_in(world, job, earmark->lot, NULL) > 0;
+            is_in_the_way |= wants_has_forms(wants_of(world, job)) ||
+                             reference_room_in(world, job, earmark->lot, NULL) > 0;
         }
         if (is_in_the_way)
             return true;
@@ -49,9 +51,9 @@ static bool owns_nothing_apart(const struct world *world, uint32_t group,
 static void check_guarantee(struct world *world, const struct job *job, uint32_t group)
 {
     const struct consumer *consumer = job->allocation.consumer;
-    struct assets need = reference_need(world, job, group, request_least_members(&job->request));
+    struct assets need = reference_need(world, job, group, reference_least(world, job));
     enum asset asset = assets_mainstay(&need);
-    struct view view = {BOOK_PLANNED};
+    struct view view = {BOOK_PLANNED, .has_ghosts = true};
     struct tally tally;
     JOB_EACH (other, world) {
         const struct consumer *theirs = other->allocation.consumer;
@@ -71,18 +73,20 @@ static void check_guarantee(struct world *world, const struct job *job, uint32_t
  * it, if it is no larger than the entitlement. */
 static void check_own_work(struct world *world, const struct job *job, uint32_t group)
 {
-    struct assets need = reference_need(world, job, group, request_least_members(&job->request));
+    struct assets need = reference_need(world, job, group, reference_least(world, job));
     const struct assets *whole = &world->scheduler.fleet.pools[group].nominal;
     const struct figures *figures = &world->figures[group][job->allocation.consumer->index];
-    struct view view = {BOOK_PLANNED};
+    struct view view = {BOOK_PLANNED, .has_ghosts = true};
     bool is_in_scale = true;
     ASSET_EACH (asset)
         is_in_scale &= (double)need.of[asset] <= figures->entitled[asset];
     JOB_EACH (other, world) {
-        bool overtook = other->request.priority == job->request.priority && other->id > job->id &&
-                        other->started_at_ms >= ticket_reserved_at_ms(&job->allocation.ticket) &&
-                        assets_dominant_share(&other->allocation.stake.size, whole) <
-                            assets_dominant_share(&need, whole);
+        bool overtook =
+            other->request.priority == job->request.priority && other->id > job->id &&
+            wants_of(world, other)->is_interactive <= wants_of(world, job)->is_interactive &&
+            other->started_at_ms >= ticket_reserved_at_ms(&job->allocation.ticket) &&
+            assets_dominant_share(&other->allocation.stake.size, whole) <
+                assets_dominant_share(&need, whole);
         view.is_gone[other->id] =
             other->request.preemptible && other->allocation.consumer == job->allocation.consumer &&
             other->allocation.board == &world->scheduler.boards[group] &&
@@ -110,6 +114,15 @@ static void check_caps(struct world *world, const struct job *job)
     }
 }
 
+static bool is_held_back(struct world *world, const struct job *job)
+{
+    int64_t after = wants_of(world, job)->after;
+    const struct job *before = after ? scheduler_find(&world->scheduler, after) : NULL;
+    EXPECT(world, !before || before->state == JOB_DONE || !job_has_ended(before),
+           "job %" PRId64 " waits for a job that will never be done", job->id);
+    return before && before->state != JOB_DONE;
+}
+
 void check_rest(struct world *world)
 {
     JOB_EACH (job, world) {
@@ -117,9 +130,11 @@ void check_rest(struct world *world)
                "job %" PRId64 " never settles", job->id);
         if (job->state == JOB_RUNNING && job->request.preemptible)
             check_caps(world, job);
-        if (job->state != JOB_WAITING || !job->allocation.consumer ||
+        if (job->state != JOB_WAITING || !job->allocation.consumer || is_held_back(world, job) ||
             line_head(job->allocation.ticket.line) != &job->allocation)
             continue;
+        if (world->is_rich)
+            check_prospects(world, job);
         struct buffer reason = {0};
         scheduler_explain(&world->scheduler, job, &reason);
         bool is_slice = job->request.gpu_mem_bytes > 0; /* its charge depends on where it goes */

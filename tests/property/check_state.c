@@ -44,7 +44,7 @@ static void check_job(struct world *world, const struct job *job, struct host_us
     }
     EXPECT(world,
            job->state != JOB_RUNNING ||
-               (running >= request_least_members(&job->request) &&
+               (running >= reference_least(world, job) &&
                 running + (int64_t)job->allocation.holds.count <= job->request.members),
            "job %" PRId64 " runs with %" PRId64 " members", job->id, running);
     const struct list *next = job->allocation.link.next;
@@ -152,10 +152,13 @@ static void check_overtaking(struct world *world, const struct member *member)
     const struct job *job = job_of(member->allocation);
     const struct lot *lot = member->grant.lot;
     if (job->request.preemptible || job->request.time_limit_ms != REQUEST_UNSET ||
-        world->stories[job->id].was_held || world->group_count || job->allocation.most > 1)
+        world->stories[job->id].was_held || world->group_count || job->allocation.most > 1 ||
+        world->has_caps || wants_of(world, job)->is_interactive)
         return;
     JOB_EACH (first, world) {
-        if (first->id >= job->id || first->state != JOB_WAITING || first->allocation.holds.count ||
+        if (first->id >= job->id || !wants_of(world, first)->is_plain ||
+            !first->allocation.ticket.line || first->state != JOB_WAITING ||
+            first->allocation.holds.count ||
             first->allocation.consumer != job->allocation.consumer || first->request.members > 1 ||
             first->request.priority < job->request.priority || first->request.gpu_milli < 1000 ||
             first->request.gpu_milli != lot->capacity.of[ASSET_GPU] ||
@@ -184,7 +187,9 @@ void check_starts(struct world *world)
         EXPECT(world, job->state == JOB_RUNNING && !member->is_shed,
                "job %" PRId64 " is started only to be stopped", job->id);
         EXPECT(world,
-               lot->machine->up && reference_room_in(world, job, lot, NULL) &&
+               lot->machine->up &&
+                   (wants_has_forms(wants_of(world, job)) ||
+                    reference_room_in(world, job, lot, NULL)) &&
                    (member->rank || reference_may_use(world, job, lot->group)),
                "job %" PRId64 " starts where it may not", job->id);
         ASSET_EACH (asset)
@@ -204,6 +209,30 @@ void check_starts(struct world *world)
     }
 }
 
+/* From the grants themselves, since what their record leaves out would be missing from both. */
+static void summarise_grants(const member_array *members, struct buffer *out)
+{
+    ARRAY_EACH (member, members) {
+        const struct grant *grant = &(*member)->grant;
+        const struct extras *extras = grant->extras ? grant->extras : &(struct extras){0};
+        const struct traits *traits = grant->traits;
+        if (!grant->lot)
+            continue;
+        int64_t facts[] = {grant->started_at_ms, grant->binds && !grant->cpus.count,
+                           extras->numa_policy,  extras->roams,
+                           traits->owner,        traits->keeps_host,
+                           traits->keeps_domain, traits->separates_tenants,
+                           traits->slows_clock};
+        buffer_append(out, facts, sizeof(facts));
+        buffer_append(out, traits->sensitivity, sizeof(traits->sensitivity));
+        ARRAY_EACH (node, &extras->nodes)
+            buffer_printf(out, "%u %" PRId64, node->number, node->mem_bytes);
+        ARRAY_EACH (reserve, &extras->reserves)
+            buffer_printf(out, "%s %a %" PRId64 " %d", reserve->name, reserve->amount,
+                          reserve->duration_ms, reserve->decays);
+    }
+}
+
 /* Stuck members are found out again in time, so they are left out. */
 static void summarise(const struct scheduler *scheduler, struct buffer *out)
 {
@@ -217,9 +246,12 @@ static void summarise(const struct scheduler *scheduler, struct buffer *out)
             job->is_finishing || job->state == JOB_RUNNING ? 0 : allocation->ticket.members,
         };
         buffer_append(out, facts, sizeof(facts));
+        summarise_grants(&allocation->members, out);
+        summarise_grants(&allocation->holds, out);
         buffer_append(out, &allocation->stake.size, sizeof(allocation->stake.size));
     }
     for (size_t group = 0; group < scheduler->governance->groups.count; group++) {
+        buffer_printf(out, "%d", (int)scheduler->boards[group].movable_count);
         const struct accounts *accounts = &scheduler->boards[group].accounts;
         for (size_t i = 0; i < accounts->count; i++)
             buffer_append(out, &accounts->all[i].used[BOOK_PRESENT], sizeof(struct assets));

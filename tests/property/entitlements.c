@@ -79,23 +79,34 @@ static void set_terms(struct model *model, size_t node, enum asset asset, int64_
         set_terms(model, child, asset, scaled, sum);
 }
 
+/* In a rich world this is the scheduler's own answer, which check_prospects() holds to a search. */
+static bool could_ever(const struct world *world, const struct job *job, uint32_t group,
+                       int64_t members)
+{
+    const struct line *line = job->allocation.ticket.line;
+    return world->is_rich ? line && shape_prospect(line->key.shape, group)
+                          : reference_room(world, job, group, NULL) >= members;
+}
+
 /* How many more members a job asks of this group. */
 static int64_t members_asked(const struct model *model, const struct job *job, int64_t planned)
 {
     const struct world *world = model->world;
     uint32_t group = model->accounts->group;
+    const struct wants *wants = wants_of(world, job);
+    int64_t most = wants->ways[0].parts[0].members + wants->ways[0].parts[1].members;
+    if (wants->after && scheduler_find(&world->scheduler, wants->after)->state != JOB_DONE)
+        return 0;
     bool is_requeued = job->state == JOB_STOPPING && job->verdict == JOB_WAITING;
     if (is_requeued || (job->state == JOB_WAITING && !job->allocation.holds.count)) {
-        bool could =
-            reference_may_use(world, job, group) &&
-            reference_room(world, job, group, NULL) >= request_least_members(&job->request);
-        return could ? job->request.members : 0;
+        bool could = reference_may_use(world, job, group) &&
+                     could_ever(world, job, group, reference_least(world, job));
+        return could ? most : 0;
     }
-    bool grows = job->state != JOB_STOPPING && !job->is_finishing &&
-                 planned < job->request.members &&
+    bool grows = job->state != JOB_STOPPING && !job->is_finishing && planned < most &&
                  job->allocation.board == &world->scheduler.boards[group] &&
-                 reference_room(world, job, group, NULL);
-    return grows ? job->request.members - planned : 0;
+                 could_ever(world, job, group, 1);
+    return grows ? most - planned : 0;
 }
 
 static int64_t count_planned(struct model *model, double *sums, const member_array *members)
@@ -127,9 +138,9 @@ static void count_demand(struct model *model)
         int64_t asked = consumer ? members_asked(model, job, planned) : 0;
         if (!asked)
             continue;
-        struct assets need = reference_need(model->world, job, model->accounts->group, asked);
+        struct assets need = reference_need(model->world, job, model->accounts->group, 1);
         ASSET_EACH (asset)
-            model->waiting[node][bundle][asset] += (double)need.of[asset];
+            model->waiting[node][bundle][asset] += (double)(asked * need.of[asset]);
     }
 }
 

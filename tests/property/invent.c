@@ -1,10 +1,5 @@
-/* Random hosts, policies and jobs. CPUs and memory are often as scarce as GPUs. */
-#include "world.h"
-
-#include "wire/msgpack_json.h"
-
-#define ONE_OF(world, ...)                                                                         \
-    ((const int[]){__VA_ARGS__})[pick(world, sizeof((const int[]){__VA_ARGS__}) / sizeof(int))]
+/* Random hosts and policies. CPUs and memory are often as scarce as GPUs. */
+#include "draft.h"
 
 int pick(struct world *world, int count)
 {
@@ -19,9 +14,13 @@ bool chance(struct world *world, int percent)
 
 void invent_site(struct world *world)
 {
+    world->is_rich = world->seed % 2;
     world->has_gpus = chance(world, 85);
     world->group_count = (size_t)ONE_OF(world, 0, 0, 0, 0, 1, 2);
-    world->host_count = (size_t)ONE_OF(world, 1, 1, 2, 2, 3, 4, 5);
+    world->host_count = (size_t)(world->is_rich ? ONE_OF(world, 1, 2, 3, 3, 4, 5, 5)
+                                                : ONE_OF(world, 1, 1, 2, 2, 3, 4, 5));
+    for (size_t i = 0; i < COUNT_OF(world->themes); i++)
+        world->themes[i] = (size_t)pick(world, (int)need_count);
     for (size_t i = 0; i < world->host_count; i++) {
         struct host *host = &world->hosts[i];
         if (i && chance(world, 60)) {
@@ -33,6 +32,7 @@ void invent_site(struct world *world)
         host->mem_bytes = ONE_OF(world, 16, 32, 256) * GIB;
         host->gpu_mem_bytes = ONE_OF(world, 40, 80) * GIB;
     }
+    invent_layouts(world);
     world->path_count = (size_t)ONE_OF(world, 1, 2, 2, 3, 4, 6, 9);
     for (size_t i = 0; i < world->path_count; i++) {
         char path[sizeof(world->paths[i])] = "";
@@ -101,6 +101,10 @@ static void invent_text(struct world *world, struct buffer *out)
         "{select: 'ncpus >= 16'}", "{select: 'ngpus == 4'}",      "{per_host: {gpu: 2}}",
         "{per_host: {cpu: 50%}}",  "{select: \"hname == 'h0'\"}", "{per_host: {gpu: 1, cpu: 2}}",
     };
+    if (world->is_rich)
+        buffer_append_text(
+            out, "resources: {licence: {type: numeric, higher: capacity, consumable: true},"
+                 " token: {type: numeric, higher: capacity, consumable: true}}\n");
     buffer_append_text(out, "groups: {");
     for (size_t i = 1; i <= world->group_count; i++)
         buffer_printf(out, "g%zu: %s, ", i, groups[pick(world, COUNT_OF(groups))]);
@@ -144,59 +148,4 @@ struct config *invent_config(struct world *world)
     buffer_free(&text);
     ARRAY_PUSH(&world->configs, config);
     return config;
-}
-
-static void invent_size(struct world *world, struct buffer *json)
-{
-    if (world->has_gpus && chance(world, 75)) {
-        if (chance(world, 8))
-            buffer_printf(json, ", \"gpu_mem\": \"%dGiB\"", ONE_OF(world, 10, 30));
-        else if (chance(world, 10))
-            buffer_printf(json, ", \"gpus\": 0.%d", ONE_OF(world, 25, 5));
-        else
-            buffer_printf(json, ", \"gpus\": %d", ONE_OF(world, 1, 1, 1, 1, 2, 2, 4, 8));
-    }
-    if (chance(world, 60))
-        buffer_printf(json, ", \"cpus\": %g", ONE_OF(world, 1, 2, 2, 4, 4, 6, 8, 16) / 2.0);
-    if (chance(world, 35))
-        buffer_printf(json, ", \"mem\": \"%dGiB\"", ONE_OF(world, 1, 4, 8, 12));
-    if (chance(world, 18)) {
-        int members = 2 + pick(world, 4);
-        buffer_printf(json, ", \"members\": %d", members);
-        if (chance(world, 50))
-            buffer_printf(json, ", \"min_members\": %d", 1 + pick(world, members));
-    }
-}
-
-struct job *invent_job(struct world *world)
-{
-    struct buffer json = {0}, packed = {0};
-    buffer_printf(&json, "{\"command\": [\"x\"], \"consumer\": \"%s\"",
-                  chance(world, 10) ? "/default"
-                                    : world->paths[pick(world, (int)world->path_count)]);
-    invent_size(world, &json);
-    if (chance(world, 15))
-        buffer_printf(&json, ", \"priority\": %d", pick(world, 3) - 1);
-    if (chance(world, 12))
-        buffer_append_text(&json, ", \"preemptible\": false");
-    if (chance(world, 20))
-        buffer_printf(&json, ", \"time\": \"%ds\"", ONE_OF(world, 20, 100, 600));
-    if (chance(world, 4))
-        buffer_printf(&json, ", \"wait_limit\": \"%ds\"", ONE_OF(world, 0, 10, 100));
-    if (chance(world, 4))
-        buffer_append_text(&json, ", \"requeue\": false");
-    if (chance(world, 8))
-        buffer_printf(&json, ", \"resreq\": \"hname %s 'h0'\"", chance(world, 50) ? "==" : "!=");
-    if (world->group_count && chance(world, 40))
-        buffer_printf(&json, ", \"group\": \"%s\"", chance(world, 50) ? "g1" : "default,g1");
-    buffer_append_text(&json, "}");
-    struct error error;
-    struct job *job = job_create();
-    if (!msgpack_from_json(&packed, buffer_slice(&json), &error) ||
-        !request_decode(&job->request, buffer_slice(&packed), &error))
-        world_fail(world, "%s", error.message);
-    world_say(world, "submit %s", buffer_text(&json) + strlen("{\"command\": [\"x\"], "));
-    buffer_free(&json);
-    buffer_free(&packed);
-    return job;
 }

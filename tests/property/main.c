@@ -3,7 +3,7 @@
  *
  *     test_property COUNT [FIRST]      plays the seeds from FIRST, or 1, on
  *     test_property --show SEED        tells one scenario in full */
-#include "world.h"
+#include "draft.h"
 
 enum {
     REPLAY_EVERY = 16
@@ -30,14 +30,30 @@ static void report(const struct totals *totals, uint64_t count)
     for (size_t i = 0; i < COUNT_OF(names); i++)
         printf("%s %s %" PRId64, i ? "," : "", names[i], totals->rulings[i]);
     printf("\ncircles that only the pauses slow down: %" PRId64 "\n", totals->circles);
+    const int64_t *lapses = totals->lapses;
+    printf("%" PRId64 " searches for room, of which %" PRId64 " gave up; %" PRId64
+           " gangs across hosts had the smallest domain\n"
+           "room that may be missed, and was: thought impossible %" PRId64
+           ", waited beside %" PRId64 ", not evicted for %" PRId64 ", needless victims %" PRId64
+           ", a worse domain or alternative %" PRId64 "\n",
+           totals->searches, totals->unsure, totals->reaches, lapses[LAPSE_IMPOSSIBLE],
+           lapses[LAPSE_WAIT], lapses[LAPSE_RIGHT], lapses[LAPSE_VICTIM], lapses[LAPSE_WIDE]);
 }
 
 /* Or the scenarios are too tame to show anything. */
 static bool has_met_every_rule(const struct totals *totals)
 {
-    bool all = totals->shrinks && totals->reservations && totals->restarts;
-    for (enum ruling ruling = 0; ruling < RULING_MOVE; ruling++)
+    bool all = totals->shrinks && totals->reservations && totals->restarts && totals->reaches;
+    for (enum ruling ruling = 0; ruling <= RULING_MOVE; ruling++)
         all &= totals->rulings[ruling] > 0;
+    for (enum form form = 0; form < FORM_COUNT; form++)
+        all &= totals->forms[form] > 0;
+    for (size_t i = 0; i < need_count; i++) {
+        if (!totals->met[i])
+            fprintf(stderr, "never met: %s %s\n", needs[i].path ? needs[i].path : "-R",
+                    needs[i].text);
+        all &= totals->met[i] > 0;
+    }
     return all;
 }
 

@@ -1,6 +1,6 @@
 /* Room and charges, counted afresh from the jobs each time. Of the scheduler it takes only how the
  * hosts are divided among the groups, and which members are planned and present. */
-#include "world.h"
+#include "reading.h"
 
 static int64_t least(int64_t a, int64_t b)
 {
@@ -50,7 +50,7 @@ bool reference_is_under(const struct consumer *consumer, const struct consumer *
     return consumer || !top->parent;
 }
 
-struct demand reference_demand(const struct job *job, int64_t members)
+static struct demand reference_demand(const struct job *job, int64_t members)
 {
     const struct request *request = &job->request;
     return (struct demand){members, request->cpu_milli > 0 ? request->cpu_milli : 1000,
@@ -59,16 +59,16 @@ struct demand reference_demand(const struct job *job, int64_t members)
                            request->gpu_mem_bytes > 0 ? request->gpu_mem_bytes : 0};
 }
 
+int64_t reference_least(const struct world *world, const struct job *job)
+{
+    const struct wants *wants = wants_of(world, job);
+    return wants->least ? wants->least : way_members(wants->ways);
+}
+
 bool reference_may_use(const struct world *world, const struct job *job, uint32_t group)
 {
     const char *names = job->request.groups;
     return !names || strstr(names, world->scheduler.governance->groups.items[group].name);
-}
-
-static bool selects(const struct job *job, const struct machine *machine)
-{
-    const char *resreq = job->request.resreq;
-    return !resreq || (strstr(resreq, "==") != NULL) == (strcmp(machine->name, "h0") == 0);
 }
 
 struct use {
@@ -107,7 +107,8 @@ int64_t reference_room_in(const struct world *world, const struct job *job, cons
     const struct machine *machine = lot->machine;
     struct demand demand = reference_demand(job, 1);
     struct use use = {0};
-    if (!selects(job, machine) || (view && !machine->up))
+    if (wants_of(world, job)->ways[0].parts[0].shunned & BIT(machine->name[1] - '0') ||
+        (view && !machine->up))
         return 0;
     JOB_EACH (other, world) {
         if (view && other->allocation.board) {
@@ -147,10 +148,27 @@ int64_t reference_room(const struct world *world, const struct job *job, uint32_
     return members;
 }
 
+/* Otherwise the least charge is the scheduler's to estimate. */
+static bool is_charged_as_named(const struct world *world, const struct job *job)
+{
+    const struct wants *wants = wants_of(world, job);
+    const struct part *part = wants->ways[0].parts;
+    return !wants_has_forms(wants) && !part->unit_count && !wants->whole &&
+           !(world->is_rich && part->gpu_mem_bytes) &&
+           !(part->cpu_milli % 1000 && rule_may_bind(wants, part));
+}
+
 struct assets reference_need(const struct world *world, const struct job *job, uint32_t group,
                              int64_t members)
 {
     struct demand demand = reference_demand(job, members);
+    const struct line *line = job->allocation.ticket.line;
+    const struct prospect *prospect = line ? shape_prospect(line->key.shape, group) : NULL;
+    if (prospect && !is_charged_as_named(world, job)) {
+        struct assets need = {0};
+        assets_add(&need, &prospect->each, members);
+        return members == line->key.shape->demand.members ? prospect->need : need;
+    }
     int64_t milli = demand.gpu_mem_bytes ? 1000 : demand.gpu_milli;
     ARRAY_EACH (lot, &world->scheduler.fleet.pools[group].lots) {
         if (demand.gpu_mem_bytes && reference_room_in(world, job, *lot, NULL))
@@ -227,13 +245,53 @@ static bool admits_in(const struct world *world, const struct consumer *consumer
     return true;
 }
 
+static bool admits(const struct world *world, const struct job *job, uint32_t group,
+                   const struct view *view, const struct assets *need)
+{
+    struct view unpreemptible = *view;
+    unpreemptible.book = BOOK_UNPREEMPTIBLE;
+    const struct consumer *consumer = reference_consumer(world, job);
+    return admits_in(world, consumer, group, view, need) &&
+           (job->request.preemptible || admits_in(world, consumer, group, &unpreemptible, need));
+}
+
 bool reference_admits(const struct world *world, const struct job *job, uint32_t group,
                       const struct view *view, int64_t members)
 {
     struct assets need = reference_need(world, job, group, members);
-    struct view unpreemptible = *view;
-    unpreemptible.book = BOOK_UNPREEMPTIBLE;
-    const struct consumer *consumer = reference_consumer(world, job);
-    return admits_in(world, consumer, group, view, &need) &&
-           (job->request.preemptible || admits_in(world, consumer, group, &unpreemptible, &need));
+    return admits(world, job, group, view, &need);
+}
+
+/* Whole cores and caches cost more on some hosts, and one alternative more than another. */
+static struct assets dearest_need(const struct world *world, const struct job *job, uint32_t group,
+                                  int64_t members)
+{
+    const struct wants *wants = wants_of(world, job);
+    struct assets most = reference_need(world, job, group, members);
+    for (size_t i = 0; i < world->host_count * (size_t)wants->way_count; i++) {
+        const struct way *way = &wants->ways[i / world->host_count];
+        struct seat seat = {job, wants, .host = &world->hosts[i % world->host_count]};
+        struct assets sum = {0};
+        for (int rank = 0; rank < members; rank++) {
+            const struct part *part = way_part(way, rank);
+            sum.of[ASSET_CPU] +=
+                rule_may_bind(wants, part) ? 1000 * rule_thread_count(&seat, part) : 0;
+            sum.of[ASSET_GPU] += part->gpu_milli;
+            sum.of[ASSET_MEM] += part->mem_bytes;
+        }
+        ASSET_EACH (asset)
+            most.of[asset] = sum.of[asset] > most.of[asset] ? sum.of[asset] : most.of[asset];
+    }
+    return most;
+}
+
+bool reference_fits(struct world *world, const struct job *job, uint32_t group,
+                    const struct view *view, int64_t members, enum lapse lapse)
+{
+    if (!world->is_rich)
+        return reference_room(world, job, group, view) >= members &&
+               reference_admits(world, job, group, view, members);
+    struct assets need = dearest_need(world, job, group, members);
+    return admits(world, job, group, view, &need) &&
+           search_insists(world, (struct query){job, group, view, (int)members}, lapse);
 }

@@ -1,6 +1,6 @@
 /* Plays a scenario: some dozens of random events, and then a calm in which all must come to rest.
  */
-#include "world.h"
+#include "reading.h"
 
 #include "schedule/launch.h"
 #include "schedule/reservation.h"
@@ -37,6 +37,8 @@ static void describe(struct world *world)
         for (size_t i = 0; job_is_active(job) && i < job->allocation.members.count; i++) {
             const struct member *member = job->allocation.members.items[i];
             buffer_printf(&text, " %s%s", member->is_shed ? "-" : "@", member->grant.machine->name);
+            buffer_printf(&text, "/%" PRIx64 "/%x", seat_of(world, member).threads,
+                          seat_of(world, member).gpus);
         }
         buffer_append_text(&text, " ");
         if (job->state == JOB_WAITING)
@@ -72,6 +74,15 @@ void world_fail(struct world *world, const char *format, ...)
     _Exit(1);
 }
 
+static void say_start(const struct world *world, const struct member *member)
+{
+    if (!world->is_verbose)
+        return;
+    struct seat seat = seat_of(world, member);
+    world_say(world, "    rank %" PRId64 " starts on %s: threads %" PRIx64 ", gpus %x, nodes %x",
+              member->rank, member->grant.machine->name, seat.threads, seat.gpus, seat.nodes);
+}
+
 static void carry_out(struct world *world, const struct effect *effect)
 {
     struct job *job = scheduler_find(&world->scheduler, effect->member.job);
@@ -93,7 +104,7 @@ static void carry_out(struct world *world, const struct effect *effect)
         story->attempt = job->attempt;
         story->ends_at_ms[rank] = limit_ms == REQUEST_UNSET ? NEVER : world->now_ms + limit_ms;
         world->totals->starts++;
-        world_say(world, "    rank %" PRId64 " starts on %s", rank, effect->machine->name);
+        say_start(world, job->allocation.members.items[rank]);
     } else if (effect->type == EFFECT_STOP && effect->member.attempt == story->attempt) {
         int64_t grace_ms = job->allocation.grace_ms;
         int64_t in_ms = story->stops_in_ms;
@@ -122,8 +133,12 @@ static void step(struct world *world)
     take_effects(world);
     world->changes +=
         plan != governance_plan_at(world->scheduler.governance, world->now_ms, &(int64_t){0});
+    world->had_reservations = false;
+    ARRAY_EACH (line, &world->scheduler.lines.all)
+        world->had_reservations |= (*line)->reservation != NULL;
     scheduler_cycle(&world->scheduler, world->now_ms);
     check_starts(world);
+    check_placements(world);
     take_effects(world);
     check_ledgers(world);
     if (chance(world, 10))
@@ -141,34 +156,14 @@ static void upset(struct world *world)
         world->stories[id].may_lose_hold = true;
 }
 
-static struct machine *machine_of(struct world *world, size_t host)
-{
-    return fleet_add(&world->scheduler.fleet, slice_of((char[]){'h', (char)('0' + host), 0}),
-                     world->now_ms);
-}
-
-static void set_value(struct world *world, size_t host, int gpu, const char *name,
-                      struct value value)
-{
-    struct machine *machine = machine_of(world, host);
-    struct entity entity = machine->entity;
-    if (gpu >= 0)
-        entity = ontology_add_device(world->ontology, entity,
-                                     slice_of((char[]){'g', 'p', 'u', (char)('0' + gpu), 0}));
-    ontology_report(world->ontology, entity, schema_builtin(ontology_schema(world->ontology), name),
-                    value, 0);
-    scheduler_host_changed(&world->scheduler, machine);
-}
-
 /* After a reboot it knows no members. Otherwise it has all that the scheduler thinks it has. */
 static void register_host(struct world *world, size_t index, bool reboots)
 {
     struct host *host = &world->hosts[index];
-    struct machine *machine = machine_of(world, index);
+    struct machine *machine = site_machine(world, index);
     struct layout_cpu cpus[64];
     ARRAY(struct member_report) reports = {0};
-    for (int cpu = 0; cpu < host->cpus; cpu++)
-        cpus[cpu] = (struct layout_cpu){(uint32_t)cpu};
+    site_list_cpus(host, cpus);
     JOB_EACH (job, world) {
         for (size_t i = 0; !reboots && job_is_active(job) && i < job->allocation.members.count;
              i++) {
@@ -193,17 +188,6 @@ static void register_host(struct world *world, size_t index, bool reboots)
     ARRAY_FREE(&reports);
     world->changes++;
     step(world);
-}
-
-static void add_host(struct world *world, size_t index)
-{
-    const struct host *host = &world->hosts[index];
-    set_value(world, index, -1, "ncpus", value_number(host->cpus));
-    set_value(world, index, -1, "maxmem", value_number((double)(host->mem_bytes >> 20)));
-    for (int gpu = 0; gpu < host->gpus; gpu++)
-        set_value(world, index, gpu, "gpu_mem_total",
-                  value_number((double)(host->gpu_mem_bytes >> 20)));
-    register_host(world, index, true);
 }
 
 static void end_member(struct world *world, struct job *job, size_t rank, enum member_fate fate,
@@ -279,7 +263,9 @@ static void pass(struct world *world, int64_t until_ms)
 static void submit(struct world *world)
 {
     struct buffer record = {0};
-    struct job *job = invent_job(world);
+    struct wants wants;
+    int64_t first = scheduler_last_id(&world->scheduler) + 1;
+    struct job *job = invent_job(world, &wants);
     int64_t stops_in_ms = chance(world, 2) ? 200000 : chance(world, 50) ? 0 : pick(world, 40000);
     job_encode_submission(job, &record);
     job_destroy(job);
@@ -289,12 +275,16 @@ static void submit(struct world *world)
         job = job_create();
         if (!job_decode_submission(job, buffer_slice(&record), &error) ||
             !scheduler_submit(&world->scheduler, job, world->now_ms, &error)) {
+            EXPECT(world, strstr(error.message, "consumer"), "%s", error.message);
             job_destroy(job); /* its consumer is not a leaf */
             break;
         }
         world->stories[job->id].stops_in_ms = stops_in_ms;
+        world->stories[job->id].wants = wants;
         world->changes++;
         step(world);
+        if (world->is_rich && job->id == first)
+            check_prospects(world, job);
     }
     buffer_free(&record);
 }
@@ -326,19 +316,30 @@ static void disturb_host(struct world *world)
         register_host(world, index, chance(world, 40));
         return;
     }
+    if (world->is_rich && chance(world, 30)) {
+        enum fact fact = ONE_OF(world, FACT_HIPAA, FACT_ATTESTED);
+        host->facts[fact] = host->facts[fact] == 1 ? 2 : 1;
+        world_say(world, "h%zu %s %s", index, host->facts[fact] == 1 ? "gains" : "loses",
+                  fact_name(fact));
+        site_tell_fact(world, index, fact);
+        tick(world);
+        return;
+    }
     if (host->gpus && chance(world, 40)) {
         int gpu = pick(world, host->gpus);
         bool is_healthy = chance(world, 40);
         world_say(world, "gpu%d of h%zu is %s", gpu, index, is_healthy ? "healthy" : "broken");
-        set_value(world, index, gpu, "gpu_healthy", value_boolean(is_healthy));
+        host->broken = is_healthy ? host->broken & ~BIT(gpu) : host->broken | BIT(gpu);
+        host->ever_broken |= host->broken;
+        site_set(world, index, gpu, "gpu_healthy", value_boolean(is_healthy));
         tick(world);
         return;
     }
     bool is_lost = chance(world, 50);
     host->is_up = false;
     world_say(world, "h%zu is %s", index, is_lost ? "lost" : "silent");
-    (is_lost ? scheduler_host_lost : scheduler_host_down)(&world->scheduler,
-                                                          machine_of(world, index), world->now_ms);
+    (is_lost ? scheduler_host_lost
+             : scheduler_host_down)(&world->scheduler, site_machine(world, index), world->now_ms);
     step(world);
 }
 
@@ -370,7 +371,7 @@ static void start_broker(struct world *world)
     scheduler_restore_history(&world->scheduler, buffer_slice(&world->history));
     world->scheduler.auditor = (struct auditor){check_entitlements, check_purge, world};
     for (size_t host = 0; host < world->host_count; host++)
-        machine_of(world, host);
+        site_machine(world, host);
 }
 
 static void restart_broker(struct world *world)
@@ -443,11 +444,14 @@ uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals)
     world->is_verbose = is_verbose;
     world->totals = totals;
     world->now_ms = MONDAY_MS;
+    world->purged_in = -1;
     invent_site(world);
     world->ontology = ontology_clone(invent_config(world)->ontology);
     start_broker(world);
-    for (size_t host = 0; host < world->host_count; host++)
-        add_host(world, host);
+    for (size_t host = 0; host < world->host_count; host++) {
+        site_tell(world, host);
+        register_host(world, host, true);
+    }
     for (int events = 8 + pick(world, 50); events > 0; events--)
         play_event(world);
     calm_down(world);

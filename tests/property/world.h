@@ -7,10 +7,9 @@
 #include "config/config.h"
 #include "schedule/purge.h"
 #include "schedule/scheduler.h"
+#include "site.h"
 
 enum {
-    MOST_HOSTS = 5,
-    MOST_GPUS = 8,
     MOST_CONSUMERS = 16,
     MOST_GROUPS = 3,
     MOST_JOBS = 128,
@@ -26,18 +25,13 @@ enum {
          each = scheduler_find(&(world)->scheduler, each->id + 1))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-struct host {
-    int cpus, gpus;
-    int64_t mem_bytes, gpu_mem_bytes;
-    int boots;
-    bool is_up;
-};
-
 /* What the world knows of a job, apart from the scheduler. */
 struct story {
     struct buffer submission, outcome; /* as stored */
     int64_t stops_in_ms;               /* beyond its grace, it is stuck */
+    struct wants wants;
     int64_t attempt;
+    int64_t started_at_ms[MOST_RANKS];
     int64_t ends_at_ms[MOST_RANKS]; /* by rank; 0 for a member that is not running */
     uint64_t evicted_in;            /* the count of outside changes when it last evicted */
     int64_t evicted_with;
@@ -45,10 +39,34 @@ struct story {
     bool may_lose_hold;
 };
 
+/* What came of room that the manual says the scheduler may miss. */
+enum lapse {
+    LAPSE_IMPOSSIBLE,
+    LAPSE_WAIT,
+    LAPSE_RIGHT,
+    LAPSE_VICTIM,
+    LAPSE_WIDE,
+    LAPSE_COUNT,
+};
+
+/* Kinds of start that no one need stands for. */
+enum form {
+    FORM_COMPOUND,
+    FORM_SECOND_ALTERNATIVE,
+    FORM_AFTER,
+    FORM_CONSTRAINED_GROWTH,
+    FORM_UNDER_CAP,
+    FORM_UNDER_RACK_CAP,
+    FORM_COUNT,
+};
+
 struct totals {
     int64_t steps, starts, evictions, shrinks, reservations, restarts;
     int64_t circles; /* scenarios in which only the pauses slow evictions down */
     int64_t rulings[RULING_COUNT];
+    int64_t met[MOST_NEEDS], forms[FORM_COUNT]; /* starts */
+    int64_t reaches; /* gangs whose domain was shown to be the smallest */
+    int64_t searches, unsure, lapses[LAPSE_COUNT];
 };
 
 /* By consumer's index, as the reference works them out. */
@@ -67,7 +85,10 @@ struct world {
     char paths[MOST_CONSUMERS][32];
     size_t path_count;
     bool has_gpus;
-    size_t group_count; /* beside `default` */
+    bool is_rich;                 /* its hosts have layouts and values, and its jobs needs */
+    bool has_caps, has_rack_caps; /* of power */
+    size_t themes[3];             /* needs that are often asked for */
+    size_t group_count;           /* beside `default` */
     ARRAY(struct config *) configs;
     struct ontology *ontology;
     struct scheduler scheduler;
@@ -76,7 +97,9 @@ struct world {
     int64_t now_ms;
     uint64_t changes; /* from outside */
     int64_t evictions;
-    uint64_t digest; /* of all effects */
+    int64_t purged_in;     /* the last step that had victims */
+    bool had_reservations; /* before this cycle */
+    uint64_t digest;       /* of all effects */
     struct figures figures[MOST_GROUPS][MOST_CONSUMERS + 3];
     double spare[MOST_GROUPS][ASSET_COUNT];
 };
@@ -88,12 +111,30 @@ __attribute__((format(printf, 2, 3), noreturn)) void world_fail(struct world *wo
 
 #define EXPECT(world, condition, ...) ((condition) ? (void)0 : world_fail(world, __VA_ARGS__))
 
-/* invent.c */
+#define ONE_OF(world, ...)                                                                         \
+    ((const int[]){__VA_ARGS__})[pick(world, sizeof((const int[]){__VA_ARGS__}) / sizeof(int))]
+
+static inline const struct wants *wants_of(const struct world *world, const struct job *job)
+{
+    return &world->stories[job->id].wants;
+}
+
+/* invent.c and invent_job.c */
 int pick(struct world *world, int count);
 bool chance(struct world *world, int percent);
 void invent_site(struct world *world);
 struct config *invent_config(struct world *world);
-struct job *invent_job(struct world *world);
+struct job *invent_job(struct world *world, struct wants *wants);
+
+/* site.c */
+void invent_layouts(struct world *world);
+struct machine *site_machine(struct world *world, size_t host);
+void site_tell(struct world *world, size_t index);
+void site_tell_fact(struct world *world, size_t index, enum fact fact);
+void site_list_cpus(const struct host *host, struct layout_cpu *cpus);
+
+/* With a `gpu` of -1, the value is the host's own. */
+void site_set(struct world *world, size_t host, int gpu, const char *name, struct value value);
 
 /* world.c: plays one scenario, and returns the digest of its effects. */
 uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals);
@@ -110,15 +151,20 @@ struct view {
     const struct purge *purge;
     size_t restored_from; /* with no `restored`, the purge's victims from here on count */
     bool is_gone[MOST_JOBS + 1];
+    /* These are only for a search. */
+    bool has_ghosts; /* what is gone still counts from the rest of its rack */
+    bool is_in_both_tenses;
+    const struct job *absent;
 };
 
 bool reference_counts(const struct view *view, const struct member *member);
 const struct consumer *reference_consumer(const struct world *world, const struct job *job);
 bool reference_is_under(const struct consumer *consumer, const struct consumer *top);
-struct demand reference_demand(const struct job *job, int64_t members);
+int64_t reference_least(const struct world *world, const struct job *job);
 bool reference_may_use(const struct world *world, const struct job *job, uint32_t group);
 
-/* How many members of the job a lot has room for; with a NULL view, if it were empty. */
+/* How many members of the job a lot has room for, by amounts; with a NULL view, if it were empty.
+ */
 int64_t reference_room_in(const struct world *world, const struct job *job, const struct lot *lot,
                           const struct view *view);
 int64_t reference_room(const struct world *world, const struct job *job, uint32_t group,
@@ -127,6 +173,11 @@ int64_t reference_room(const struct world *world, const struct job *job, uint32_
 /* The least that so many members are charged in the group. */
 struct assets reference_need(const struct world *world, const struct job *job, uint32_t group,
                              int64_t members);
+
+/* Whether they have room and are admitted, wherever they go. In a rich world that takes a search.
+ */
+bool reference_fits(struct world *world, const struct job *job, uint32_t group,
+                    const struct view *view, int64_t members, enum lapse lapse);
 
 /* By consumer's index, and last those that have been removed. */
 struct tally {
@@ -145,9 +196,11 @@ bool reference_admits(const struct world *world, const struct job *job, uint32_t
                       const struct view *view, int64_t members);
 
 /* entitlements.c fills the world's figures as it checks them; the rest are in check_*.c. */
-void check_entitlements(void *world, const struct scheduler *scheduler);
-void check_purge(void *world, const struct purge *purge, const struct allocation *beneficiary);
+void check_entitlements(void *context, const struct scheduler *scheduler);
+void check_purge(void *context, const struct purge *purge, const struct allocation *beneficiary);
 void check_ledgers(struct world *world);
 void check_starts(struct world *world);
+void check_placements(struct world *world);
+void check_prospects(struct world *world, const struct job *job);
 void check_rebuild(struct world *world);
 void check_rest(struct world *world);
