@@ -153,7 +153,9 @@ static struct msgpack_token long_token(unsigned tag, struct form form, uint64_t 
     return (struct msgpack_token){form.type, tag == 0xC3 ? 1 : (int64_t)bits + form.extra};
 }
 
-bool msgpack_next(struct slice *cursor, struct msgpack_token *token)
+/* Inlined, so that skipping a value keeps its cursor in registers and builds no token. */
+static inline __attribute__((always_inline)) bool next(struct slice *cursor,
+                                                       struct msgpack_token *token)
 {
     if (cursor->size == 0)
         return false;
@@ -178,12 +180,17 @@ bool msgpack_next(struct slice *cursor, struct msgpack_token *token)
     return true;
 }
 
+bool msgpack_next(struct slice *cursor, struct msgpack_token *token)
+{
+    return next(cursor, token);
+}
+
 bool msgpack_take(struct slice *cursor, struct slice *value)
 {
     struct slice rest = *cursor;
     for (uint64_t owed = 1; owed; owed--) {
         struct msgpack_token token;
-        if (owed > rest.size || !msgpack_next(&rest, &token))
+        if (owed > rest.size || !next(&rest, &token))
             return false;
         if (token.type >= MSGPACK_ARRAY)
             owed += (uint64_t)token.integer * (token.type == MSGPACK_MAP ? 2 : 1);
@@ -204,7 +211,7 @@ bool msgpack_take_int(struct slice *cursor, int64_t most, int64_t *integer)
 static struct msgpack_token peek(struct slice *value)
 {
     struct msgpack_token token;
-    return msgpack_next(value, &token) ? token : (struct msgpack_token){MSGPACK_NIL};
+    return next(value, &token) ? token : (struct msgpack_token){MSGPACK_NIL};
 }
 
 bool msgpack_is(struct slice value, enum msgpack_type type)
