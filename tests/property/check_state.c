@@ -160,9 +160,8 @@ static void check_overtaking(struct world *world, const struct member *member)
             !first->allocation.ticket.line || first->state != JOB_WAITING ||
             first->allocation.holds.count ||
             first->allocation.consumer != job->allocation.consumer || first->request.members > 1 ||
-            first->request.priority < job->request.priority || first->request.gpu_milli < 1000 ||
-            first->request.gpu_milli != lot->capacity.of[ASSET_GPU] ||
-            !first->request.preemptible || !member->grant.amount.of[ASSET_GPU] ||
+            first->request.priority < job->request.priority || first->request.gpu_mem_bytes > 0 ||
+            !first->request.preemptible || wants_of(world, first)->after ||
             line_head(first->allocation.ticket.line) != &first->allocation ||
             reference_room(world, first, 0, NULL) != reference_room_in(world, first, lot, NULL))
             continue;
@@ -170,9 +169,13 @@ static void check_overtaking(struct world *world, const struct member *member)
         const struct figures *figures = &world->figures[0][job->allocation.consumer->index];
         bool is_in_scale = reference_room_in(world, first, lot, NULL) &&
                            lot->end_gpu * 1000 == lot->capacity.of[ASSET_GPU];
-        ASSET_EACH (asset)
+        bool shuts_out = false;
+        ASSET_EACH (asset) {
             is_in_scale &= (double)need.of[asset] <= figures->entitled[asset];
-        EXPECT(world, !is_in_scale, "job %" PRId64 " starves job %" PRId64, job->id, first->id);
+            shuts_out |= need.of[asset] + member->grant.amount.of[asset] > lot->capacity.of[asset];
+        }
+        EXPECT(world, !is_in_scale || !shuts_out, "job %" PRId64 " starves job %" PRId64, job->id,
+               first->id);
     }
 }
 

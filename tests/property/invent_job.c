@@ -144,16 +144,43 @@ static void invent_terms(struct draft *draft)
         draft->wants->after = 1 + pick(world, (int)world->scheduler.jobs.count);
 }
 
+/* The way to starve a job: one that wants all of a busy host, and behind it small work that nobody
+ * could be rid of. */
+static bool invent_siege(struct draft *draft)
+{
+    struct world *world = draft->world;
+    const struct job *last =
+        scheduler_find(&world->scheduler, scheduler_last_id(&world->scheduler));
+    int64_t all_milli = INT64_C(1000) * world->hosts[0].cpus;
+    bool is_behind = last && last->state == JOB_WAITING && last->request.cpu_milli == all_milli;
+    if (!last || world->group_count || !chance(world, is_behind ? 70 : 3))
+        return false;
+    *draft->part = (struct part){1, is_behind ? 1000 : all_milli, .shunned = ~1U};
+    write_size(draft);
+    draft_put(draft, "resreq", "select[hname == 'h0']");
+    draft_put(draft, "consumer", "%s", job_consumer(last));
+    json_object_set_new(draft->json, "preemptible", json_boolean(!is_behind));
+    return true;
+}
+
+static void invent_request(struct draft *draft)
+{
+    struct world *world = draft->world;
+    if (invent_siege(draft))
+        return;
+    invent_size(world, draft->wants, draft->part);
+    if (world->is_rich && chance(world, 75))
+        invent_needs(draft);
+    write_size(draft);
+    write_resreq(draft);
+    invent_terms(draft);
+}
+
 struct job *invent_job(struct world *world, struct wants *wants)
 {
     *wants = (struct wants){.is_plain = true, .way_count = 1, .ways[0].part_count = 1};
     struct draft draft = {world, wants, wants->ways[0].parts, json_pack("{s[s]}", "command", "x")};
-    invent_size(world, wants, draft.part);
-    if (world->is_rich && chance(world, 75))
-        invent_needs(&draft);
-    write_size(&draft);
-    write_resreq(&draft);
-    invent_terms(&draft);
+    invent_request(&draft);
 
     char *text = json_dumps(draft.json, 0);
     struct buffer packed = {0};

@@ -6,7 +6,10 @@
 #include "draft.h"
 
 enum {
-    REPLAY_EVERY = 16
+    REPLAY_EVERY = 16,
+    /* In so many scenarios, chance alone is most unlikely to leave any out. */
+    ENOUGH_FOR_RULES = 500,
+    ENOUGH_FOR_NEEDS = 10000,
 };
 
 static void report(const struct totals *totals, uint64_t count)
@@ -48,6 +51,12 @@ static bool has_met_every_rule(const struct totals *totals)
         all &= totals->rulings[ruling] > 0;
     for (enum form form = 0; form < FORM_COUNT; form++)
         all &= totals->forms[form] > 0;
+    return all;
+}
+
+static bool has_met_every_need(const struct totals *totals)
+{
+    bool all = true;
     for (size_t i = 0; i < need_count; i++) {
         if (!totals->met[i])
             fprintf(stderr, "never met: %s %s\n", needs[i].path ? needs[i].path : "-R",
@@ -78,7 +87,8 @@ int main(int count, char **arguments)
         }
     }
     report(&totals, seeds);
-    if (seeds < 500 || has_met_every_rule(&totals))
+    if ((seeds < ENOUGH_FOR_RULES || has_met_every_rule(&totals)) &&
+        (seeds < ENOUGH_FOR_NEEDS || has_met_every_need(&totals)))
         return 0;
     fputs("some rule was never used\n", stderr);
     return 1;
