@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "exec/pmix_server.h"
 #include "exec/shim.h"
 
 enum {
@@ -140,6 +141,8 @@ int main(int count, char **arguments)
     struct slice first = slice_of(arguments[1]);
     if (slice_is(first, SHIM_COMMAND) && !isatty(STDIN_FILENO))
         return shim_main();
+    if (slice_is(first, PMIX_SERVER_COMMAND) && !isatty(STDIN_FILENO))
+        return pmix_server_main();
     if (slice_is(first, "--version") || slice_is(first, "version")) {
         puts("tutti " TUTTI_VERSION);
         return EXIT_SUCCESS;

@@ -1,5 +1,8 @@
-/* What Open MPI 4 needs beyond PMI-1. It does not speak the protocol, but when it takes itself to
- * be under Flux it loads a library that does. The executable carries one, from exec/libpmi/. */
+/* What Open MPI 4 needs. It looks for other ranks only under a launcher that it knows, so it is
+ * told that this is Flux. Its `flux` component crashes its mpirun, and so is ranked below PMIx.
+ *
+ * OMPI_MCA_pmix=flux chooses that component all the same, for a build whose PMIx cannot be loaded.
+ * It loads a library that speaks PMI-1. The executable carries one, from exec/libpmi/. */
 #pragma once
 
 #include "exec/pmi_gang.h"

@@ -15,6 +15,7 @@
 #include "exec/open_mpi.h"
 #include "exec/pmi_hub.h"
 #include "exec/pmi_link.h"
+#include "exec/pmix_door.h"
 #include "os/clock.h"
 #include "schedule/report.h"
 #include "wire/msgpack.h"
@@ -39,10 +40,13 @@ struct pmi {
     struct slice launch;
     struct pmi_gang gang;
     struct pmi_link member;
+    struct pmix_door door;
+    struct pmi_link *speaker; /* the member's link or the door's, whichever last spoke */
     struct pmi_link uplink;
     struct pmi_hub *hub; /* rank 0's */
     int member_end;
     int library_fd;
+    int unwanted; /* a caller that is kept waiting, or -1. If turned away it would run alone */
     enum phase phase;
     struct secret nonce;
     unsigned dials;
@@ -52,6 +56,7 @@ struct pmi {
     int64_t dial_at_ms;
     int64_t notice_at_ms;
     int64_t fail_at_ms;
+    struct buffer output;
     char *notice;
     char *failure;
     int exit_code;
@@ -102,7 +107,7 @@ static void dial(struct pmi *pmi)
 static void answer_init(struct pmi *pmi)
 {
     pmi->owes_reply = false;
-    pmi_link_send(&pmi->member, "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0");
+    pmi_link_send(pmi->speaker, "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0");
 }
 
 static void initialize(struct pmi *pmi, struct slice line)
@@ -133,7 +138,7 @@ static bool answer_here(struct pmi *pmi, struct slice command)
         {"unpublish_name", "cmd=unpublish_result rc=1 msg=not_supported"},
         {"lookup_name", "cmd=lookup_result rc=1 msg=not_supported"},
     };
-    struct pmi_link *member = &pmi->member;
+    struct pmi_link *member = pmi->speaker;
     pmi->is_initialized = !slice_is(command, "finalize");
     for (size_t i = 0; i < COUNT_OF(fixed); i++) {
         if (slice_is(command, fixed[i][0])) {
@@ -180,12 +185,53 @@ static void take_request(struct pmi *pmi, struct slice line)
 static void hear_member(struct pmi *pmi)
 {
     enum pmi_input input = pmi_link_read(&pmi->member);
+    pmi->speaker = input == PMI_INPUT_READ ? &pmi->member : pmi->speaker;
     for (struct slice line; !pmi->failure && pmi_link_next(&pmi->member, &line);)
         take_request(pmi, line);
     if (input == PMI_INPUT_TOO_LONG)
         fail(pmi, 0, text_copy("broke the PMI protocol by sending a line of over 4 KiB"));
     if (input == PMI_INPUT_ENDED)
         pmi_link_close(&pmi->member);
+}
+
+static void hear_server(struct pmi *pmi)
+{
+    struct pmix_door *door = &pmi->door;
+    enum pmi_input input = pmi_link_read(&door->link);
+    pmi->speaker = input == PMI_INPUT_READ ? &door->link : pmi->speaker;
+    for (struct slice line; !pmi->failure && pmi_link_next(&door->link, &line);) {
+        struct slice command = pmi_field(line, "cmd");
+        if (slice_is(command, "leave"))
+            pmix_door_drop_caller(door);
+        else if (slice_is(command, "print"))
+            buffer_printf(&pmi->output, "%.*s\n", SLICE_ARGS(pmi_field(line, "value")));
+        else if (slice_is(command, "fail"))
+            fail(pmi, pmi_number(line, "bystander", 1, 0) * BYSTANDER_DELAY_MS,
+                 text_format("could not use MPI: %.*s", SLICE_ARGS(pmi_field(line, "value"))));
+        else
+            take_request(pmi, line);
+    }
+    if (input == PMI_INPUT_READ)
+        return;
+    pmi_link_close(&door->link);
+    if (door->caller >= 0)
+        fail(pmi, 0, text_copy("lost its host's PMIx server, which its MPI needs"));
+}
+
+static void hear_knock(struct pmi *pmi)
+{
+    struct error error;
+    int caller = pmix_door_accept(&pmi->door, &pmi->gang);
+    if (caller < 0)
+        return;
+    if (pmix_door_has_caller(&pmi->door))
+        fail(pmi, 0,
+             text_copy("started MPI in two processes at once, but a member is one rank; if they "
+                       "are not ranks of the gang, submit with TUTTI_MPI=none"));
+    if (pmi->failure)
+        pmi->unwanted = caller;
+    else if (!pmix_door_admit(&pmi->door, caller, &pmi->gang, pmi->launch, &error))
+        fail_to_start(pmi, &error);
 }
 
 /* False if whoever answered is not this gang's hub. */
@@ -214,7 +260,7 @@ static bool take_reply(struct pmi *pmi, struct slice line)
                          pmi_number(line, "rank", gang->size, 0)));
     } else {
         pmi->owes_reply = false;
-        pmi_link_send(&pmi->member, "%.*s", SLICE_ARGS(line));
+        pmi_link_send(pmi->speaker, "%.*s", SLICE_ARGS(line));
     }
     return true;
 }
@@ -246,6 +292,8 @@ int64_t pmi_prepare(const struct pmi *pmi, struct pollfd polled[PMI_POLLED])
     polled[0] = (struct pollfd){is_up ? pmi->member.fd : -1, POLLIN};
     polled[1] = (struct pollfd){is_up ? pmi->uplink.fd : -1, POLLIN};
     polled[2] = (struct pollfd){is_up && pmi->hub ? pmi_hub_fd(pmi->hub) : -1, POLLIN};
+    polled[3] = (struct pollfd){is_up ? pmi->door.link.fd : -1, POLLIN};
+    polled[4] = (struct pollfd){is_up ? pmi->door.listener : -1, POLLIN};
     if (!is_up)
         return pmi ? pmi->fail_at_ms : INT64_MAX;
     return pmi->dial_at_ms < pmi->notice_at_ms ? pmi->dial_at_ms : pmi->notice_at_ms;
@@ -257,12 +305,18 @@ struct pmi_news pmi_serve(struct pmi *pmi, const struct pollfd polled[PMI_POLLED
     struct error error;
     if (!pmi)
         return news;
+    pmi->output.size = 0;
     if (polled[0].revents)
         hear_member(pmi);
     if (polled[1].revents && pmi->uplink.fd >= 0)
         hear_hub(pmi);
     if (polled[2].revents && !pmi_hub_serve(pmi->hub, &error))
         fail_to_start(pmi, &error);
+    if (polled[3].revents)
+        hear_server(pmi);
+    if (polled[4].revents)
+        hear_knock(pmi);
+    news.output = buffer_slice(&pmi->output);
     int64_t now_ms = clock_steady_ms();
     if (now_ms >= pmi->dial_at_ms)
         dial(pmi);
@@ -276,6 +330,16 @@ struct pmi_news pmi_serve(struct pmi *pmi, const struct pollfd polled[PMI_POLLED
         news.exit_code = pmi->exit_code;
     }
     return news;
+}
+
+bool pmi_has_servers(const struct pmi *pmi)
+{
+    return pmi && pmi->door.servers.count;
+}
+
+bool pmi_is_server(const struct pmi *pmi, const struct process *process)
+{
+    return pmi && pmix_door_is_server(&pmi->door, process);
 }
 
 bool pmi_is_unfinished(const struct pmi *pmi)
@@ -301,14 +365,19 @@ struct pmi *pmi_create(struct slice launch)
         .launch = launch,
         .gang = gang,
         .member = {ends[0]},
+        .speaker = &pmi->member,
         .uplink = {-1},
         .member_end = ends[1],
+        .unwanted = -1,
         .library_fd = open_mpi_open_library(),
         .dial_at_ms = INT64_MAX,
         .notice_at_ms = INT64_MAX,
         .fail_at_ms = INT64_MAX,
         .exit_code = MEMBER_EXIT_OURS,
     };
+    struct error error;
+    if (!pmix_door_open(&pmi->door, &error))
+        fail_to_start(pmi, &error);
     return pmi;
 }
 
@@ -334,10 +403,11 @@ void pmi_bequeath(const struct pmi *pmi, struct buffer *variables)
     put_variable(map, "PMI_FD", "", inheritable(pmi->member_end));
     put_variable(map, "PMI_RANK", "", pmi->gang.rank);
     put_variable(map, "PMI_SIZE", "", pmi->gang.size);
-    if (pmi->library_fd < 0)
-        return;
+    pmix_door_describe(&pmi->door, &pmi->gang, map);
     put_variable(map, "FLUX_JOB_ID", "", open_mpi_job_number(&pmi->gang));
-    put_variable(map, "FLUX_PMI_LIBRARY_PATH", "/proc/self/fd/", inheritable(pmi->library_fd));
+    put_variable(map, "OMPI_MCA_pmix_flux_priority", "", 0);
+    if (pmi->library_fd >= 0)
+        put_variable(map, "FLUX_PMI_LIBRARY_PATH", "/proc/self/fd/", inheritable(pmi->library_fd));
 }
 
 void pmi_close_bequest(struct pmi *pmi)
@@ -360,6 +430,10 @@ void pmi_destroy(struct pmi *pmi)
     pmi_link_close(&pmi->member);
     pmi_link_close(&pmi->uplink);
     pmi_hub_destroy(pmi->hub);
+    pmix_door_close(&pmi->door);
+    if (pmi->unwanted >= 0)
+        close(pmi->unwanted);
+    buffer_free(&pmi->output);
     free(pmi->notice);
     free(pmi->failure);
     free(pmi);

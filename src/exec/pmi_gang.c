@@ -27,6 +27,7 @@ bool pmi_gang_decode(struct pmi_gang *gang, struct slice launch)
         .size = msgpack_get_int(pmi, "size", 0),
         .host = msgpack_get_bytes(pmi, "host"),
         .port = msgpack_get_int(pmi, "port", 0),
+        .local_ranks = msgpack_get_bytes(msgpack_get(launch, "variables"), "TUTTI_LOCAL_RANKS"),
         .mapping = msgpack_get_bytes(pmi, "mapping"),
     };
     struct slice secret = msgpack_get_bytes(pmi, "secret");
@@ -68,11 +69,11 @@ static int open_socket(const void *address, socklen_t size, bool listening)
 }
 
 /* Nobody else can know the name in time to take it. */
-static int open_local(const struct pmi_gang *gang, bool listening)
+int pmi_gang_open_local(const struct pmi_gang *gang, const char *purpose, bool listening)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int size = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "tutti-pmi-%.32s",
-                        secret_derive(&gang->secret, SLICE("socket")).text);
+                        secret_derive(&gang->secret, slice_of(purpose)).text);
     return open_socket(&address, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size),
                        listening);
 }
@@ -80,7 +81,7 @@ static int open_local(const struct pmi_gang *gang, bool listening)
 int pmi_gang_listen(const struct pmi_gang *gang, struct error *error)
 {
     if (!gang->host.size) {
-        int fd = open_local(gang, true);
+        int fd = pmi_gang_open_local(gang, "socket", true);
         if (fd < 0)
             error_system(error, "cannot listen for the other ranks");
         return fd;
@@ -124,5 +125,6 @@ static int dial_host(const struct pmi_gang *gang, unsigned turn, struct error *e
 int pmi_gang_dial(const struct pmi_gang *gang, unsigned turn, struct error *error)
 {
     error_set(error, ERROR_UNAVAILABLE, "rank 0 is not listening");
-    return gang->host.size ? dial_host(gang, turn, error) : open_local(gang, false);
+    return gang->host.size ? dial_host(gang, turn, error)
+                           : pmi_gang_open_local(gang, "socket", false);
 }

@@ -20,7 +20,8 @@ struct pmi_gang {
     struct secret secret;
     struct slice host; /* empty for a gang on one host */
     int64_t port;
-    struct slice mapping; /* only rank 0 has it; empty if it is too long for a value */
+    struct slice local_ranks; /* those on this host, in order, with commas between */
+    struct slice mapping;     /* only rank 0 has it; empty if it is too long for a value */
 };
 
 /* It points into the order. False if that has no `pmi`. */
@@ -28,6 +29,9 @@ bool pmi_gang_decode(struct pmi_gang *gang, struct slice launch);
 
 struct secret pmi_gang_prove(const struct pmi_gang *gang, const char *step, int64_t rank,
                              struct slice nonce);
+
+/* An abstract socket that only the gang can name, or -1 with errno. */
+int pmi_gang_open_local(const struct pmi_gang *gang, const char *purpose, bool listening);
 
 /* Each returns a socket that does not block, or -1. Dialling may be still under way; `turn` counts
  * the tries, so that each of the host's addresses gets some. ERROR_UNAVAILABLE is worth another. */

@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/list.h"
 #include "base/map.h"
 #include "exec/pmi_link.h"
+#include "exec/process.h"
 
 enum {
     MAX_STRANGERS = 256, /* the oldest makes way; if it was a member, it dials again */
@@ -212,11 +212,7 @@ bool pmi_hub_serve(struct pmi_hub *hub, struct error *error)
 
 struct pmi_hub *pmi_hub_create(const struct pmi_gang *gang, struct error *error)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    process_raise_file_limit();
     struct pmi_hub *hub = MEMORY_NEW(struct pmi_hub);
     *hub = (struct pmi_hub){gang, epoll_create1(EPOLL_CLOEXEC), pmi_gang_listen(gang, error),
                             .seats = memory_zeroed((size_t)gang->size, sizeof(*hub->seats)),

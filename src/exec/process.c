@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -92,16 +93,60 @@ struct process_list process_descendants(const struct process_list *list, pid_t r
     return found;
 }
 
-bool process_has_variable(pid_t pid, const char *variable)
+/* The entry of the environment that is `text`; or with `is_name`, the value that it names. */
+static char *find_variable(pid_t pid, const char *text, bool is_name)
 {
     struct buffer environment = {0};
-    bool found = false;
+    char *found = NULL;
     if (read_proc(pid, "environ", &environment)) {
-        for (struct slice rest = buffer_slice(&environment); rest.size && !found;)
-            found = slice_is(slice_cut(&rest, '\0'), variable);
+        for (struct slice rest = buffer_slice(&environment); rest.size && !found;) {
+            struct slice entry = slice_cut(&rest, '\0');
+            if (slice_is(is_name ? slice_cut(&entry, '=') : entry, text))
+                found = slice_copy(entry);
+        }
     }
     buffer_free(&environment);
     return found;
+}
+
+bool process_has_variable(pid_t pid, const char *variable)
+{
+    char *entry = find_variable(pid, variable, false);
+    bool found = entry != NULL;
+    free(entry);
+    return found;
+}
+
+char *process_copy_variable(pid_t pid, const char *name)
+{
+    return find_variable(pid, name, true);
+}
+
+char *process_find_mapping(pid_t pid, const char *part)
+{
+    struct buffer maps = {0};
+    char *path = NULL;
+    if (read_proc(pid, "maps", &maps)) {
+        for (struct slice rest = buffer_slice(&maps); rest.size && !path;) {
+            struct slice line = slice_cut(&rest, '\n');
+            if (memmem(line.data, line.size, part, strlen(part))) {
+                while (line.size && line.data[0] != '/')
+                    line = slice_skip(line, 1);
+                path = slice_copy(line);
+            }
+        }
+    }
+    buffer_free(&maps);
+    return path;
+}
+
+void process_raise_file_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
 }
 
 int process_open(pid_t pid)

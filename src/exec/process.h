@@ -31,6 +31,15 @@ struct process_list process_descendants(const struct process_list *list, pid_t r
 /* Whether the environment that the process started with holds this "NAME=VALUE". */
 bool process_has_variable(pid_t pid, const char *variable);
 
+/* The value that it started with, or NULL. The caller frees it. */
+char *process_copy_variable(pid_t pid, const char *name);
+
+/* The first mapped file whose path holds `part`, or NULL. The caller frees it. */
+char *process_find_mapping(pid_t pid, const char *part);
+
+/* Lets this process open as many files as it may. */
+void process_raise_file_limit(void);
+
 /* A descriptor that becomes readable when the process exits, or -1. */
 int process_open(pid_t pid);
 void process_signal(int pidfd, int signal);

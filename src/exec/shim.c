@@ -5,7 +5,7 @@
  *     killing    every process is killed, again and again, until none is left
  *
  * It is finished when it has no children: as a subreaper it inherits every orphan of the member, in
- * whatever session. Only then does it write the report. */
+ * whatever session. Only then does it write the report. A PMIx server does not count. */
 #include "exec/shim.h"
 
 #include <errno.h>
@@ -79,11 +79,17 @@ static void write_record(struct shim *shim, int stream, char *record, size_t siz
     }
 }
 
-static void say(struct shim *shim, const char *message)
+static void print(struct shim *shim, const char *prefix, struct slice text, const char *suffix)
 {
-    char *record = text_format("%*stutti: %s\n", OUTPUT_HEADER_BYTES, "", message);
+    char *record =
+        text_format("%*s%s%.*s%s", OUTPUT_HEADER_BYTES, "", prefix, SLICE_ARGS(text), suffix);
     write_record(shim, STDERR_FILENO, record, strlen(record) - OUTPUT_HEADER_BYTES);
     free(record);
+}
+
+static void say(struct shim *shim, const char *message)
+{
+    print(shim, "tutti: ", slice_of(message), "\n");
 }
 
 /* False when there was nothing to read. */
@@ -108,6 +114,8 @@ static void signal_all(const struct shim *shim, int signal)
     if (shim->command)
         kill(-shim->command, signal);
     ARRAY_EACH (process, &ours.all) {
+        if (pmi_is_server(shim->pmi, process))
+            continue;
         if (!shim->command || process->group != shim->command)
             kill(process->pid, signal);
         kill(process->pid, SIGCONT);
@@ -169,19 +177,47 @@ static void note_status(struct shim *shim, int status)
     shim->command = 0;
 }
 
-/* False once no child is left. */
-static bool reap(struct shim *shim)
+/* True only of the children that were alive throughout the call. */
+static bool has_only_servers(const struct shim *shim)
 {
-    bool was_running = shim->command != 0;
+    if (shim->command || !pmi_has_servers(shim->pmi))
+        return false;
+    struct process_list everyone = process_list_read();
+    pid_t self = getpid();
+    bool only = true;
+    ARRAY_EACH (process, &everyone.all)
+        only &= process->parent != self || pmi_is_server(shim->pmi, process);
+    ARRAY_FREE(&everyone.all);
+    return only;
+}
+
+/* Returns how many there were, or -1 once no child is left. */
+static int reap_ended(struct shim *shim)
+{
+    int count = 0;
     int status;
     pid_t pid;
-    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+    for (; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0; count++) {
         if (pid == shim->command)
             note_status(shim, status);
     }
-    if (pid == 0 && was_running && !shim->command && !shim->asked_to_stop)
+    return pid < 0 ? -1 : count;
+}
+
+/* False once none of the member is left. */
+static bool reap(struct shim *shim)
+{
+    bool was_running = shim->command != 0;
+    bool is_over;
+    int count;
+    do { /* a child that ends during the look may have left an orphan unseen */
+        is_over = has_only_servers(shim);
+        count = reap_ended(shim);
+    } while (count > 0);
+    bool alive = count == 0 && !is_over;
+    if (alive && was_running && !shim->command && !shim->asked_to_stop)
         stop_all(shim, SIGTERM, LEFTOVER_GRACE_MS);
-    return pid == 0;
+    return alive;
 }
 
 static void on_deadline(struct shim *shim)
@@ -207,6 +243,8 @@ static int take_turn(struct shim *shim, int64_t until_ms)
             copy_output(shim, stream);
     }
     struct pmi_news news = pmi_serve(shim->pmi, shim->polled + OWN_POLLED);
+    if (news.output.size)
+        print(shim, "", news.output, "");
     if (news.notice)
         say(shim, news.notice);
     /* A member that is being stopped keeps its grace, though other ranks have gone. */

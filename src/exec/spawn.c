@@ -14,14 +14,16 @@ enum {
     MAX_SWEEPS = 50
 };
 
-static int spawn_with_input(int input, pid_t *pid)
+static int spawn_with_input(const char *command, int input, int passed, pid_t *pid)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_RDWR, 0);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+    if (passed >= 0)
+        posix_spawn_file_actions_adddup2(&actions, passed, SPAWN_PASSED_FD);
+    posix_spawn_file_actions_addclosefrom_np(&actions, SPAWN_PASSED_FD + (passed >= 0));
 
     sigset_t all;
     sigfillset(&all);
@@ -34,29 +36,34 @@ static int spawn_with_input(int input, pid_t *pid)
 
     /* This path still names the running release after an upgrade has replaced its file. */
     int status = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
-                             (char *[]){"tutti", SHIM_COMMAND, NULL}, environ);
+                             (char *[]){"tutti", (char *)command, NULL}, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return status;
 }
 
-int spawn_shim(struct slice order, const struct cpu_mask *cpus, pid_t *pid)
+int spawn_self(const char *command, struct slice order, int passed, pid_t *pid)
 {
     int input = memfd_create("order", MFD_CLOEXEC);
     int status =
         input >= 0 && file_write_all(input, order) && lseek(input, 0, SEEK_SET) == 0 ? 0 : errno;
-    if (status == 0) {
-        /* The shim inherits this thread's CPUs, which leaves no moment at which it has others. */
-        struct cpu_mask own;
-        bool move = sched_getaffinity(0, sizeof(own), own.sets) == 0 &&
-                    !CPU_EQUAL_S(sizeof(own), own.sets, cpus->sets) &&
-                    sched_setaffinity(0, sizeof(*cpus), cpus->sets) == 0;
-        status = spawn_with_input(input, pid);
-        if (move)
-            sched_setaffinity(0, sizeof(own), own.sets);
-    }
+    if (status == 0)
+        status = spawn_with_input(command, input, passed, pid);
     if (input >= 0)
         close(input);
+    return status;
+}
+
+int spawn_shim(struct slice order, const struct cpu_mask *cpus, pid_t *pid)
+{
+    /* The shim inherits this thread's CPUs, which leaves no moment at which it has others. */
+    struct cpu_mask own;
+    bool move = sched_getaffinity(0, sizeof(own), own.sets) == 0 &&
+                !CPU_EQUAL_S(sizeof(own), own.sets, cpus->sets) &&
+                sched_setaffinity(0, sizeof(*cpus), cpus->sets) == 0;
+    int status = spawn_self(SHIM_COMMAND, order, -1, pid);
+    if (move)
+        sched_setaffinity(0, sizeof(own), own.sets);
     return status;
 }
 

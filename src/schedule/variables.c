@@ -286,9 +286,24 @@ static bool was_told(struct slice name, struct slice value, struct slice nics, b
 {
     static const char *const of_any[] = {"TUTTI_ARRAY_", "ROCR_VISIBLE_DEVICES",
                                          "HIP_VISIBLE_DEVICES"};
-    static const char *const of_gang[] = {
-        "TUTTI_MIN_SIZE", "TUTTI_LOCAL_RANKS", "PET_",        "PMI_",        "MPI_LOCAL",
-        "FLUX_JOB_ID",    "FLUX_PMI_",         "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"};
+    static const char *const of_gang[] = {"TUTTI_MIN_SIZE",
+                                          "TUTTI_LOCAL_RANKS",
+                                          "PET_",
+                                          "PMI_",
+                                          "PMIX_SERVER_URI",
+                                          "PMIX_NAMESPACE",
+                                          "PMIX_RANK",
+                                          "PMIX_VERSION",
+                                          "PMIX_SECURITY_MODE",
+                                          "PMIX_GDS_MODULE",
+                                          "PMIX_MCA_ptl_base_handshake_wait_time",
+                                          "OMPI_MCA_pmix_flux_priority",
+                                          "MPI_LOCAL",
+                                          "FLUX_JOB_ID",
+                                          "FLUX_PMI_",
+                                          "MASTER_ADDR",
+                                          "MASTER_PORT",
+                                          "WORLD_SIZE"};
     bool was = was_in_gang && slice_is(name, "RANK");
     for (size_t i = 0; i < COUNT_OF(of_any); i++)
         was |= slice_starts_with(name, of_any[i]);

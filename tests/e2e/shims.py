@@ -1,8 +1,10 @@
 """Starts shims by hand, with orders that a cluster of one host would never give."""
 
+import contextlib
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 from harness import BINARY
 
@@ -24,6 +26,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def pmix_servers(tutti):
+    """The process ids of those that this test's shims have started."""
+    ours = f"TUTTI_STATE={tutti.env['TUTTI_STATE']}\0".encode()
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_server = (process / "comm").read_bytes() == b"tutti-pmix\n"
+            if is_server and ours in (process / "environ").read_bytes():
+                found.append(int(process.name))
+    return found
+
+
 class Shim:
     def __init__(self, tutti, command, rank=0, job=1, **launch):
         self.name = f"{job}.1.{rank}"
@@ -37,7 +51,7 @@ class Shim:
         )
         with order.open("rb") as stdin:
             self.process = subprocess.Popen(
-                [BINARY, "shim"], stdin=stdin, stdout=subprocess.DEVNULL
+                [BINARY, "shim"], stdin=stdin, stdout=subprocess.DEVNULL, env=tutti.env
             )
         tutti.spawned.append(self.process)
 

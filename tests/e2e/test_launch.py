@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
 
 import pytest
 from harness import CPUS, eventually
-from shims import Shim, free_port
+from shims import Shim, free_port, pmix_servers
 
 CLIENT = """
 import os, socket, sys, time
@@ -29,6 +30,15 @@ ask("cmd=barrier_in")
 time.sleep(0.1 * RANK)  # rank 0 has ended by then
 print([get(f"r{rank}") for rank in range(SIZE)], get("PMI_process_mapping"))
 ask("cmd=finalize")
+"""
+# Only the start of what a PMIx client sends. Since a rank holds back, libpmix is never loaded.
+KNOCK = """
+def knock(name=os.environ["PMIX_NAMESPACE"]):
+    port = os.environ["PMIX_SERVER_URI41"].rpartition(":")[2]
+    door = socket.create_connection(("127.0.0.1", port))
+    door.sendall(name.encode() + bytes(1))
+    return door
+if RANK: time.sleep(60)
 """
 
 
@@ -76,12 +86,46 @@ ask("cmd=barrier_in"), ask("cmd=finalize")
     assert gang(tutti, script).stdout == "9\n9\n"
 
 
+def test_a_pmix_server_starts_only_for_a_client_of_the_gang(cluster, tutti):
+    cluster.up()
+    script = """
+try: knock("another").recv(1)
+except ConnectionResetError: print("refused", flush=True)
+while not os.path.exists("go"): time.sleep(0.02)
+knock().recv(1)
+"""
+    job = tutti("submit", "--members", 2, "--cpus", "0.1", *client(KNOCK + script)).stdout.strip()
+    eventually(lambda: tutti("logs", job).stdout == "refused\n", 15)
+    assert not pmix_servers(tutti)
+    tutti.write("go", "")
+    eventually(lambda: pmix_servers(tutti), 15)
+    tutti("cancel", job)
+    assert tutti("wait", job).returncode == 143
+    eventually(lambda: not pmix_servers(tutti), 15)
+
+
+def test_a_gang_fails_with_its_pmix_server(cluster, tutti):
+    cluster.up()
+    command = client(KNOCK + "knock().recv(1)")
+    job = tutti("submit", "--members", 2, "--cpus", "0.1", *command).stdout.strip()
+    os.kill(eventually(lambda: pmix_servers(tutti), 15)[0], signal.SIGKILL)
+    assert tutti("wait", job).returncode == 125
+    assert "its host's PMIx server" in tutti.json("job", job)["reason"]
+
+
+def test_a_member_is_only_one_pmix_client(cluster, tutti):
+    cluster.up()
+    assert gang(tutti, KNOCK + "first = knock(); knock().recv(1)").returncode == 125
+    assert "started MPI in two processes at once" in tutti.json("job", "last")["reason"]
+    eventually(lambda: not pmix_servers(tutti), 15)
+
+
 def test_a_gang_can_do_without_mpi_and_passes_none_on(cluster, tutti):
     cluster.up()
-    show = ("--cpus", "0.1", "sh", "-c", "echo ${PMI_SIZE:-no} ${WORLD_SIZE:-no}")
-    assert tutti("run", "--members", 2, *show).stdout == "2 2\n" * 2
+    show = ("--cpus", "0.1", "sh", "-c", "echo ${PMI_SIZE:-no}${PMIX_RANK:+x} ${WORLD_SIZE:-no}")
+    assert tutti("run", "--members", 2, *show).stdout == "2x 2\n" * 2
     assert tutti("run", "--members", 2, *show, env={"TUTTI_MPI": "none"}).stdout == "no 2\n" * 2
-    from_a_member = {"TUTTI_SIZE": "4", "PMI_SIZE": "4", "WORLD_SIZE": "4"}
+    from_a_member = {"TUTTI_SIZE": "4", "PMI_SIZE": "4", "PMIX_RANK": "1", "WORLD_SIZE": "4"}
     assert tutti("run", *show, env=from_a_member).stdout == "no no\n"
 
 
