@@ -404,6 +404,9 @@ void pmi_bequeath(const struct pmi *pmi, struct buffer *variables)
     put_variable(map, "PMI_RANK", "", pmi->gang.rank);
     put_variable(map, "PMI_SIZE", "", pmi->gang.size);
     pmix_door_describe(&pmi->door, &pmi->gang, map);
+    /* MPICH 5 will not choose between the two by itself. */
+    if (!msgpack_get(msgpack_get(pmi->launch, "env"), "MPIR_CVAR_PMI_VERSION").size)
+        put_variable(map, "MPIR_CVAR_PMI_VERSION", "", 1);
     put_variable(map, "FLUX_JOB_ID", "", open_mpi_job_number(&pmi->gang));
     put_variable(map, "OMPI_MCA_pmix_flux_priority", "", 0);
     if (pmi->library_fd >= 0)

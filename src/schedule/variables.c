@@ -298,6 +298,7 @@ static bool was_told(struct slice name, struct slice value, struct slice nics, b
                                           "PMIX_GDS_MODULE",
                                           "PMIX_MCA_ptl_base_handshake_wait_time",
                                           "OMPI_MCA_pmix_flux_priority",
+                                          "MPIR_CVAR_PMI_VERSION",
                                           "MPI_LOCAL",
                                           "FLUX_JOB_ID",
                                           "FLUX_PMI_",

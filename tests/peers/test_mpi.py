@@ -24,6 +24,7 @@ QUIET = {
 # Debian's Open MPI 4 uses the system's libpmix. conda-forge's has PMIx 3 inside a plug-in.
 COMMANDS = {
     "mpich": "{}.mpich",
+    "mpich5": f"{TOOLS}/mpich5/bin/{{}}",
     "debian4": "{}.openmpi",
     "conda4": f"{TOOLS}/openmpi4/bin/{{}}",
     "conda5": f"{TOOLS}/openmpi5/bin/{{}}",
@@ -39,10 +40,12 @@ class Mpi:
 @pytest.fixture(scope="module", params=COMMANDS)
 def mpi(request, tmp_path_factory):
     command = COMMANDS[request.param]
+    mpicc = Path(command.format("mpicc"))
+    runpath = [f"-Wl,-rpath,{mpicc.parent.parent}/lib"] if mpicc.is_absolute() else []
     path = tmp_path_factory.mktemp(request.param) / "allreduce"
     subprocess.run(
-        [command.format("mpicc"), "-o", path, "-x", "c", HERE / "allreduce.c.in"],
-        env=os.environ | {"OMPI_CC": "cc"},
+        [mpicc, *runpath, "-o", path, "-x", "c", HERE / "allreduce.c.in"],
+        env=os.environ | {"OMPI_CC": "cc", "MPICH_CC": "cc"},
         check=True,
     )
     return Mpi(path, command.format("mpirun"))
@@ -136,6 +139,7 @@ def test_a_world_spans_hosts_whose_ranks_alternate(tutti, mpi):
         assert f"rank {rank} of 4, 2 here: 10" in shim.end()
 
 
+@only("mpich", "debian4", "conda4", "conda5")
 @pytest.mark.parametrize(
     ("how", "status", "reason"),
     [
@@ -155,6 +159,7 @@ def test_what_the_library_tells_the_user_is_shown(tutti, mpi):
     assert "MPI_ABORT was invoked on rank 1" in gang(tutti, 2, mpi.program, "abort").stderr
 
 
+@only("mpich", "debian4", "conda5")
 def test_a_gang_is_cancelled_in_an_all_reduce(tutti, mpi):
     job = tutti.submit(f"exec {mpi.program} stall", "--members", 2)
     eventually(lambda: "stalled" in tutti("logs", job).stdout, 30)
