@@ -118,8 +118,9 @@ static bool add_setting(struct invocation *invocation, struct setting setting, s
         if (setting.flag)
             return error_invalid(error, "--%s and --set %s say the same thing; keep one",
                                  setting.flag->flag, setting.field->path);
-        return error_invalid(error, "%s is set twice; keep one, with commas if it is a list",
-                             setting.field->path);
+        return error_invalid(error, "%s is set twice; keep one, with %s", setting.field->path,
+                             setting.field->type == SPEC_CONSTRAINTS ? "';' between constraints"
+                                                                     : "commas if it is a list");
     }
     ARRAY_PUSH(&invocation->settings, setting);
     return true;

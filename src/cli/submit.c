@@ -116,10 +116,11 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
               (!stays || check_is_one_job(&file, error)) &&
               encode_submission(&file, &params, error) &&
               session_open(follower->session, invocation, error);
-    request_file_free(&file);
     if (ok && stays)
         follower_take_signals(follower);
-    ok = ok && send_submission(follower, buffer_slice(&params), error);
+    ok = ok && (send_submission(follower, buffer_slice(&params), error) ||
+                request_file_place(&file, error));
+    request_file_free(&file);
     buffer_free(&params);
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))
         print_notice("the job will run on borrowed capacity, so it may be evicted");

@@ -1,7 +1,9 @@
 /* Checks of a whole request, with each fault traced back to its line. */
 #include "config/reader.h"
 #include "config/request_file.h"
+#include "place/demand.h"
 #include "request/sequence.h"
+#include "request/spec_field.h"
 #include "request/spec_names.h"
 
 struct checker {
@@ -24,6 +26,18 @@ bool request_file_blame(const struct request_file *file, const struct request_do
 {
     struct reader reader = {.path = file->path, .error = error};
     return document->node && reader_blame(&reader, node_of(document, what));
+}
+
+bool request_file_place(const struct request_file *file, struct error *error)
+{
+    const struct request_document *document = file->documents.items;
+    if (error->code != ERROR_INVALID || file->documents.count != 1 || !document->node)
+        return false;
+    char *what = slice_copy((struct slice){error->message, strcspn(error->message, ": ")});
+    if (node_of(document, what) != document->node)
+        request_file_blame(file, document, what, error);
+    free(what);
+    return false;
 }
 
 bool request_file_check(const struct request_file *file, struct request_document *document,
@@ -55,14 +69,34 @@ static void warn(const char *what, const struct error *doubt, void *context)
     ARRAY_PUSH(&site->warnings, arena_copy(&site->arena, slice_of(placed.message)));
 }
 
+/* What placement would refuse of the request's form. The fields that it is tried without are those
+ * that depend on the site, or on what this version can give. The resReq may be NULL. */
+static bool check_demand(const struct checker *checker, const struct resreq *resreq,
+                         struct error *error)
+{
+    static const char *const left_out[] = {"isa", "certification", "constraint", "mig"};
+    struct request terms;
+    struct demand demand = {0};
+    request_copy_terms(&terms, &checker->document->request);
+    for (size_t i = 0; i < COUNT_OF(left_out); i++)
+        spec_clear(&terms, spec_field_find(slice_of(left_out[i]), error));
+    bool ok =
+        demand_compile(&demand, &terms, resreq, false, checker->site->schema, error) ||
+        request_file_blame(checker->file, checker->document, resreq ? "resreq" : "min_size", error);
+    demand_free(&demand);
+    request_free(&terms);
+    return ok;
+}
+
 static bool check_resreq(struct checker *checker, bool is_known, struct error *error)
 {
     struct slice text = slice_of(checker->document->request.resreq);
     size_t offset;
     struct resreq *resreq = resreq_compile(text, checker->site->ontology, &offset, error);
     if (resreq) {
+        bool ok = check_demand(checker, resreq, error);
         resreq_destroy(resreq);
-        return true;
+        return ok;
     }
     error_fill_prefix(error, "resreq");
     if (!is_known && strstr(error->message, "is not a declared resource")) {
@@ -101,5 +135,6 @@ bool request_file_resolve(const struct request_file *file, struct request_docume
     if (culprit ||
         !spec_resolve_names(request, site->schema, is_known ? NULL : &doubts, &culprit, error))
         return request_file_blame(file, document, culprit, error);
-    return !request->resreq || check_resreq(&checker, is_known, error);
+    return request->resreq ? check_resreq(&checker, is_known, error)
+                           : check_demand(&checker, NULL, error);
 }

@@ -1,5 +1,6 @@
 #include "place/company.h"
 
+#include "base/units.h"
 #include "place/grant.h"
 
 /* In the units of a score; see place/score.h. */
@@ -111,17 +112,48 @@ static void enter_reserves(struct company *company, const struct grant *grant, i
     }
 }
 
+static void enter_memory(struct company *company, const struct grant *grant, int sign)
+{
+    struct fleet *fleet = company->search->fleet;
+    company->mem_left -= sign * (double)grant->amount.of[ASSET_MEM] / (double)UNITS_MIB;
+    for (size_t i = 0; grant->extras && i < grant->extras->reserves.count; i++) {
+        const struct reserve *reserve = &grant->extras->reserves.items[i];
+        if (reserve->resource != fleet->ids.mem)
+            continue;
+        company->mem_left -= sign * grant_reserved(grant, reserve, fleet);
+        company->mem_reserves += sign;
+    }
+}
+
+bool company_is_partner(const struct search *search, const struct grant *grant)
+{
+    const struct needs *needs = search->demand->needs;
+    const char *partner = needs ? needs->spec->policy.colocate_with : NULL;
+    return partner && grant->traits->name && grant->traits != search_traits(search) &&
+           grant->started_at_ms && !strcmp(grant->traits->name, partner);
+}
+
+bool company_lacks_partner(const struct search *search, const struct machine *machine)
+{
+    const struct needs *needs = search->demand->needs;
+    if (!needs || !needs->spec->policy.colocate_with)
+        return false;
+    GRANT_EACH (grant, machine) {
+        if (grant->is_in[TENSE_PLANNED] && company_is_partner(search, grant))
+            return false;
+    }
+    return true;
+}
+
 void company_enter(struct company *company, const struct grant *grant, int sign)
 {
     const struct traits *ours = search_traits(company->search);
     const struct needs *needs = company->search->demand->needs;
     company->clashes += traits_clash(ours, grant->traits) ? sign : 0;
+    enter_memory(company, grant, sign);
     if (!needs)
         return;
-    const char *partner = needs->spec->policy.colocate_with;
-    if (partner && grant->traits->name && grant->traits != ours && grant->started_at_ms &&
-        !strcmp(grant->traits->name, partner))
-        company->partners += sign;
+    company->partners += company_is_partner(company->search, grant) ? sign : 0;
     enter_strains(company, grant, sign);
     if (grant->extras)
         enter_reserves(company, grant, sign);
@@ -237,6 +269,7 @@ static void begin(struct company *company, const struct search *search, const st
     company->search = search;
     company->machine = machine;
     company->watts_left = watts_left(search, lot);
+    company->mem_left = (double)machine->capacity.of[ASSET_MEM] / (double)UNITS_MIB;
     for (size_t i = 0; needs && i < needs->reserves.count; i++)
         company->stock[i] = stock_of(search, machine, needs->reserves.items[i].resource);
     if (!is_exact(company))
@@ -300,6 +333,25 @@ void company_copy(struct company *copy, const struct company *original)
                   : offsetof(struct company, node_mem_bytes));
 }
 
+/* A room counts the memory that is held for good. Reserves of `mem` come out of the same. */
+static double members_by_memory(const struct company *company)
+{
+    const struct demand *demand = company->search->demand;
+    double each = (double)demand->mem_bytes / (double)UNITS_MIB, left = company->mem_left;
+    bool matters = company->mem_reserves && demand->mem_bytes;
+    for (size_t i = 0; demand->needs && i < demand->needs->reserves.count; i++) {
+        const struct resreq_usage *usage = &demand->needs->reserves.items[i];
+        if (usage->resource != company->search->fleet->ids.mem)
+            continue;
+        matters = true;
+        each += usage_is_shared(usage) ? 0 : usage->amount;
+        left -= usage_is_shared(usage) && !company->holders[i] ? usage->amount : 0;
+    }
+    if (matters && each > 0)
+        return fmax(floor(left / each + 1e-9), 0);
+    return matters && left < -1e-6 ? 0 : INFINITY;
+}
+
 int64_t company_allows(const struct company *company, struct fault *fault)
 {
     const struct search *search = company->search;
@@ -324,13 +376,19 @@ int64_t company_allows(const struct company *company, struct fault *fault)
             *fault = (struct fault){CAUSE_RESERVE, i};
         }
     }
+    double by_memory = members_by_memory(company);
+    if (by_memory < most) {
+        most = by_memory;
+        *fault = (struct fault){CAUSE_MEM};
+    }
     return (int64_t)most;
 }
 
 bool company_is_obstacle(const struct search *search, const struct grant *grant)
 {
     const struct needs *needs = search->demand->needs;
-    bool is = traits_contend(search_traits(search), grant->traits);
+    bool is = traits_contend(search_traits(search), grant->traits) ||
+              (search->demand->mem_bytes && grant_reserves(grant, search->fleet->ids.mem));
     for (size_t i = 0; needs && i < needs->reserves.count; i++)
         is |= grant_reserves(grant, needs->reserves.items[i].resource);
     return is;

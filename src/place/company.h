@@ -12,6 +12,8 @@ struct company {
     double friction; /* with all that is on the host */
     double disk_friction;
     double watts_left; /* for this lot's GPUs together; INFINITY if there is no cap */
+    double mem_left;   /* MiB of the host's that no work holds, for good or as a reserve */
+    int mem_reserves;  /* grants that hold some as a reserve */
     double stock[DEMAND_MOST_RESERVES]; /* of each of its reserves */
     int holders[DEMAND_MOST_RESERVES];  /* its own members that have that already */
 
@@ -35,6 +37,12 @@ void company_enter(struct company *company, const struct grant *grant, int sign)
 
 /* How many members its clashes, partners and reserves allow; and what bounds that. */
 int64_t company_allows(const struct company *company, struct fault *fault);
+
+/* Whether a grant is of the work that the search must be beside. */
+bool company_is_partner(const struct search *search, const struct grant *grant);
+
+/* Whether it must be beside some work, and none of that is planned to stay on the host. */
+bool company_lacks_partner(const struct search *search, const struct machine *machine);
 
 /* Whether a grant holds anything other than amounts that the search needs. */
 bool company_is_obstacle(const struct search *search, const struct grant *grant);

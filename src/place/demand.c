@@ -36,6 +36,25 @@ static int64_t most(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+/* A term or an alternative may have amounts of its own. Anywhere else, two would lose one. */
+static bool check_agreement(const struct demand *part, const struct source *source)
+{
+    const struct request *request = source->request;
+    const struct resreq_needs *sections = sections_of(source->whole);
+    const struct spec_hardware *hardware = &request_spec(request)->hardware;
+    bool is_implied =
+        request->gpu_milli == 1000 && (hardware->gpu_type || hardware->gpu_mem_mib.comparison);
+    bool gpus_differ =
+        (request->gpu_milli >= 0 && !is_implied && part->gpu_milli != request->gpu_milli) ||
+        part->gpu_mem_bytes < request->gpu_mem_bytes;
+    const char *name = gpus_differ ? "gpus" : "cpus";
+    return sections->form != RESREQ_SIMPLE || sections->rusage.count > 1 ||
+           (!gpus_differ && (request->cpu_milli < 0 || part->cpu_milli == request->cpu_milli)) ||
+           error_invalid(source->error,
+                         "resreq: rusage[n%s] is not the %s that the request asks for; keep one",
+                         name, name);
+}
+
 /* Memory, CPUs and GPUs that are held by each member for good are its own amounts. */
 static bool read_usage(struct demand *part, const struct resreq_usage *usage,
                        const struct source *source)
@@ -124,6 +143,7 @@ static void read_formation(struct needs *needs, const struct recipe *recipe)
             ARRAY_PUSH(&formation->same, needs_add_test(needs, "resreq's same", *id)->resource);
         if (sections->cu.stated) {
             formation->units = &sections->cu;
+            formation->has_own_units = depth == 2 && (recipe->resreqs[0] || recipe->resreqs[1]);
             needs_add_test(needs, "resreq's cu", sections->cu.type);
         }
     }
@@ -198,7 +218,8 @@ static bool compile_part(struct demand *part, const struct recipe *recipe,
         if (!read_usage(part, &sections->rusage.items[option].usages.items[i], source))
             return false;
     }
-    if (!needs_read_spec(needs, part, source->schema, source->error) ||
+    if (!check_agreement(part, source) ||
+        !needs_read_spec(needs, part, source->schema, source->error) ||
         !read_affinity(part, &sections->affinity, source->error))
         return false;
     read_formation(needs, recipe);

@@ -49,6 +49,7 @@ struct formation {
     bool is_one_island;               /* one host, or one NVLink domain */
     const struct resreq_span *span;   /* never NULL */
     const struct resreq_units *units; /* or NULL */
+    bool has_own_units;               /* those are one term's, and the other parts are apart */
     bool is_tight;                    /* it waits for the smallest reach that could ever hold it */
     double closeness;                 /* the cost of each step of reach */
     bool is_scattered;                /* over as many domains of that reach as it can */
@@ -103,6 +104,12 @@ struct demand {
 static inline bool demand_has_gpus(const struct demand *demand)
 {
     return demand->gpu_milli || demand->gpu_mem_bytes;
+}
+
+/* Whether a further member is placed by all the others, and not only near the last. */
+static inline bool demand_minds_all_kin(const struct demand *demand)
+{
+    return demand->is_intricate || (demand->needs && demand->needs->formation.is_scattered);
 }
 
 /* How many GPUs a member has a share of. */

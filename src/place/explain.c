@@ -40,8 +40,16 @@ void place_describe_need(const struct demand *demand, struct buffer *out)
         buffer_append_text(out, part == demand->courses.items[0].parts.items ? "" : ", and then ");
         describe_part(part, out);
     }
+    int64_t delay_ms = 0;
+    ARRAY_EACH (course, &demand->courses)
+        delay_ms = course->delay_ms > delay_ms ? course->delay_ms : delay_ms;
     if (demand->courses.count > 1)
         buffer_append_text(out, ", or another of its resReq's alternatives");
+    if (delay_ms) {
+        buffer_append_text(out, " (all are open once it has waited ");
+        units_format_duration(out, delay_ms);
+        buffer_append_text(out, ")");
+    }
 }
 
 /* Sets *fault to what keeps out one more. */
@@ -114,7 +122,8 @@ static double nearness(const struct search *search, const struct lot *lot, struc
     return (double)(lot->capacity.of[asset] - used);
 }
 
-/* A lot with no GPUs at all is further from work that needs some than any lot that has them. */
+/* A lot with no GPUs at all is further from work that needs some than any lot that has them. After
+ * that, the fewer needs it fails, the nearer it is. */
 static bool is_nearer(const struct search *search, const struct census *census,
                       const struct lot *lot, struct fault fault, int64_t members)
 {
@@ -124,6 +133,9 @@ static bool is_nearer(const struct search *search, const struct census *census,
     bool has_gpus = lot->capacity.of[ASSET_GPU];
     if (demand_has_gpus(search->demand) && has_gpus != (other->capacity.of[ASSET_GPU] > 0))
         return has_gpus;
+    int more = filter_count_misses(search, lot) - filter_count_misses(search, other);
+    if (more)
+        return more < 0;
     if (is_before(census->fault, fault) || is_before(fault, census->fault))
         return is_before(census->fault, fault);
     return nearness(search, lot, fault) > nearness(search, other, fault);
@@ -227,6 +239,8 @@ void place_explain(const struct search *search, const uint32_t *groups, size_t g
     struct census census = {0};
     part.demand = census_part(search, groups, group_count);
     census_take(&census, &part, groups, group_count);
+    if (search->demand->courses.count > 1)
+        buffer_append_text(out, "; what follows is for the first");
     if (census.room)
         buffer_printf(out, "; there is room for %" PRId64, census.room);
     if (census.room >= part.demand->members)

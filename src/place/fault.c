@@ -238,6 +238,8 @@ static void describe_room(const struct search *search, const struct lot *lot, st
     const struct floorplan *plan = lot->machine->plan;
     struct room room;
     room_for(&room, search, lot);
+    if (room.company.search && room.company.mem_reserves)
+        room.mem_bytes = llround(fmin((double)room.mem_bytes, room.company.mem_left * UNITS_MIB));
     if (fault.cause == CAUSE_MEM)
         describe_amount(units_format_size, room.mem_bytes, all->of[ASSET_MEM], "mem",
                         search->horizon, out);

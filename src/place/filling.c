@@ -175,10 +175,10 @@ static bool is_unique(const struct squad *squad, const struct machine *machine)
     return true;
 }
 
-static void note_host(struct filling *filling, const struct machine *machine)
+static void note_host(struct filling *filling, const struct machine *machine, bool uses_unit)
 {
     struct squad *squad = filling->squad;
-    const struct resreq_units *units = squad->formation->units;
+    const struct resreq_units *units = uses_unit ? squad->formation->units : NULL;
     for (size_t which = 0; which < squad->formation->unique.count; which++)
         *mark_of(squad, which, machine) = squad->stamp;
     int64_t *quota =
@@ -201,7 +201,7 @@ static void take_from(struct filling *filling, struct post *post, int64_t most)
     count = count >= filling->left ? filling->left : count - count % post->tile;
     if (count <= 0 || !is_unique(filling->squad, machine))
         return;
-    note_host(filling, machine);
+    note_host(filling, machine, true);
     bool keeps_host = search_traits(filling->squad->search)->keeps_host;
     filling->price += post->candidate->price * (double)(keeps_host ? !post->taken : count);
     post->taken += count;
@@ -244,7 +244,7 @@ static bool begin(struct filling *filling, struct range range)
         post->taken = 0;
     squad->stamp++;
     for (size_t i = 0; search->kin && i < search->kin->count; i++)
-        note_host(filling, search->kin->items[i]);
+        note_host(filling, search->kin->items[i], !squad->formation->has_own_units);
     return ok;
 }
 

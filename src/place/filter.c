@@ -132,19 +132,26 @@ double filter_price(const struct search *search, const struct machine *machine)
     return price.type == VALUE_NUMERIC ? price.number * fmin(part, 1) : NAN;
 }
 
-static void note_reserve(struct outlook *outlook, const struct fleet *fleet, resource_id id,
-                         double amount)
+/* NULL unless it is a number, and there is room for it. */
+static struct value *override_of(struct outlook *outlook, const struct fleet *fleet, resource_id id)
 {
     size_t at = 0, *count = &outlook->subject.override_count;
     while (at < *count && outlook->overrides[at].resource != id)
         at++;
     if (at == COUNT_OF(outlook->overrides))
-        return;
+        return NULL;
     if (at == *count)
         outlook->overrides[(*count)++] = (struct resreq_override){
             id, ontology_get(fleet->ontology, outlook->subject.entity, id)};
     struct value *value = &outlook->overrides[at].value;
-    if (value->type == VALUE_NUMERIC)
+    return value->type == VALUE_NUMERIC ? value : NULL;
+}
+
+static void note_reserve(struct outlook *outlook, const struct fleet *fleet, resource_id id,
+                         double amount)
+{
+    struct value *value = override_of(outlook, fleet, id);
+    if (value)
         value->number += resource_of(fleet, id)->direction == DIRECTION_LOAD ? amount : -amount;
 }
 
@@ -167,12 +174,46 @@ void outlook_of(struct outlook *outlook, const struct search *search, const stru
     }
 }
 
+void outlook_for_order(struct outlook *outlook, const struct search *search,
+                       const struct machine *machine)
+{
+    int64_t held = machine->used[TENSE_PLANNED].of[ASSET_MEM];
+    outlook_of(outlook, search, machine);
+    struct value *mem = held ? override_of(outlook, search->fleet, search->fleet->ids.mem) : NULL;
+    if (mem)
+        mem->number =
+            fmin(mem->number, (double)(machine->capacity.of[ASSET_MEM] - held) / (double)UNITS_MIB);
+}
+
 static bool is_selected(const struct search *search, const struct machine *machine)
 {
     struct outlook outlook;
     outlook_of(&outlook, search, machine);
     return (search->horizon == HORIZON_EVER ? resreq_could_select : resreq_selects)(
         search->demand->resreq, &outlook.subject);
+}
+
+static bool is_over_budget(const struct search *search, const struct machine *machine)
+{
+    struct bound budget = search->demand->needs->spec->policy.cost_per_hour;
+    return budget.comparison && !bound_admits(budget, filter_price(search, machine));
+}
+
+int filter_count_misses(const struct search *search, const struct lot *lot)
+{
+    const struct machine *machine = lot->machine;
+    const struct demand *demand = search->demand;
+    int misses = (search->horizon != HORIZON_EVER && !machine->up) +
+                 (demand->resreq && !is_selected(search, machine)) +
+                 (lot->capacity.of[ASSET_GPU] < demand->gpu_milli) +
+                 (lot->capacity.of[ASSET_CPU] < demand->cpu_milli) +
+                 (lot->capacity.of[ASSET_MEM] < demand->mem_bytes);
+    if (!demand->needs)
+        return misses;
+    ARRAY_EACH (test, &demand->needs->tests)
+        misses += !filter_passes(search, machine, test);
+    return misses + (demand->needs->filters_gpus && filter_gpus(search, lot)) +
+           is_over_budget(search, machine);
 }
 
 struct fault filter_lot(const struct search *search, const struct lot *lot)
@@ -190,8 +231,5 @@ struct fault filter_lot(const struct search *search, const struct lot *lot)
             return (struct fault){CAUSE_TEST, i};
     }
     enum cause cause = needs->filters_gpus ? filter_gpus(search, lot) : CAUSE_NONE;
-    struct bound budget = needs->spec->policy.cost_per_hour;
-    if (!cause && budget.comparison && !bound_admits(budget, filter_price(search, machine)))
-        cause = CAUSE_BUDGET;
-    return (struct fault){cause};
+    return (struct fault){!cause && is_over_budget(search, machine) ? CAUSE_BUDGET : cause};
 }

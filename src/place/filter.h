@@ -6,6 +6,9 @@
 /* The first that the lot's host fails, if any. */
 struct fault filter_lot(const struct search *search, const struct lot *lot);
 
+/* How many of its needs the lot fails, its size among them. */
+int filter_count_misses(const struct search *search, const struct lot *lot);
+
 bool filter_passes(const struct search *search, const struct machine *machine,
                    const struct test *test);
 
@@ -27,3 +30,8 @@ struct outlook {
 
 void outlook_of(struct outlook *outlook, const struct search *search,
                 const struct machine *machine);
+
+/* As an order sees it: with no more `mem` than no member holds. A select goes by the measured
+ * value, so that it does not hide a host where eviction could make room. */
+void outlook_for_order(struct outlook *outlook, const struct search *search,
+                       const struct machine *machine);

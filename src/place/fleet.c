@@ -10,6 +10,7 @@
 static void find_ids(struct fleet *fleet, const struct schema *schema)
 {
     FIND(maxmem);
+    FIND(mem);
     FIND(device_type);
     FIND(device_index);
     FIND(gpu_mem_total);

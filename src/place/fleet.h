@@ -89,8 +89,7 @@ struct lot {
     uint32_t end_gpu;     /* ...to before here */
     uint32_t absent_gpus; /* foreign or missing */
     uint32_t group;
-    bool
-        is_dirty; /* it has changed since the next, `sums` and the packer were brought up to date */
+    bool is_dirty;                /* the next, `sums` and the packer are out of date */
     int16_t freest_milli;         /* the most that is not planned for on one GPU */
     ARRAY(struct grant *) grants; /* in either tense */
     ARRAY(struct grant *) drafts; /* in neither: they are part of a choice that is being made */
@@ -180,7 +179,7 @@ struct fleet {
         resource_id gpu_util, gpu_model, gpu_vendor, gpu_power_limit, gpu_temperature, gpu_links;
         resource_id gpu_link_bandwidth, device_numa_node, nvlink_domain, power_cap, rack_power_cap;
         resource_id cost_per_hour, datasets, disk_type, inlet_temperature, gpu_throttled, type;
-        resource_id model, cpu_pressure, mem_pressure, io_pressure;
+        resource_id model, mem, cpu_pressure, mem_pressure, io_pressure;
         resource_id reaches[5]; /* by enum reach */
     } ids;
 };

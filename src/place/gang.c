@@ -35,8 +35,11 @@ static uint64_t kind_of(const struct search *search, const struct machine *machi
 
 bool gang_are_alike(const struct search *search, const struct machine *a, const struct machine *b)
 {
-    size_t count = formation_of(search)->wide_count;
-    return kind_of(search, a, count) == kind_of(search, b, count);
+    const struct formation *formation = formation_of(search);
+    size_t count = formation->wide_count;
+    return kind_of(search, a, count) == kind_of(search, b, count) &&
+           (!formation->is_tight || !search->widest ||
+            fleet_reach(search->fleet, a, b) < search->widest);
 }
 
 static bool is_of_type(const struct fleet *fleet, const struct machine *machine, resource_id id,

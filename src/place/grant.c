@@ -125,6 +125,12 @@ static bool is_in_way(const struct grant *grant, const struct grant *leaving)
     return is;
 }
 
+bool grant_may_await(const struct grant *grant, const struct grant *leaving)
+{
+    return grant->machine == leaving->machine || grant->traits->keeps_domain ||
+           leaving->traits->keeps_domain || is_in_way(grant, leaving);
+}
+
 static bool awaits_any(const struct grant *grant, struct machine *const *machines, size_t count,
                        resource_id domain, bool is_rack)
 {

@@ -27,6 +27,9 @@ bool grant_is_sound(const struct grant *grant);
 /* Whether it could be entered in the present. */
 bool grant_fits_present(const struct grant *grant, struct fleet *fleet);
 
+/* False only if `leaving` could not be in its way by any means. */
+bool grant_may_await(const struct grant *grant, const struct grant *leaving);
+
 /* Chooses its CPUs, if it is to have some and has none. Precondition: it fits the present. */
 void grant_bind(struct grant *grant);
 

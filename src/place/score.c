@@ -207,8 +207,8 @@ static int compare_order(const void *first, const void *second, void *context)
 {
     const struct search *search = context;
     struct outlook a, b;
-    outlook_of(&a, search, (*(struct candidate *const *)first)->lot->machine);
-    outlook_of(&b, search, (*(struct candidate *const *)second)->lot->machine);
+    outlook_for_order(&a, search, (*(struct candidate *const *)first)->lot->machine);
+    outlook_for_order(&b, search, (*(struct candidate *const *)second)->lot->machine);
     return resreq_compare(search->demand->resreq, &a.subject, &b.subject);
 }
 
@@ -226,14 +226,42 @@ static void score_order(const struct search *search, candidate_array *candidates
     free((void *)sorted);
 }
 
-/* From the last of its kin: it keeps near, unless it is to be scattered. */
-static double score_distance(const struct search *search, const struct machine *machine)
+/* 0 if it is in none. */
+static uint32_t domain_at(struct fleet *fleet, const struct machine *machine, enum reach reach)
+{
+    return reach ? domains_of(fleet_domains_at(fleet, reach), machine) : machine->entity.row + 1;
+}
+
+/* One for each of its kin that shares the host's domain at that reach. */
+static void score_crowding(const struct search *search, enum reach reach,
+                           candidate_array *candidates)
+{
+    struct fleet *fleet = search->fleet;
+    size_t count = reach ? fleet_domains_at(fleet, reach)->count
+                         : ontology_count(fleet->ontology, ENTITY_HOST) + 1;
+    float *crowds = memory_zeroed(count, sizeof(*crowds));
+    ARRAY_EACH (machine, search->kin)
+        crowds[domain_at(fleet, *machine, reach)]++;
+    crowds[0] = 0;
+    ARRAY_EACH (candidate, candidates)
+        candidate->terms[TERM_DISTANCE] += crowds[domain_at(fleet, candidate->lot->machine, reach)];
+    free(crowds);
+}
+
+/* It keeps near the last of its kin; or if it is to be scattered, away from them all. */
+static void score_distances(const struct search *search, candidate_array *candidates)
 {
     const struct needs *needs = search->demand->needs;
-    double reach = fleet_reach(search->fleet, machine, search->kin->items[search->kin->count - 1]);
-    if (needs && needs->formation.is_scattered)
-        return fmax(0, needs->formation.scatter + 1 - reach);
-    return reach * (needs ? needs->formation.closeness : 1);
+    if (needs && needs->formation.is_scattered) {
+        for (enum reach reach = REACH_HOST; reach <= needs->formation.scatter; reach++)
+            score_crowding(search, reach, candidates);
+        return;
+    }
+    const struct machine *last = search->kin->items[search->kin->count - 1];
+    ARRAY_EACH (candidate, candidates)
+        candidate->terms[TERM_DISTANCE] =
+            (float)(fleet_reach(search->fleet, candidate->lot->machine, last) *
+                    (needs ? needs->formation.closeness : 1));
 }
 
 /* From 0 for the best, towards 1. */
@@ -252,10 +280,11 @@ void score_candidates(const struct search *search, candidate_array *candidates)
 {
     const struct demand *demand = search->demand;
     const struct needs *needs = demand->needs;
-    const struct spec_policy *policy = needs ? &needs->spec->policy : NULL;
     bool is_real = search->horizon != HORIZON_EVER && candidates->count;
+    bool is_priced =
+        needs && (needs->spec->policy.cost || needs->spec->policy.cost_per_hour.comparison);
     struct scoring scoring = {0};
-    if (is_real && policy && policy->avoids_hotspots)
+    if (is_real && needs && needs->spec->policy.avoids_hotspots)
         scoring.heats =
             memory_zeroed(fleet_domains_at(search->fleet, REACH_RACK)->count, sizeof(double));
     if (needs && needs->spec->workload.access == ACCESS_RANDOM)
@@ -264,7 +293,6 @@ void score_candidates(const struct search *search, candidate_array *candidates)
         const struct lot *lot = candidate->lot;
         struct pack_want want = score_want(demand, lot->pool, 1);
         struct pack_fit fit = {0};
-        bool is_priced = policy && (policy->cost || policy->cost_per_hour.comparison);
         candidate->price = is_priced ? filter_price(search, lot->machine) : NAN;
         if (!is_real)
             continue;
@@ -272,15 +300,15 @@ void score_candidates(const struct search *search, candidate_array *candidates)
             candidate->terms[TERM_PACKING] = (float)fit.cost;
             candidate->gpu_free_milli = fit.gpu_free_milli;
         }
-        if (search->kin && search->kin->count)
-            candidate->terms[TERM_DISTANCE] = (float)score_distance(search, lot->machine);
         if (needs && needs->has_wishes)
             score_wishes(search, candidate, &scoring);
     }
     free(scoring.heats);
     scale_packing(candidates);
-    if (is_real && policy && policy->cost)
-        score_prices(policy->cost, candidates);
+    if (is_real && search->kin && search->kin->count)
+        score_distances(search, candidates);
+    if (is_real && needs && needs->spec->policy.cost)
+        score_prices(needs->spec->policy.cost, candidates);
     ARRAY_EACH (candidate, candidates) {
         for (enum term term = TERM_PACKING + 1; term < TERM_COUNT; term++)
             candidate->wish += candidate->terms[term];

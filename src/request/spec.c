@@ -171,7 +171,8 @@ static bool refuse_weaker(const struct request *request, const struct spec_field
 static bool set(struct request *request, const struct spec_field *field, struct slice text,
                 bool may_weaken, struct error *error)
 {
-    if (!slice_trim(text).size)
+    text = spec_unquote(text);
+    if (!text.size)
         return error_invalid(error,
                              "the value is missing; write it like \"%s\", and quote one "
                              "that starts with '>'",

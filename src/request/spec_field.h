@@ -44,6 +44,7 @@ struct spec_field {
     const char *unit;    /* of a bound */
     const char *key;     /* of a flag's row in request_fields */
     const char *pattern; /* for fnmatch(), of a word that is kept in lower case */
+    bool is_single;      /* a comma in its word can only mean a list, which it does not take */
     bool names_values;   /* its words are names of host values, and a site may add more */
 };
 

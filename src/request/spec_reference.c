@@ -83,7 +83,7 @@ static void append_spelling(struct buffer *pattern, struct slice word)
     for (size_t i = 0; i < word.size; i++) {
         int next = (unsigned char)word.data[i];
         if (isalpha(next))
-            buffer_printf(pattern, "[%c%c]", toupper(next), next);
+            buffer_printf(pattern, "[%c%c]", toupper(next), tolower(next));
         else
             buffer_printf(pattern, next == '_' ? "[-_. ]?" : "%c", next);
     }
@@ -128,12 +128,22 @@ static void put_reference(struct msgpack_open map, const char *name)
     free(target);
 }
 
+/* A key with no value is as good as absent. Returns the schema of any other value. */
+static struct msgpack_open begin_optional(struct msgpack_open map)
+{
+    struct msgpack_open choices = msgpack_begin_array(msgpack_field(map, "anyOf"));
+    put_pairs(msgpack_begin_map(msgpack_item(choices)), "{'type': 'null'}");
+    return msgpack_begin_map(msgpack_item(choices));
+}
+
 static void put_field(struct msgpack_open map, const struct spec_field *field)
 {
     msgpack_put_text(msgpack_field(map, "description"), field->help);
     msgpack_put_text(msgpack_item(msgpack_begin_array(msgpack_field(map, "examples"))),
                      field->example);
-    if (spec_is_list(field) && spec_field_is_security(field))
+    if (!spec_field_is_security(field))
+        map = begin_optional(map);
+    else if (spec_is_list(field))
         put_pairs(map, "{'minItems': 1, 'minProperties': 1}");
     if (field->type == SPEC_CONSTRAINTS)
         put_reference(map, "constraints");
@@ -153,7 +163,7 @@ static void put_field(struct msgpack_open map, const struct spec_field *field)
 
 static struct msgpack_open begin_properties(struct msgpack_open map)
 {
-    put_pairs(map, "{'type': 'object', 'additionalProperties': false}");
+    put_pairs(map, "{'additionalProperties': false}");
     return msgpack_begin_map(msgpack_field(map, "properties"));
 }
 
@@ -167,13 +177,16 @@ static void put_children(struct msgpack_open properties, struct spec_branch sect
             continue;
         }
         if (spec_field_is_security(child.field))
-            msgpack_put_int(msgpack_field(map, "minProperties"), 1);
+            put_pairs(map, "{'type': 'object', 'minProperties': 1}");
+        else
+            put_pairs(map, "{'type': ['object', 'null']}");
         put_children(begin_properties(map), child);
     }
 }
 
 #define REF(name) "{'$ref': '#/definitions/" name "'}"
-#define CLOSED "'type': 'object', 'additionalProperties': false"
+#define CLOSED "'type': ['object', 'null'], 'additionalProperties': false"
+#define OPTIONAL(name) "{'anyOf': [{'type': 'null'}, " REF(name) "]}"
 #define ONE_OR_LIST(item) "{'anyOf': [" item ", {'type': 'array', 'items': " item "}]}"
 
 /* clang-format off */
@@ -185,20 +198,21 @@ static const char shared_definitions[] =
     "                    {'type': 'object', 'additionalProperties': " REF("switch") "}]},"
     " 'needs': " ONE_OR_LIST(REF("need")) ","
     " 'constraint': {'anyOf': [{'type': 'string'},"
-    "     {" CLOSED ", 'required': ['attribute', 'operator'], 'properties': {"
+    "     {'type': 'object', 'additionalProperties': false,"
+    "      'required': ['attribute', 'operator'], 'properties': {"
     "      'attribute': {'type': 'string'}, 'operator': " REF("operator") ","
-    "      'values': " REF("texts") "}}]},"
+    "      'values': " OPTIONAL("texts") "}}]},"
     " 'constraints': " ONE_OR_LIST(REF("constraint")) "}";
 
 static const char head_properties[] =
-    "{'apiVersion': {'const': 'v1'}, 'kind': {'const': 'ResourceRequest'},"
-    " 'metadata': {" CLOSED ", 'properties': {'name': " REF("text") ","
-    "     'consumer': {'type': 'string'}, 'namespace': " REF("text") ","
-    "     'labels': " REF("text_map") "}}}";
+    "{'apiVersion': " OPTIONAL("version") ", 'kind': " OPTIONAL("kind") ","
+    " 'metadata': {" CLOSED ", 'properties': {'name': " OPTIONAL("text") ","
+    "     'consumer': " OPTIONAL("text") ", 'namespace': " OPTIONAL("text") ","
+    "     'labels': " OPTIONAL("text_map") "}}}";
 
 static const char other_properties[] =
-    "{'run': {" CLOSED ", 'properties': {'command': " REF("texts") ","
-    "     'env': " REF("text_map") ", 'workdir': {'type': 'string'}}},"
+    "{'run': {" CLOSED ", 'properties': {'command': " OPTIONAL("texts") ","
+    "     'env': " OPTIONAL("text_map") ", 'workdir': " OPTIONAL("text") "}},"
     " 'service': {" CLOSED ", 'description': 'this version cannot run a service', 'properties': {"
     "     'protocol': {'enum': ['http', 'tasks']}, 'replicas': {'type': 'object'},"
     "     'scale_on': {'type': 'object'}, 'phases': {'type': 'object'}}}}";
@@ -214,7 +228,7 @@ static void put_spec_properties(struct msgpack_open properties)
         struct msgpack_open map = msgpack_begin_map(msgpack_field(properties, *key));
         if (flag->type != REQUEST_BOOLEAN)
             msgpack_put_text(msgpack_field(map, "description"), flag->help);
-        put_reference(map, flag->type == REQUEST_NAMES ? "texts" : "text");
+        put_reference(begin_optional(map), flag->type == REQUEST_NAMES ? "texts" : "text");
     }
 }
 
@@ -222,15 +236,22 @@ void spec_json_schema(struct buffer *out)
 {
     struct msgpack_open root = msgpack_begin_map(out);
     put_pairs(root, "{'$schema': 'http://json-schema.org/draft-07/schema#',"
-                    " 'title': 'tutti ResourceRequest', 'if': {'required': ['spec']}}");
+                    " 'title': 'tutti ResourceRequest', 'type': 'object',"
+                    " 'if': {'required': ['spec']}}");
     struct msgpack_open whole = begin_properties(msgpack_begin_map(msgpack_field(root, "then")));
     put_pairs(whole, head_properties);
-    put_spec_properties(begin_properties(msgpack_begin_map(msgpack_field(whole, "spec"))));
+    struct msgpack_open spec = msgpack_begin_map(msgpack_field(whole, "spec"));
+    put_pairs(spec, "{'type': ['object', 'null']}");
+    put_spec_properties(begin_properties(spec));
     struct msgpack_open bare = begin_properties(msgpack_begin_map(msgpack_field(root, "else")));
     put_pairs(bare, head_properties);
     put_spec_properties(bare);
     struct msgpack_open definitions = msgpack_begin_map(msgpack_field(root, "definitions"));
     put_pairs(definitions, shared_definitions);
+    put_words(msgpack_begin_map(msgpack_field(definitions, "version")),
+              (const struct spec_word[]){{"v1"}, {NULL}});
+    put_words(msgpack_begin_map(msgpack_field(definitions, "kind")),
+              (const struct spec_word[]){{"ResourceRequest"}, {NULL}});
     put_words(msgpack_begin_map(msgpack_field(definitions, "switch")), spec_switch_words);
     put_words(msgpack_begin_map(msgpack_field(definitions, "operator")), spec_operator_words);
 }

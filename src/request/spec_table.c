@@ -59,7 +59,7 @@ const struct spec_field spec_fields[] = {
     {"hardware.compute.cpu.threads_per_core", SPEC_COUNT, AT(hardware.threads_per_core), "2",
      "the host's `threads_per_core` must be just this"},
     {"hardware.compute.accelerator.type", SPEC_WORD, AT(hardware.gpu_type), "nvidia_a100",
-     "each of its words must be a word of the device's vendor or model"},
+     "each of its words must be a word of the device's vendor or model", .is_single = true},
     FLAG("hardware.compute.accelerator.count", "gpus", "4",
          "whole devices, or a fraction of one; 1 if only their kind is stated"),
     {"hardware.compute.accelerator.memory", SPEC_AT_LEAST, AT(hardware.gpu_mem_mib), "80GB",
@@ -197,7 +197,7 @@ const struct spec_field spec_fields[] = {
     {"policy.placement.constraint", SPEC_CONSTRAINTS, AT(policy.constraints),
      "rack unique; zone in z1,z2", "conditions on host values"},
     {"policy.placement.preferred_region", SPEC_WORD, AT(policy.preferred_region), "us-east",
-     "prefers hosts with this `region`"},
+     "prefers hosts with this `region`", .is_single = true},
 
     /* In this section a higher value always asks for more. */
     {"security.isolation.level", SPEC_CHOICE, AT(security.level), "dedicated_host",

@@ -11,6 +11,9 @@ const struct spec_word *spec_word_find(const struct spec_word *words, struct sli
                                        struct error *error);
 const char *spec_word_name(const struct spec_word *words, int value);
 
+/* Without the spaces and quotes around it, which a shell may have left. */
+struct slice spec_unquote(struct slice text);
+
 /* The word as it is kept, which the caller frees; or NULL. */
 char *spec_word_parse(const struct spec_field *field, struct slice text, struct error *error);
 

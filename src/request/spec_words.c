@@ -91,11 +91,37 @@ static char *parse_patterned(const struct spec_field *field, struct slice text, 
     return NULL;
 }
 
+/* `pairs` has each opening character before its closing one. */
+static bool is_enclosed(struct slice text, const char *pairs)
+{
+    bool is = false;
+    for (; text.size >= 2 && *pairs; pairs += 2)
+        is |= text.data[0] == pairs[0] && text.data[text.size - 1] == pairs[1] &&
+              !memchr(text.data + 1, pairs[1], text.size - 2);
+    return is;
+}
+
+static struct slice strip(struct slice text, const char *pairs)
+{
+    for (text = slice_trim(text); is_enclosed(text, pairs);)
+        text = slice_trim((struct slice){text.data + 1, text.size - 2});
+    return text;
+}
+
+struct slice spec_unquote(struct slice text)
+{
+    return strip(text, "''\"\"");
+}
+
 char *spec_word_parse(const struct spec_field *field, struct slice text, struct error *error)
 {
-    text = slice_trim(text);
+    text = spec_unquote(text);
     if (!request_check_label(text, error))
         return NULL;
+    if (field->is_single && slice_holds(text, ',')) {
+        error_invalid(error, "this takes one name, not a list; write it like %s", field->example);
+        return NULL;
+    }
     if (field->pattern)
         return parse_patterned(field, text, error);
     const struct spec_word *word = field->words ? spec_word_find(field->words, text, error) : NULL;
@@ -139,9 +165,7 @@ bool spec_words_insert(word_array *words, char *word, struct error *error)
 bool spec_words_add(word_array *words, const struct spec_field *field, struct slice text,
                     struct error *error)
 {
-    text = slice_trim(text);
-    if (slice_starts_with(text, "[") && slice_ends_with(text, "]"))
-        text = (struct slice){text.data + 1, text.size - 2};
+    text = strip(text, "[]()");
     size_t count = 0;
     do {
         char *word = spec_check_length(++count, error)
@@ -216,10 +240,37 @@ bool spec_constraint_insert(struct spec_policy *policy, struct constraint constr
     return true;
 }
 
+/* A run of signs, as in "!=", is a word too. */
 static struct slice take_word(struct slice *text)
 {
     *text = slice_trim(*text);
-    return slice_cut(text, ' ');
+    struct slice word = {text->data, 0};
+    bool is_sign = text->size && slice_holds(SLICE("=!"), text->data[0]);
+    while (word.size < text->size && slice_holds(SLICE("=!"), text->data[word.size]) == is_sign &&
+           !slice_holds(SLICE(" \t(["), text->data[word.size]))
+        word.size++;
+    *text = slice_skip(*text, word.size);
+    return word;
+}
+
+static bool has_space(struct slice text)
+{
+    return slice_holds(text, ' ') || slice_holds(text, '\t');
+}
+
+/* Two values that were read as one would match no host, so `not_in` would rule out nothing. */
+static bool check_spaces(struct slice values, struct error *error)
+{
+    for (struct slice rest = strip(values, "[]()"); rest.size;) {
+        struct slice value = slice_trim(slice_cut(&rest, ','));
+        if (has_space(value) && spec_unquote(value).size == value.size &&
+            !isdigit((unsigned char)value.data[0]))
+            return error_invalid(error,
+                                 "'%s' has a space; put ',' between values and ';' between "
+                                 "constraints, or quote it",
+                                 TEXT_SHOWN(value));
+    }
+    return true;
 }
 
 static bool parse_constraint(struct spec_policy *policy, struct slice text, struct error *error)
@@ -228,8 +279,12 @@ static bool parse_constraint(struct spec_policy *policy, struct slice text, stru
     struct slice name = take_word(&text);
     if (!name.size)
         return error_invalid(error, "write it like 'rack unique' or 'zone in z1,z2'");
+    if (slice_is_any_case(name, "not")) {
+        struct slice rest = take_word(&text);
+        name.size = (size_t)(rest.data + rest.size - name.data);
+    }
     const struct spec_word *word = spec_word_find(spec_operator_words, name, error);
-    if (!word)
+    if (!word || !check_spaces(text, error))
         return false;
     struct constraint constraint = {spec_word_parse(&spec_attribute_field, attribute, error),
                                     (enum constraint_operator)word->value};
@@ -260,6 +315,8 @@ void spec_constraints_format(const struct spec_policy *policy, struct buffer *ou
                       constraint->attribute,
                       spec_word_name(spec_operator_words, (int)constraint->operator),
                       constraint->values.count ? " " : "");
-        spec_words_format(&constraint->values, out);
+        ARRAY_EACH (value, &constraint->values)
+            buffer_printf(out, has_space(slice_of(*value)) ? "%s'%s'" : "%s%s",
+                          value == constraint->values.items ? "" : ",", *value);
     }
 }

@@ -48,7 +48,8 @@ void ask_make_for(struct ask *ask, struct scheduler *scheduler, struct line *lin
                    .widest = prospect->widest},
     };
     if (key->is_growth)
-        ask->search.kin = list_kin(scheduler, allocation, key->shape->demand.is_intricate);
+        ask->search.kin =
+            list_kin(scheduler, allocation, demand_minds_all_kin(&key->shape->demand));
 }
 
 struct obstacle ask_obstacle(const struct ask *ask, const struct assets *charge)

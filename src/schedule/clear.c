@@ -104,12 +104,13 @@ static bool list_candidates(struct hunt *hunt, unsigned lacks)
         if (!member->grant.is_in[TENSE_PLANNED] || !relieves)
             continue;
         struct victim victim = victim_for(member);
-        if (!member->is_stuck && hunt_may_take(hunt, &victim, lacks, relieves)) {
+        bool stays = member->is_stuck || company_is_partner(&hunt->search, *grant);
+        if (!stays && hunt_may_take(hunt, &victim, lacks, relieves)) {
             ARRAY_PUSH(&hunt->candidates, prey_of(hunt, member, &victim));
             continue;
         }
         /* What may not be taken for its devices may still be taken for its CPUs. */
-        if (!member->is_stuck && relieves != ASSET_BIT(ASSET_GPU) &&
+        if (!stays && relieves != ASSET_BIT(ASSET_GPU) &&
             hunt_may_take(hunt, &victim, lacks, relieves & ~ASSET_BIT(ASSET_GPU)))
             ARRAY_PUSH(&hunt->candidates, prey_of(hunt, member, &victim));
         else

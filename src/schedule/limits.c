@@ -80,6 +80,18 @@ static bool is_over_quota(struct board *board, const struct job *job, const stru
                           reason);
 }
 
+static bool shuns_its_partner(const struct scheduler *scheduler, const struct job *job,
+                              const struct shape *shape, struct buffer *reason)
+{
+    if (!request_spec(&shape->terms)->policy.colocate_with ||
+        !remedy_traits(scheduler, job, shape).keeps_host)
+        return false;
+    reason->size = 0;
+    buffer_append_text(reason, "its hosts would be dedicated to it, so it could never be beside "
+                               "another job; remove affinity.colocate_with");
+    return true;
+}
+
 bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
                            struct buffer *reason)
 {
@@ -91,7 +103,7 @@ bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
                                       is_over_quota(board, job, shape, reason));
     }
     if (shape->prospects.count)
-        return is_hopeless;
+        return is_hopeless || shuns_its_partner(scheduler, job, shape, reason);
     buffer_append_text(reason, "no known host could ever run it: it ");
     place_describe_need(&shape->demand, reason);
     place_explain(&(struct search){&scheduler->fleet, &shape->demand, HORIZON_EVER},

@@ -143,9 +143,43 @@ static void describe_difference(const struct choice *ours, const struct choice *
     }
 }
 
+/* The hosts that could ever hold a member with that field alone, which may be NULL. */
+static size_t count_usable_with(const struct inquiry *inquiry, const struct spec_field *field)
+{
+    struct request variant;
+    struct census census = {0};
+    request_copy_terms(&variant, &inquiry->job->request);
+    for (const struct spec_field *other = spec_fields; other->path; other++) {
+        if (other != field && other->type != SPEC_FLAG)
+            spec_clear(&variant, other);
+    }
+    const struct shape *shape = lines_shape(&inquiry->scheduler->lines, &variant, NULL);
+    struct search search = remedy_search(inquiry->scheduler, shape, HORIZON_EVER, NULL);
+    if (!shape->fault)
+        count_hosts(shape, &search, &census);
+    ARRAY_FREE(&census.causes);
+    request_free(&variant);
+    return shape->fault ? SIZE_MAX : census.usable;
+}
+
+/* Whether it is a hard need that is no test of one host value. */
+static bool is_met_by_fitting(const struct spec_field *field)
+{
+    static const char *const parts[] = {".accelerator.", ".interconnect.", ".storage.capacity",
+                                        ".power_consumption", ".budget."};
+    bool is = false;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        is |= strstr(field->path, parts[i]) != NULL;
+    return is;
+}
+
 /* The hosts that fail the field, whatever else they fail. */
 static size_t count_failures(const struct inquiry *inquiry, const struct spec_field *field)
 {
+    if (is_met_by_fitting(field)) {
+        size_t with = count_usable_with(inquiry, field), without = count_usable_with(inquiry, NULL);
+        return with < without && without < SIZE_MAX ? without - with : 0;
+    }
     const char *tail = spec_field_tail(field);
     size_t count = 0;
     ARRAY_EACH (group, &inquiry->shape->groups) {

@@ -114,7 +114,8 @@ static bool try_fields(struct attempt *attempt, struct buffer *out)
             !spec_is_stated(&attempt->job->request, field))
             continue;
         spec_clear(&attempt->variant, field);
-        bool does = fits(attempt);
+        bool does = request_check(&attempt->variant, &(const char *){NULL}, &(struct error){0}) &&
+                    fits(attempt);
         reset(attempt);
         if (does) {
             buffer_printf(out, "without %s", spec_field_tail(field));

@@ -184,3 +184,37 @@ def test_a_kept_rack_opens_again_when_its_keeper_ends(tutti):
     keeper = job("keeper", {"security.isolation.level": "dedicated_rack"}, runs_for="10m")
     end = play(tutti, hosts, keeper, job("wide", cpus=128, copies=4))
     assert [copy["started_at"] for copy in end.copies("wide")] == [0, 0, 600, 600]
+
+
+def test_the_nearest_miss_fails_the_fewest_needs(tutti):
+    hosts = {
+        "cheap": host(2, values={"cost_per_hour": 4}),
+        "large": host(8, values={"cost_per_hour": 32}),
+    }
+    answer = plan(tutti, hosts, "--gpus", 8, *sets("max_cost_per_hour=1"))
+    assert answer["nearest"]["host"] == "large"
+
+
+def test_a_plan_counts_the_hosts_whose_gpus_fail_a_field_as_well_as_others(tutti):
+    hosts = {"n[1-3]": host(2, gpu_mem="16GiB")}
+    fields = sets("accelerator.type=b200", "accelerator.memory=40GB", "isa=avx2")
+    rows = plan(tutti, hosts, *fields)["fields"]
+    assert {row["field"]: row["ruled_out"] for row in rows} == {
+        "cpu.isa": 3,
+        "accelerator.type": 3,
+        "accelerator.count": 0,
+        "accelerator.memory": 3,
+    }
+
+
+def test_a_wait_for_an_alternative_says_when_it_opens(tutti):
+    answer = plan(tutti, {"n": host(4)}, "-R", "{select[ngpus>4]} || {select[ngpus==4]}@10")
+    assert "open once it has waited 10m" in answer["reason"]
+
+
+def test_a_dedicated_job_can_never_be_beside_another(tutti):
+    answer = plan(tutti, {"n": host(0)}, *sets("colocate_with=db", "level=dedicated_host"))
+    assert (answer["outcome"], answer.get("change")) == (
+        "refused",
+        "without affinity.colocate_with",
+    )

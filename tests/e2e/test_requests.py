@@ -45,6 +45,8 @@ def test_a_sites_names_are_warnings_until_the_site_is_given(tutti):
         ("secuirty:\n  isolation: {level: shared}\n", "did you mean 'security'"),
         ("security: {compliance: {certification: hippa}}\n", "did you mean 'hipaa'"),
         ("resreq: select(mem >\n", "^"),
+        ("resreq: rusage[ngpus=1.5]\n", "as for --gpus"),
+        ("{resreq: 'rusage[ncpus=2]', hardware: {compute: {cpu: {cores: 8}}}}\n", "keep one"),
     ],
 )
 def test_validate_refuses_slips(tutti, text, mention):
@@ -82,6 +84,13 @@ def test_a_service_is_valid_but_cannot_be_submitted(tutti):
     assert tutti("validate", file).returncode == 0
     done = tutti("submit", "-f", file)
     assert (done.returncode, "cannot run a service" in done.stderr) == (2, True)
+
+
+def test_a_name_that_only_the_broker_can_judge_is_refused_at_its_line(cluster, tutti):
+    file = tutti.write("r.yaml", "security:\n  compliance:\n    certification: soc2\n")
+    done = tutti("submit", "-f", file, "--", "true")
+    assert done.returncode == 2
+    assert "r.yaml:3:20: certification: 'soc2' is not declared" in done.stderr
 
 
 def test_a_file_runs_under_its_flags_and_is_stored_whole(cluster, tutti):

@@ -37,12 +37,23 @@ def test_it_accepts_each_field_and_synonym(validator, tutti):
         validator.validate({"spec": nested(field["path"], field["example"])})
 
 
+def test_it_accepts_empty_keys_and_any_letter_case_as_tutti_does(validator, tutti):
+    for document in [
+        {"apiVersion": "V1", "kind": "resourcerequest", "spec": {"policy": None}},
+        {"metadata": {"labels": None}, "spec": {"run": {"env": None}, "resreq": None}},
+        nested("hardware.memory", {"capacity": None, "numa": {"policy": None}}),
+    ]:
+        validator.validate(document)
+        assert tutti("validate", tutti.write("r.json", document)).returncode == 0, document
+
+
 def test_it_refuses_what_tutti_refuses(validator, tutti):
     for document in [
         nested("security.isolation.levle", "shared"),
         nested("security.isolation.level", "private"),
         nested("security.isolation.level", None),
         nested("security.isolation", {}),
+        nested("security.isolation", None),
         nested("security.compliance.certification", [{"hipaa": "maybe"}]),
         nested("security.compliance.data_residency.region", []),
         nested("spec.security.hardware_trust.trusted_execution.type", ["sgx", "vault"]),

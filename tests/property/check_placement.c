@@ -97,6 +97,8 @@ static void check_start(struct world *world, const struct scene *scene, const st
         gang.is_new[gang.count] = is_launched(world, job, (*member)->rank);
         gang.seats[gang.count++] = seat_of(world, *member);
     }
+    if (!gang.count)
+        return;
     const char *fault = fault_by(scene, &gang, &wants->ways[0]);
     bool is_second = fault && wants->way_count > 1 &&
                      world->now_ms - job->submitted_at_ms >= wants->ways[1].delay_ms &&

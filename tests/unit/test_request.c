@@ -166,6 +166,12 @@ UNIT_TEST(values_are_kept_as_hosts_spell_them)
         {"estimated_runtime", "1h30m", "90m"},
         {"priority", "HIGH", "10"},
         {"constraint", "zone  NOT-IN b, a;host distinct", "hname unique; zone not_in a,b"},
+        {"constraint", "zone not in (b, a)", "zone not_in a,b"},
+        {"constraint", "zone notin('b',\"a\")", "zone not_in a,b"},
+        {"constraint", "zone!=a;rack==r1", "rack in r1; zone not_in a"},
+        {"constraint", "gpu_model in 'Tesla T4', L4", "gpu_model in L4,'Tesla T4'"},
+        {"isa", "'avx2'", "avx2"},
+        {"memory.bandwidth", "\">200 GB/s\"", ">200GB/s"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct request request;
@@ -319,6 +325,9 @@ UNIT_TEST(mistakes_are_refused_at_their_lines)
         {PLACEMENT("constraint: {attribute: zone}"), "write it like {attribute"},
         {PLACEMENT("constraint: {attribute: zone, operator: in}"), "'in' needs values"},
         {PLACEMENT("constraint: rack unique r1"), "remove the values"},
+        {PLACEMENT("constraint: zone not_in a b"), "'a b' has a space"},
+        {PLACEMENT("constraint: 'zone in a, rack unique'"), "';' between constraints"},
+        {PLACEMENT("preferred_region: 'eu, us'"), "one name, not a list"},
         {PLACEMENT("constraint: zoen in a"), "did you mean 'zone'"},
         {PLACEMENT("constraint: spot in maybe"), "constraint on spot: 'maybe' is not a boolean"},
         {PLACEMENT("constraint: ncpus in many"), "'many' is not a number"},
