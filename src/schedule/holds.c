@@ -1,4 +1,5 @@
 /* What becomes of room that is held: it is started in, exchanged for idle room, or given up. */
+#include "place/company.h"
 #include "place/filter.h"
 #include "schedule/ask.h"
 #include "schedule/transition.h"
@@ -13,33 +14,51 @@ enum {
 #define HOLDER_EACH(holder, scheduler)                                                             \
     LIST_EACH (struct allocation, holder, &(scheduler)->holding, hold_link)
 
-/* Holds may have counted on such a member, so all of its board's are made anew. */
-static bool mark_stuck(struct board *board, int64_t now_ms)
+/* Groups share hosts, racks and their power, so its room may have been counted on in another. */
+static bool may_count_on(const struct allocation *holder, const struct member *member)
 {
-    bool any = false;
-    LIST_EACH (struct member, member, &board->leaving, link) {
-        int64_t due_ms = member->leaving_since_ms + member->allocation->grace_ms + LEAVING_SLACK_MS;
-        if (due_ms > now_ms && member->grant.machine->up)
-            continue;
-        list_remove(&member->link);
-        any = member->is_stuck = true;
-        member_enter(member, TENSE_PLANNED, true);
-    }
-    return any;
+    bool may = holder->board == member->allocation->board;
+    ARRAY_EACH (hold, &holder->holds)
+        may = may || grant_may_await(&(*hold)->grant, &member->grant);
+    return may;
 }
 
-/* A host may have lost a certification, say, since it was chosen. The spec's tests are the same in
- * every part, and come first. */
-static bool still_passes(const struct search *search, const struct machine *machine)
+/* It will not be gone in time, so the holds that may have counted on that are made anew. */
+static void mark_stuck(struct scheduler *scheduler, struct member *member)
 {
-    const struct demand *demand = search->demand;
-    const struct needs *needs =
-        (demand->courses.count ? demand->courses.items->parts.items : demand)->needs;
+    list_remove(&member->link);
+    member->is_stuck = true;
+    member_enter(member, TENSE_PLANNED, true);
+    HOLDER_EACH (holder, scheduler) {
+        if (!holder->holds.count || !may_count_on(holder, member))
+            continue;
+        turn_note_loss(holder, scheduler->now_ms);
+        turn_restore(holder);
+        transition_unhold(scheduler, job_of(holder), NULL);
+    }
+}
+
+static bool is_overdue(const struct member *member, int64_t now_ms)
+{
+    return !member->grant.machine->up ||
+           member->leaving_since_ms + member->allocation->grace_ms + LEAVING_SLACK_MS <= now_ms;
+}
+
+/* A host may have lost a certification, say, or the job's partner, since it was chosen. The spec's
+ * tests are the same in every part, and come first. */
+static bool still_passes(const struct search *search, const struct grant *grant)
+{
+    const struct machine *machine = grant->machine;
+    struct search part = *search;
+    part.traits = grant->traits;
+    if (part.demand->courses.count)
+        part.demand = part.demand->courses.items->parts.items;
+    const struct needs *needs = part.demand->needs;
     for (size_t i = 0; needs && i < needs->spec_test_count; i++) {
         if (!filter_passes(search, machine, &needs->tests.items[i]))
             return false;
     }
-    return true;
+    return !company_lacks_partner(&part, machine);
 }
 
 static bool is_sound(struct scheduler *scheduler, const struct allocation *holder)
@@ -50,7 +69,7 @@ static bool is_sound(struct scheduler *scheduler, const struct allocation *holde
         search.demand = &scheduler_shape(scheduler, job, false)->demand;
     ARRAY_EACH (hold, &holder->holds) {
         if (!grant_is_sound(&(*hold)->grant) ||
-            (search.demand && !still_passes(&search, (*hold)->grant.machine)))
+            (search.demand && !still_passes(&search, &(*hold)->grant)))
             return false;
     }
     return true;
@@ -59,15 +78,9 @@ static bool is_sound(struct scheduler *scheduler, const struct allocation *holde
 void holds_review(struct scheduler *scheduler)
 {
     for (size_t group = 0; group < scheduler->governance->groups.count; group++) {
-        struct board *board = &scheduler->boards[group];
-        if (!mark_stuck(board, scheduler->now_ms))
-            continue;
-        HOLDER_EACH (holder, scheduler) {
-            if (holder->board != board)
-                continue;
-            turn_note_loss(holder, scheduler->now_ms);
-            turn_restore(holder);
-            transition_unhold(scheduler, job_of(holder), NULL);
+        LIST_EACH (struct member, member, &scheduler->boards[group].leaving, link) {
+            if (is_overdue(member, scheduler->now_ms))
+                mark_stuck(scheduler, member);
         }
     }
     HOLDER_EACH (holder, scheduler) {
