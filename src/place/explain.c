@@ -141,6 +141,25 @@ static bool is_nearer(const struct search *search, const struct census *census,
     return nearness(search, lot, fault) > nearness(search, other, fault);
 }
 
+/* A host that several of the groups share is counted once, by the part that comes nearest. */
+static bool speaks_for_host(const struct search *search, const struct lot *lot, struct fault fault,
+                            const uint32_t *groups, size_t group_count)
+{
+    ARRAY_EACH (other, &lot->machine->lots) {
+        bool is_asked = false;
+        for (size_t i = 0; i < group_count; i++)
+            is_asked |= groups[i] == (*other)->group;
+        if (*other == lot || !is_asked || !assets_present(&(*other)->capacity))
+            continue;
+        struct fault theirs;
+        measure(search, *other, &theirs);
+        if (!theirs.cause || is_before(fault, theirs) ||
+            (!is_before(theirs, fault) && (*other)->group < lot->group))
+            return false;
+    }
+    return true;
+}
+
 void census_take(struct census *census, const struct search *search, const uint32_t *groups,
                  size_t group_count)
 {
@@ -155,7 +174,8 @@ void census_take(struct census *census, const struct search *search, const uint3
             census->usable += members > 0;
             if (!fault.cause)
                 continue;
-            count_cause(census, fault);
+            if (speaks_for_host(search, *lot, fault, groups, group_count))
+                count_cause(census, fault);
             if (is_nearer(search, census, *lot, fault, members)) {
                 census->nearest = *lot;
                 census->fault = fault;

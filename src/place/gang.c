@@ -173,6 +173,28 @@ static bool is_tried(const struct squad *squad, enum reach reach)
            !(formation->is_scattered || (units && units->preference != RESREQ_PREFER_BESTFIT));
 }
 
+/* How many members would have to share a domain. A wider domain outweighs all the narrower. */
+static double crowding(const struct squad *squad, struct range range)
+{
+    double sum = 0;
+    for (int reach = (int)squad->formation->scatter; reach >= REACH_HOST; reach--) {
+        int64_t left = squad->members;
+        for (struct range rest = range; left && rest.begin < rest.end; left--)
+            squad_next_run(&rest, (enum reach)reach);
+        sum = sum * (double)squad->members + (double)left;
+    }
+    return sum;
+}
+
+/* Of trials that cost the same, the one with the least of this comes first. */
+static double slack_of(const struct squad *squad, struct range range, enum reach reach,
+                       int64_t capacity)
+{
+    if (reach == REACH_HOST)
+        return range.begin->candidate->terms[TERM_PACKING];
+    return squad->formation->is_scattered ? crowding(squad, range) : (double)capacity;
+}
+
 /* Each has the first post of its range, and its reach in the last key. */
 static void list_trials(struct squad *squad, struct heap *trials)
 {
@@ -187,7 +209,7 @@ static void list_trials(struct squad *squad, struct heap *trials)
                 continue;
             double cost = squad->formation->closeness * reach +
                           (squad->has_wishes ? mean_wish(squad, range, &scratch) : 0);
-            double slack = reach ? (double)capacity : range.begin->candidate->terms[TERM_PACKING];
+            double slack = slack_of(squad, range, reach, capacity);
             double position = (double)(range.begin - squad->posts.items);
             heap_push(trials, (struct heap_item){{cost, slack, 8 * position + reach}, range.begin});
         }

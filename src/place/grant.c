@@ -53,6 +53,11 @@ void grant_enter(struct grant *grant, enum tense tense, bool is_in)
         used->milli += sign * share->milli;
         used->mem_bytes += sign * share->mem_bytes;
         assert(used->milli >= 0 && (tense == TENSE_PLANNED || used->milli <= 1000));
+        /* Work from before the groups changed may have GPUs that are now another lot's. */
+        if (share->index < grant->lot->first_gpu || share->index >= grant->lot->end_gpu) {
+            ARRAY_EACH (lot, &machine->lots)
+                lot_touch(*lot);
+        }
     }
     for (size_t i = 0; tense == TENSE_PRESENT && i < grant->cpus.count; i++) {
         uint32_t index = grant->cpus.items[i].index;

@@ -214,7 +214,18 @@ def test_a_wait_for_an_alternative_says_when_it_opens(tutti):
 
 def test_a_dedicated_job_can_never_be_beside_another(tutti):
     answer = plan(tutti, {"n": host(0)}, *sets("colocate_with=db", "level=dedicated_host"))
-    assert (answer["outcome"], answer.get("change")) == (
-        "refused",
-        "without affinity.colocate_with",
-    )
+    assert answer["outcome"] == "refused"
+    assert "remove affinity.colocate_with" in answer["reason"]
+
+
+def test_a_host_that_two_groups_share_is_counted_once(tutti):
+    groups = {"slice": {"per_host": {"gpu": 1, "cpu": 2}}}
+    answer = plan(tutti, {"n[1-3]": host(4)}, "--gpus", 4, groups=groups)
+    assert "3 hosts are short of gpus" in answer["reason"]
+
+
+def test_a_gang_in_one_rack_takes_the_rack_where_it_can_spread(tutti):
+    hosts = {"a": host(2, values={"rack": "r1"}), "b[1-2]": host(2, values={"rack": "r2"})}
+    wishes = sets("constraint=rack same", "availability=99")
+    answer = plan(tutti, hosts, "--members", 2, "--gpus", 1, *wishes)
+    assert sorted(hosts_of(answer)) == ["b1", "b2"]

@@ -87,6 +87,7 @@ def test_a_service_is_valid_but_cannot_be_submitted(tutti):
 
 
 def test_a_name_that_only_the_broker_can_judge_is_refused_at_its_line(cluster, tutti):
+    cluster.up()
     file = tutti.write("r.yaml", "security:\n  compliance:\n    certification: soc2\n")
     done = tutti("submit", "-f", file, "--", "true")
     assert done.returncode == 2

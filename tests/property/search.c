@@ -195,13 +195,27 @@ static bool try_lot(struct trial *trial, const struct part *part, size_t slot)
     return false;
 }
 
+/* A job that grows must agree with the members that it has. */
+static bool suits_kin(const struct trial *trial)
+{
+    struct seat gang[2 * MOST_MEMBERS];
+    int count = 0;
+    SEAT_EACH (seat, &trial->scene) {
+        if (seat->job == trial->query->job && !seat->is_ghost && count < (int)COUNT_OF(gang))
+            gang[count++] = *seat;
+    }
+    return trial->query->is_lenient || count <= trial->members ||
+           !rule_of_fellows(&trial->scene, gang, count);
+}
+
 /* The members of a part are alike, so their hosts need only rise. */
 static bool seat_from(struct trial *trial, size_t from)
 {
     const struct scene *scene = &trial->scene;
     int rank = (int)(scene->count - trial->first);
     if (rank == trial->members)
-        return !rule_of_gang(scene, trial->way, &scene->seats[trial->first], rank);
+        return !rule_of_gang(scene, trial->way, &scene->seats[trial->first], rank) &&
+               suits_kin(trial);
     const struct part *part = way_part(trial->way, rank);
     from = rank && part == way_part(trial->way, rank - 1) ? from : 0;
     for (size_t slot = from; slot < trial->lots->count && trial->tries <= MOST_TRIES; slot++) {
