@@ -102,12 +102,14 @@ static void enter_reserves(struct company *company, const struct grant *grant, i
 {
     const struct search *search = company->search;
     const struct needs *needs = search->demand->needs;
+    /* Room that the job already holds is given up for this choice, and its reserves with it. */
+    bool is_fellow = grant->traits == search_traits(search) && !grant->is_in[TENSE_PLANNED];
     ARRAY_EACH (reserve, &grant->extras->reserves) {
         for (size_t i = 0; i < needs->reserves.count; i++) {
             if (needs->reserves.items[i].resource != reserve->resource)
                 continue;
             company->stock[i] -= sign * grant_reserved(grant, reserve, search->fleet);
-            company->holders[i] += grant->traits == search_traits(search) ? sign : 0;
+            company->holders[i] += is_fellow ? sign : 0;
         }
     }
 }
@@ -154,6 +156,11 @@ void company_enter(struct company *company, const struct grant *grant, int sign)
     if (!needs)
         return;
     company->partners += company_is_partner(company->search, grant) ? sign : 0;
+    if (needs->formation.island_milli && grant->traits == ours && grant->gpus.count &&
+        grant->gpus.items->index < company->machine->gpus.count) {
+        company->islanders += sign;
+        company->island_first = company->machine->gpus.items[grant->gpus.items->index].island_first;
+    }
     enter_strains(company, grant, sign);
     if (grant->extras)
         enter_reserves(company, grant, sign);

@@ -6,10 +6,12 @@
 struct company {
     const struct search *search; /* NULL if nothing there could matter, and the rest is not set */
     const struct machine *machine;
-    int clashes;     /* work that it may not be beside */
-    int partners;    /* work that it must be beside */
-    int strangers;   /* work that is sensitive, but to nothing that it strains */
-    double friction; /* with all that is on the host */
+    int clashes;           /* work that it may not be beside */
+    int partners;          /* work that it must be beside */
+    int strangers;         /* work that is sensitive, but to nothing that it strains */
+    int islanders;         /* its own members with GPUs, if they must all be in one island... */
+    uint32_t island_first; /* ...and which that is */
+    double friction;       /* with all that is on the host */
     double disk_friction;
     double watts_left; /* for this lot's GPUs together; INFINITY if there is no cap */
     double mem_left;   /* MiB of the host's that no work holds, for good or as a reserve */

@@ -23,6 +23,7 @@ struct recipe {
     const struct resreq *resreqs[3]; /* from the whole to the term; any may be NULL */
     size_t option;                   /* of its `rusage` */
     int64_t members;
+    bool is_one_of_several;
 };
 
 static const struct resreq_needs *sections_of(const struct resreq *resreq)
@@ -158,9 +159,27 @@ static void read_formation(struct needs *needs, const struct recipe *recipe)
 static bool members_constrain(const struct needs *needs)
 {
     const struct formation *formation = &needs->formation;
-    return formation->same.count || formation->unique.count || formation->is_one_island ||
+    return formation->same.count || formation->unique.count ||
            formation->span->kind != RESREQ_SPAN_ANY || formation->units || formation->is_tight ||
            needs->spec->policy.cost_per_hour.comparison;
+}
+
+/* A domain of links that is said to be large enough for the whole gang is meant to hold it. */
+static void keep_to_island(struct demand *parts, size_t count, int64_t members)
+{
+    const struct spec_hardware *hardware = parts->needs ? &parts->needs->spec->hardware : NULL;
+    if (!hardware || hardware->link_type == LINK_PCIE || members < 2)
+        return;
+    int64_t milli = 0;
+    for (const struct demand *part = parts; part < parts + count; part++)
+        milli +=
+            (count > 1 ? part->members : members) * most(part->gpu_milli, part->gpu_mem_bytes > 0);
+    for (struct demand *part = parts; part < parts + count; part++) {
+        if (milli && milli <= 1000 * hardware->link_domain_gpus) {
+            part->needs->formation.island_milli = milli;
+            part->is_intricate = true;
+        }
+    }
 }
 
 static void needs_destroy(struct needs *needs)
@@ -233,6 +252,9 @@ static bool compile_part(struct demand *part, const struct recipe *recipe,
          needs->spec->security.isolation == ISOLATION_DEDICATED_RACK))
         return error_invalid(source->error, "resreq: write cu[excl] outside any braces, and not "
                                             "beside isolation.level dedicated_rack");
+    if (units && units->balance && recipe->is_one_of_several && !needs->formation.has_own_units)
+        return error_invalid(source->error, "resreq: each term is balanced by itself, so write "
+                                            "cu[balance] inside its braces");
     return true;
 }
 
@@ -254,7 +276,8 @@ static bool add_course(struct demand *demand, const struct source *source,
         struct recipe recipe = {{inner == source->whole ? NULL : source->whole,
                                  terms == &only ? NULL : inner, terms[i].resreq},
                                 option,
-                                terms[i].members ? terms[i].members : left};
+                                terms[i].members ? terms[i].members : left,
+                                sections->terms.count > 1};
         left -= recipe.members;
         if (!recipe.members)
             continue;
@@ -262,6 +285,8 @@ static bool add_course(struct demand *demand, const struct source *source,
         if (!compile_part(&course->parts.items[course->parts.count - 1], &recipe, source))
             return false;
     }
+    if (!left)
+        keep_to_island(course->parts.items, course->parts.count, demand->members);
     return !left || error_invalid(source->error,
                                   "resreq: its terms do not add up to the %" PRId64
                                   " members of the request; change one or the other",
@@ -342,9 +367,12 @@ bool demand_compile(struct demand *demand, const struct request *request,
                              "an elastic gang grows a member at a time, so it can have no "
                              "budget, and its resreq no span, balance, /host, /job, terms or '||'; "
                              "remove that, or min_members");
-    return is_simple
-               ? compile_part(demand, &(struct recipe){{[2] = resreq}, 0, demand->members}, &source)
-               : compile_courses(demand, &source);
+    if (!is_simple)
+        return compile_courses(demand, &source);
+    if (!compile_part(demand, &(struct recipe){{[2] = resreq}, 0, demand->members}, &source))
+        return false;
+    keep_to_island(demand, 1, is_growth ? request->members : demand->members);
+    return true;
 }
 
 void demand_free(struct demand *demand)

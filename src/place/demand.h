@@ -46,7 +46,7 @@ struct formation {
     resource_array same;
     size_t wide_count; /* of those, the first so many hold across the parts of a compound */
     resource_array unique;
-    bool is_one_island;               /* one host, or one NVLink domain */
+    int64_t island_milli;             /* its GPUs, if all must be in one domain of links; or 0 */
     const struct resreq_span *span;   /* never NULL */
     const struct resreq_units *units; /* or NULL */
     bool has_own_units;               /* those are one term's, and the other parts are apart */

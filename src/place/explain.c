@@ -222,7 +222,7 @@ static void describe_rules(const struct search *search, bool has_parts, struct b
         list_names(search, "the same", &formation->same, &rules);
         list_names(search, "each in another", &formation->unique, &rules);
         buffer_append_text(&rules, needs->spec->policy.spread_across ? " (spread_across)" : "");
-        buffer_append_text(&rules, formation->is_one_island ? ", one interconnect domain" : "");
+        buffer_append_text(&rules, formation->island_milli ? ", one interconnect domain" : "");
         buffer_append_text(&rules, formation->span->kind ? ", its span" : "");
         buffer_append_text(&rules, formation->units ? ", its cu" : "");
         if (formation->is_tight && search->widest)

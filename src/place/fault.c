@@ -21,12 +21,12 @@ static const char *seating_field(const struct needs *needs, struct fault fault)
     const struct spec *spec = needs->spec;
     if (fault.cause == CAUSE_NUMA)
         return spec->hardware.numa_policy ? "numa.policy" : "its resReq's affinity";
-    return spec->security.noise_mitigation                   ? "isolation.noisy_neighbor_mitigation"
-           : needs->seating.count                            ? "its resReq's affinity"
-           : spec->security.guards_side_channels             ? "isolation.side_channel_protection"
-           : spec->security.level == ISOLATION_DEDICATED_CPU ? "isolation.level dedicated_cpu"
-           : spec->policy.class == CLASS_LATENCY_CRITICAL    ? "class latency_critical"
-                                                             : NULL;
+    return spec->security.noise_mitigation       ? "isolation.noisy_neighbor_mitigation"
+           : needs->seating.count                ? "its resReq's affinity"
+           : spec->security.guards_side_channels ? "isolation.side_channel_protection"
+           : spec->security.isolation == ISOLATION_DEDICATED_CPU ? "isolation.level dedicated_cpu"
+           : spec->policy.class == CLASS_LATENCY_CRITICAL        ? "class latency_critical"
+                                                                 : NULL;
 }
 
 void fault_name(const struct search *search, struct fault fault, struct buffer *out)

@@ -122,11 +122,6 @@ static void read_devices(struct reading *reading, const struct spec *spec)
                           hardware->gpu_burst_bytes || spec->policy.power_w.comparison;
     needs->needs_links = hardware->link_type || hardware->link_shape ||
                          hardware->link_domain_gpus || hardware->link_bandwidth.comparison;
-    /* A domain that is said to be large enough for the whole gang is meant to hold it. */
-    needs->formation.is_one_island =
-        hardware->link_type != LINK_PCIE && demand->members > 1 &&
-        1000 * hardware->link_domain_gpus >= demand->members * demand->gpu_milli &&
-        hardware->link_domain_gpus;
 }
 
 static void read_numa(struct seating *seating, const struct spec_hardware *hardware)
@@ -205,8 +200,9 @@ static void read_security(struct reading *reading, const struct spec_security *s
     static const char *const classes[] = {NULL, "public", "internal", "confidential", "restricted"};
     if (security->isolation == ISOLATION_DEDICATED_CPU || security->guards_side_channels)
         widen(&reading->needs->seating, LEVEL_CORE);
-    if (security->needs_own_l3)
-        widen(&reading->needs->seating, LEVEL_L3);
+    if (security->noise_mitigation >= DEGREE_LOW)
+        widen(&reading->needs->seating,
+              security->noise_mitigation == DEGREE_LOW ? LEVEL_CORE : LEVEL_L3);
     if (security->isolation == ISOLATION_DEDICATED_RACK)
         add(reading, "isolation.level", "rack");
     need_flag(reading, "isolation.side_channel_protection", "cpu_mitigations",

@@ -37,6 +37,25 @@ static double spare_watts(const struct room *room)
     return watts;
 }
 
+/* Outside any NVLink domain, a gang that must be linked has one of its host's islands. */
+static bool is_off_island(const struct attempt *attempt, const struct machine_gpu *gpu)
+{
+    const struct room *room = attempt->room;
+    const struct machine *machine = room->lot->machine;
+    struct fleet *fleet = attempt->search->fleet;
+    int64_t missing = attempt->search->demand->needs->formation.island_milli;
+    if (!missing || domains_of(fleet_domains(fleet, fleet->ids.nvlink_domain), machine))
+        return false;
+    if (room->company.islanders)
+        return gpu->island_first != room->company.island_first;
+    for (const struct room_gpu *other = room->gpus; other < room->gpus + room->gpu_count; other++) {
+        const struct machine_gpu *device = &machine->gpus.items[other->free.index];
+        missing -=
+            device->island && device->island_first == gpu->island_first ? other->free.milli : 0;
+    }
+    return missing > 0;
+}
+
 /* Why it may not have a GPU that has room for it, or CAUSE_NONE. */
 static enum cause bar_gpu(const struct attempt *attempt, const struct room_gpu *free, double watts)
 {
@@ -44,11 +63,11 @@ static enum cause bar_gpu(const struct attempt *attempt, const struct room_gpu *
     const struct machine *machine = attempt->room->lot->machine;
     const struct machine_gpu *gpu = &machine->gpus.items[free->free.index];
     /* One that is busy adds nothing, unless others have counted on its work stopping. */
-    double more = is_busy(free) ? 0 : (double)demand_gpus(demand) * gpu->power_limit_w;
+    double more = (is_busy(free) ? 0 : (double)demand_gpus(demand)) * gpu->power_limit_w;
     if (watts < INFINITY && !(more <= watts))
         return CAUSE_POWER_CAP;
     if (demand->needs && demand->needs->needs_links &&
-        !links_admit(attempt->search, machine, free->free.index))
+        (!links_admit(attempt->search, machine, free->free.index) || is_off_island(attempt, gpu)))
         return CAUSE_LINKS;
     if (attempt->units && attempt->seating->is_local &&
         (gpu->node < 0 || !attempt->units[gpu->node]))

@@ -44,10 +44,11 @@ struct machine_gpu {
     int64_t mem_bytes;  /* 0 if unknown */
     int64_t left_at_ms; /* when our work last left it */
     struct gpu_share used[TENSE_COUNT];
-    int32_t node;         /* a unit of its host's floorplan, or -1 */
-    uint32_t island;      /* how many GPUs its NVLinks or Infinity Fabric join, itself included */
-    float power_limit_w;  /* NAN if unknown, as is the next */
-    float link_bandwidth; /* GB/s */
+    int32_t node;          /* a unit of its host's floorplan, or -1 */
+    uint32_t island;       /* how many GPUs its NVLinks or Infinity Fabric join, itself included */
+    uint32_t island_first; /* the lowest index among those */
+    float power_limit_w;   /* NAN if unknown, as is the next */
+    float link_bandwidth;  /* GB/s */
 };
 
 struct machine {

@@ -23,7 +23,7 @@ static uint64_t kind_of(const struct search *search, const struct machine *machi
     const struct formation *formation = formation_of(search);
     struct fleet *fleet = search->fleet;
     uint64_t kind = 0;
-    if (formation->is_one_island) {
+    if (formation->island_milli) {
         kind = domains_of(fleet_domains(fleet, fleet->ids.nvlink_domain), machine);
         kind = kind ? kind : ~(uint64_t)machine->entity.row;
     }

@@ -49,8 +49,10 @@ static void measure_islands(struct machine *machine)
                     gpus[found[count++] = (uint16_t)other].island = 1;
             }
         }
-        for (uint32_t at = 0; at < count; at++)
+        for (uint32_t at = 0; at < count; at++) {
             gpus[found[at]].island = count;
+            gpus[found[at]].island_first = first;
+        }
     }
 }
 

@@ -94,14 +94,6 @@ struct spec *spec_edit(struct spec **spec)
     return copy;
 }
 
-static void derive(struct spec_security *security)
-{
-    bool wants_cores =
-        security->noise_mitigation == DEGREE_LOW && security->level < ISOLATION_DEDICATED_CPU;
-    security->isolation = wants_cores ? ISOLATION_DEDICATED_CPU : security->level;
-    security->needs_own_l3 = security->noise_mitigation >= DEGREE_MEDIUM;
-}
-
 static bool set_flag(struct request *request, const struct request_field *flag, struct slice text,
                      struct error *error)
 {
@@ -191,7 +183,6 @@ static bool set(struct request *request, const struct spec_field *field, struct 
     struct spec *spec = spec_edit(&request->spec);
     clear_member(spec, field);
     memcpy(spec_member(spec, field), value, member_size(field));
-    derive(&spec->security);
     return true;
 }
 
@@ -220,9 +211,7 @@ void spec_clear(struct request *request, const struct spec_field *field)
         request_init(&plain);
         memcpy((char *)request + flag->offset, (char *)&plain + flag->offset, flag_size(flag));
     } else if (request->spec) {
-        struct spec *spec = spec_edit(&request->spec);
-        clear_member(spec, field);
-        derive(&spec->security);
+        clear_member(spec_edit(&request->spec), field);
     }
 }
 

@@ -226,12 +226,10 @@ enum classification {
 };
 
 struct spec_security {
-    enum isolation level; /* these two are as stated, and give `isolation` and `needs_own_l3` */
-    enum degree noise_mitigation;
     enum isolation isolation;
+    enum degree noise_mitigation;
     bool separates_tenants;
     bool guards_side_channels;
-    bool needs_own_l3;  /* noisy_neighbor_mitigation */
     word_array regions; /* any of them */
     word_array jurisdictions;
     word_array certifications; /* names of boolean host values, all needed */

@@ -200,7 +200,7 @@ const struct spec_field spec_fields[] = {
      "prefers hosts with this `region`", .is_single = true},
 
     /* In this section a higher value always asks for more. */
-    {"security.isolation.level", SPEC_CHOICE, AT(security.level), "dedicated_host",
+    {"security.isolation.level", SPEC_CHOICE, AT(security.isolation), "dedicated_host",
      "what no other job may share with it",
      WORDS({"shared", ISOLATION_SHARED, "none"},
            {"dedicated_cpu", ISOLATION_DEDICATED_CPU, "dedicated_cpus dedicated_core dedicated_cores"},

@@ -229,3 +229,38 @@ def test_a_gang_in_one_rack_takes_the_rack_where_it_can_spread(tutti):
     wishes = sets("constraint=rack same", "availability=99")
     answer = plan(tutti, hosts, "--members", 2, "--gpus", 1, *wishes)
     assert sorted(hosts_of(answer)) == ["b1", "b2"]
+
+
+def test_a_dedicated_host_still_gives_the_whole_cores_that_are_asked_for(tutti):
+    hosts = {"n": host(0, cpus=16, values={"threads_per_core": 2})}
+    fields = sets("level=dedicated_host", "noisy_neighbor_mitigation=low")
+    assert len(plan(tutti, hosts, "--cpus", 3, *fields)["members"][0]["cpus"]) == 4
+
+
+def islands(tutti, *sizes):
+    """A host whose GPUs are joined by NVLink in sets of those sizes."""
+    sets_of = [number for number, size in enumerate(sizes) for _ in range(size)]
+    rows = ["\t".join(["", *(f"GPU{a}" for a in range(len(sets_of)))])]
+    for a, ours in enumerate(sets_of):
+        paths = ["NV2" if theirs == ours else "SYS" for theirs in sets_of]
+        rows.append("\t".join([f"GPU{a}", *paths[:a], "X", *paths[a + 1 :]]))
+    return host(len(sets_of), gpu_topology=str(tutti.write("islands.txt", "\n".join(rows) + "\n")))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        ("--members", 2, "--gpus", 2),
+        ("--gpus", 2, "-R", "1*{rusage[ncpus=1]} + 1*{rusage[ncpus=2]}"),
+    ],
+)
+def test_a_gang_that_one_island_can_hold_stays_in_it(tutti, shape):
+    answer = plan(tutti, {"n[1-2]": islands(tutti, 4, 4)}, *shape, *sets("interconnect.count=4"))
+    seats = {(each["host"], gpu // 4) for each in answer["members"] for gpu in each["gpus"]}
+    assert len(seats) == 1
+
+
+def test_balance_across_the_parts_of_a_gang_is_refused(tutti):
+    site = tutti.write("site.yaml", {"hosts": {"n": host(values={"rack": "r1"})}})
+    done = tutti("plan", "--cluster", site, "-R", "2*{rusage[ncpus=2]} + 2*{ut<1} cu[balance]")
+    assert (done.returncode, "inside its braces" in done.stderr) == (2, True)

@@ -99,6 +99,7 @@ def test_only_strict_numa_waits(tutti, policy, nodes):
     [
         ({LEVEL: "dedicated_cpu"}, 4),
         ({"policy.quality_of_service.class": "latency_critical"}, 4),
+        ({"security.isolation.noisy_neighbor_mitigation": "low"}, 4),
         ({"security.isolation.noisy_neighbor_mitigation": "high"}, 8),
     ],
 )

@@ -55,6 +55,7 @@ static void check_job(struct world *world, const struct job *job, struct host_us
     }
     struct story *story = &world->stories[job->id];
     bool is_waiting = job->state == JOB_WAITING;
+    story->may_lose_hold |= wants_of(world, job)->needs_partner; /* which may have gone */
     EXPECT(world,
            !story->was_held || !is_waiting || job->allocation.holds.count || story->may_lose_hold,
            "job %" PRId64 " has lost the room that was held for it", job->id);

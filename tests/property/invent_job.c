@@ -96,7 +96,7 @@ static void write_resreq(struct draft *draft)
     if (has_forms) {
         struct buffer other = {0};
         char *first = buffer_take(&text);
-        if (members < MOST_MEMBERS - 1 && chance(world, 55)) {
+        if (members < MOST_MEMBERS - 1 && chance(world, 55) && !wants->is_balanced) {
             int more = 1 + pick(world, 2);
             invent_part(draft, &wants->ways[0].parts[wants->ways[0].part_count++], more, &other);
             buffer_printf(&text, "%d*{%s} + %d*{%s}", members, first, more, buffer_text(&other));

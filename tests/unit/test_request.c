@@ -199,23 +199,6 @@ UNIT_TEST(a_plain_amount_is_a_floor_or_a_ceiling_in_the_hosts_unit)
     request_free(&request);
 }
 
-UNIT_TEST(noise_mitigation_gives_cores_or_a_cache)
-{
-    struct request request;
-    request_init(&request);
-    set(&request, "noisy_neighbor_mitigation", "low");
-    set(&request, "isolation.level", "shared");
-    const struct spec_security *security = &request.spec->security;
-    assert_true(security->isolation == ISOLATION_DEDICATED_CPU && !security->needs_own_l3);
-    set(&request, "isolation.level", "dedicated_host");
-    assert_int_equal(security->isolation, ISOLATION_DEDICATED_HOST);
-    set(&request, "noisy_neighbor_mitigation", "required");
-    assert_true(security->needs_own_l3);
-    spec_clear(&request, field_of("noisy_neighbor_mitigation"));
-    assert_false(security->needs_own_l3);
-    request_free(&request);
-}
-
 UNIT_TEST(copies_share_a_spec_until_one_changes)
 {
     struct request original, copy;
