@@ -248,7 +248,8 @@ static bool begin(struct filling *filling, struct range range)
     return ok;
 }
 
-static bool fill_in_order(struct squad *squad, struct range range, const post_list *order)
+static bool fill_in_order(struct squad *squad, struct range range, const post_list *order,
+                          bool goes_round)
 {
     struct filling filling = {squad, squad->members, .price = squad->spent};
     const struct needs *needs = squad->search->demand->needs;
@@ -257,8 +258,7 @@ static bool fill_in_order(struct squad *squad, struct range range, const post_li
     for (int64_t before = 0; ok && filling.left && filling.left != before;) {
         before = filling.left;
         for (size_t i = 0; i < order->count && filling.left; i++)
-            take_from(&filling, order->items[i],
-                      squad->formation->is_scattered ? order->items[i]->tile : INT64_MAX);
+            take_from(&filling, order->items[i], goes_round ? order->items[i]->tile : INT64_MAX);
     }
     free(filling.quotas);
     return ok && !filling.left &&
@@ -310,9 +310,15 @@ bool squad_fill(struct squad *squad, struct range range)
 {
     post_list order = {0};
     bool is_filled = false;
-    for (enum manner manner = 0; !is_filled && manner < MANNER_COUNT; manner++)
-        is_filled =
-            put_in_order(squad, range, manner, &order) && fill_in_order(squad, range, &order);
+    bool is_scattered = squad->formation->is_scattered;
+    for (enum manner manner = 0; !is_filled && manner < MANNER_COUNT; manner++) {
+        if (!put_in_order(squad, range, manner, &order))
+            continue;
+        /* Spreading is a wish, and a budget is not. */
+        is_filled = fill_in_order(squad, range, &order, is_scattered) ||
+                    (is_scattered && manner == MANNER_CHEAPEST &&
+                     fill_in_order(squad, range, &order, false));
+    }
     ARRAY_FREE(&order);
     return is_filled;
 }

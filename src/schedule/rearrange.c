@@ -133,16 +133,18 @@ bool hunt_rearrange(struct hunt *hunt)
     return is_found;
 }
 
-/* A victim's other members leave room too, which the first choice did not count on. A move keeps to
- * its berths, since its victims' new homes were found around them. */
+/* A victim's other members leave room too, which the first choice did not count on. And that choice
+ * may have evicted for a mere wish, as to be spread. */
 bool hunt_choose_again(struct hunt *hunt)
 {
     struct choice other = {0};
-    if (hunt->only_moves || hunt->purge.victims.count > FEW_VICTIMS)
+    if (hunt->purge.victims.count > FEW_VICTIMS)
         return false;
     hunt->work += (int64_t)hunt->purge.lots.count;
-    bool is_found =
-        place_choose(&hunt->search, &hunt->purge.lots, &other) && ask_affords(hunt->ask, &other);
+    const berth_array *berths = &other.arrangement.berths;
+    bool is_found = place_choose(&hunt->search, &hunt->purge.lots, &other) &&
+                    ask_affords(hunt->ask, &other) &&
+                    (!hunt->only_moves || can_all_move(hunt, berths->items, berths->count));
     choice_free(is_found ? &hunt->choice : &other);
     if (is_found)
         hunt->choice = other;

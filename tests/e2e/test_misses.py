@@ -264,3 +264,10 @@ def test_balance_across_the_parts_of_a_gang_is_refused(tutti):
     site = tutti.write("site.yaml", {"hosts": {"n": host(values={"rack": "r1"})}})
     done = tutti("plan", "--cluster", site, "-R", "2*{rusage[ncpus=2]} + 2*{ut<1} cu[balance]")
     assert (done.returncode, "inside its braces" in done.stderr) == (2, True)
+
+
+def test_a_gang_spreads_only_as_far_as_its_budget_allows(tutti):
+    prices = {"cheap": 8, "dear": 80}
+    hosts = {name: host(values={"cost_per_hour": price}) for name, price in prices.items()}
+    fields = sets("availability=99", "max_cost_per_hour=$9")
+    assert hosts_of(plan(tutti, hosts, "--members", 3, "--gpus", 1, *fields)) == ["cheap"] * 3

@@ -68,7 +68,8 @@ static void check_reach(struct world *world, const struct job *job, const struct
     struct query query = {job, gang->seats->lot->group, .narrower_than = reach};
     if (wants->least || wants_has_forms(wants) || world->stories[job->id].was_held)
         return;
-    if (wants->is_tight && reach)
+    /* The first alternative that has room is taken, however tight a later one could be. */
+    if (wants->is_tight && reach && !wants->amounts[STOCK_TOKEN])
         EXPECT(world, !search_insists(world, query, LAPSE_WIDE),
                "job %" PRId64 " lies wider than it ever need", job->id);
     if (gang->count == 1 || !chose_freely(world, job))
