@@ -241,9 +241,11 @@ static void measure_supply(struct supply *supply, struct attempt *attempt)
         supply->of[plan->unit_of[seating->confined][place]][ASSET_CPU] +=
             (float)(attempt->seats.is_free[place] / fmax(need, (double)demand->cpu_milli / 1000));
     }
+    double watts = spare_watts(room);
     for (size_t i = 0; supply->is_needed[ASSET_GPU] && i < room->gpu_count; i++) {
         int32_t node = room->lot->machine->gpus.items[room->gpus[i].free.index].node;
-        if (node >= 0 && room_gpu_shares(&room->gpus[i], demand))
+        if (node >= 0 && room_gpu_shares(&room->gpus[i], demand) &&
+            !bar_gpu(attempt, &room->gpus[i], watts))
             supply->of[node][ASSET_GPU] += 1 / (float)demand_gpus(demand);
     }
     for (uint32_t node = 0; supply->is_needed[ASSET_MEM] && node < supply->count; node++)

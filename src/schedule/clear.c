@@ -140,7 +140,8 @@ static bool take_in_order(struct hunt *hunt, unsigned lacks,
         if (!member->grant.is_in[TENSE_PLANNED])
             continue;
         struct victim victim = victim_for(member);
-        if (!hunt_may_take(hunt, &victim, lacks, still & assets_present(&member->grant.amount)))
+        if (!hunt_may_take(hunt, &victim, lacks | still,
+                           still & assets_present(&member->grant.amount)))
             continue;
         purge_take(&hunt->purge, victim);
         hunt->work += 4 * (int64_t)hunt->purge.victims.items[hunt->purge.victims.count - 1].count;

@@ -140,10 +140,12 @@ bool hunt_choose_again(struct hunt *hunt)
     struct choice other = {0};
     if (hunt->purge.victims.count > FEW_VICTIMS)
         return false;
-    hunt->work += (int64_t)hunt->purge.lots.count;
+    /* A later alternative may have room in lots that the first never looked at. */
+    const lot_array *lots =
+        hunt->search.demand->courses.count > 1 ? &hunt->ask->board->pool->lots : &hunt->purge.lots;
+    hunt->work += (int64_t)lots->count;
     const berth_array *berths = &other.arrangement.berths;
-    bool is_found = place_choose(&hunt->search, &hunt->purge.lots, &other) &&
-                    ask_affords(hunt->ask, &other) &&
+    bool is_found = place_choose(&hunt->search, lots, &other) && ask_affords(hunt->ask, &other) &&
                     (!hunt->only_moves || can_all_move(hunt, berths->items, berths->count));
     choice_free(is_found ? &hunt->choice : &other);
     if (is_found)

@@ -55,7 +55,14 @@ static void file_in_line(struct scheduler *scheduler, struct job *job)
     const struct line *before = allocation->ticket.line;
     struct line_key key = scheduler_line_key(scheduler, job, is_growth);
     lines_join(&scheduler->lines, allocation, &key, members, !returns, scheduler->now_ms);
-    scheduler->has_new_heads |= !returns && allocation->ticket.line != before;
+    if (returns || allocation->ticket.line == before)
+        return;
+    scheduler->has_new_heads = true;
+    /* One that has lost its held room is protected from those behind it in this very round. */
+    for (size_t group = 0; !is_growth && group < scheduler->governance->groups.count; group++) {
+        struct board *board = &scheduler->boards[group];
+        board_tenant(board, accounts_of(&board->accounts, key.consumer))->front_in = 0;
+    }
 }
 
 void transition_file(struct scheduler *scheduler, struct job *job)

@@ -292,6 +292,10 @@ bool reference_fits(struct world *world, const struct job *job, uint32_t group,
         return reference_room(world, job, group, view) >= members &&
                reference_admits(world, job, group, view, members);
     struct assets need = dearest_need(world, job, group, members);
+    struct assets least_need = reference_need(world, job, group, members);
+    if (view->has_ghosts && memcmp(&need, &least_need, sizeof(need)) != 0 &&
+        !admits(world, job, group, &(struct view){view->book}, &need))
+        return false; /* it evicts for its least size only */
     return admits(world, job, group, view, &need) &&
            search_insists(world, (struct query){job, group, view, (int)members}, lapse);
 }

@@ -230,10 +230,14 @@ static bool may_be_missed(const struct trial *trial)
 {
     const struct scene *scene = &trial->scene;
     bool may = trial->way->part_count > 1 || !trial->is_greedy;
+    bool has_victims = trial->query->view && trial->query->view->purge;
     for (const struct seat *seat = &scene->seats[trial->first]; seat < scene->seats + scene->count;
          seat++) {
         const struct host *host = seat->host;
-        may |= seat->gpus && host->rack_power_cap_w && trial->members > 1;
+        may |= seat->gpus && host->rack_power_cap_w && (trial->members > 1 || has_victims);
+        /* The first nodes that will do need not be the best. */
+        may |= seat->is_memory_bound && seat > &scene->seats[trial->first] &&
+               seat[-1].host == host && __builtin_popcount(seat[-1].nodes) > 1;
         for (int gpu = 0; (host->power_cap_w || host->rack_power_cap_w) && gpu < host->gpus; gpu++)
             may |= seat->gpus & BIT(gpu) &&
                    host->models[gpu] != host->models[__builtin_ctz(seat->gpus)];
