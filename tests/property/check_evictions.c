@@ -314,6 +314,8 @@ void check_purge(void *context, const struct purge *purge, const struct allocati
     EXPECT(world, has_room && reference_admits(world, job, trial.group, &view, trial.members),
            "job %" PRId64 " evicts, but does not then fit", job->id);
     check_victims(&trial);
-    if (purge_evicts(purge))
-        check_turn(world, job);
+    if (!purge_evicts(purge))
+        return;
+    check_turn(world, job);
+    world->stories[job->id].was_held |= job->state == JOB_WAITING; /* so it must not lose that */
 }
