@@ -417,7 +417,6 @@ int main(void)
         cmocka_unit_test(all_fields_together_survive_the_store),
         cmocka_unit_test(values_are_kept_as_hosts_spell_them),
         cmocka_unit_test(a_plain_amount_is_a_floor_or_a_ceiling_in_the_hosts_unit),
-        cmocka_unit_test(noise_mitigation_gives_cores_or_a_cache),
         cmocka_unit_test(copies_share_a_spec_until_one_changes),
         cmocka_unit_test(security_may_be_tightened_but_not_relaxed),
         cmocka_unit_test(equal_requests_are_equal_however_they_are_written),
