@@ -65,8 +65,8 @@ static int compare_costs(const void *first, const void *second)
 
 static int compare_sizes(const void *first, const void *second)
 {
-    const struct assets *a = &((const struct prey *)first)->member->grant.amount;
-    const struct assets *b = &((const struct prey *)second)->member->grant.amount;
+    const struct assets *a = &((const struct prey *)first)->size;
+    const struct assets *b = &((const struct prey *)second)->size;
     int by_obstacle =
         ((const struct prey *)second)->is_obstacle - ((const struct prey *)first)->is_obstacle;
     if (by_obstacle)
@@ -154,6 +154,21 @@ static bool take_in_order(struct hunt *hunt, unsigned lacks,
     return !still;
 }
 
+static bool take_largest_first(struct hunt *hunt, unsigned lacks)
+{
+    ARRAY_EACH (prey, &hunt->candidates) {
+        const struct allocation *allocation = prey->member->allocation;
+        prey->size = prey->member->grant.amount;
+        if (allocation->planned_count == 1 || allocation_can_shed(allocation, prey->member))
+            continue;
+        ARRAY_EACH (fellow, &hunt->candidates) {
+            if (fellow != prey && fellow->member->allocation == allocation)
+                assets_add(&prey->size, &fellow->member->grant.amount, 1);
+        }
+    }
+    return take_in_order(hunt, lacks, compare_sizes);
+}
+
 static struct heap_item cost_since(const struct hunt *hunt, size_t first)
 {
     struct heap_item sum = {{-INFINITY}};
@@ -214,7 +229,7 @@ bool hunt_clear_lot(struct hunt *hunt, struct lot *lot, struct heap_item *cost)
     if (!list_candidates(hunt, lacks) ||
         !(take_in_order(hunt, lacks, compare_costs) ||
           (hunt->candidates.count > 1 &&
-           (take_by_device(hunt, lacks) || take_in_order(hunt, lacks, compare_sizes)))))
+           (take_by_device(hunt, lacks) || take_largest_first(hunt, lacks)))))
         return false;
     *cost = cost_since(hunt, first);
     cost->value = lot;

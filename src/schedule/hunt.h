@@ -9,6 +9,7 @@ struct prey {
     struct heap_item cost;
     uint32_t turn; /* of its GPU; see take_from_device() */
     bool is_obstacle;
+    struct assets size; /* what taking it frees in its lot; set only to sort by */
 };
 
 struct hunt {

@@ -139,9 +139,12 @@ void purge_carry_out(struct purge *purge, const struct allocation *beneficiary)
     ARRAY_EACH (victim, &purge->victims)
         victim->is_spared |= is_subsumed(victim);
     ARRAY_EACH (victim, &purge->victims) {
-        if (!victim->is_spared)
-            transition_evict(scheduler, job_of(victim->allocation), victim->only,
-                             beneficiary ? job_of(beneficiary) : NULL, victim->verdict.ruling);
+        if (victim->is_spared)
+            continue;
+        /* It kept others out of more lots than its own, which searches have since passed over. */
+        scheduler->round += traits_restrict(&victim->allocation->traits);
+        transition_evict(scheduler, job_of(victim->allocation), victim->only,
+                         beneficiary ? job_of(beneficiary) : NULL, victim->verdict.ruling);
     }
     purge->victims.count = 0;
 }

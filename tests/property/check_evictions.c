@@ -231,6 +231,9 @@ static void check_victims(struct trial *trial)
         bool is_subsumed = victim->only && !victim->allocation->planned_count;
         if (has_earmarks(trial) || is_subsumed || purge->victims.items[0].is_groundwork)
             continue;
+        /* In another place the job might take the room that the others are to move to. */
+        if (victim->verdict.ruling == RULING_MOVE && count > 1)
+            continue;
         EXPECT(world, !fits(trial, &(struct view){BOOK_PLANNED, victim, purge}),
                "job %" PRId64 " is a needless victim of job %" PRId64, id, trial->job->id);
         if (count == 1 && !victim->only && trial->members == 1)

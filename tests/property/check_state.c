@@ -109,8 +109,15 @@ void check_ledgers(struct world *world)
             any_stuck |= (*member)->is_stuck && (*member)->grant.is_in[TENSE_PRESENT];
     }
     world->changes += any_stuck;
+    /* Percentages fall as work goes that was more than its group now has. */
+    bool has_resized = false;
+    for (uint32_t group = 0; group <= world->group_count; group++) {
+        const struct assets *nominal = &world->scheduler.fleet.pools[group].nominal;
+        has_resized |= memcmp(nominal, &world->nominals[group], sizeof(*nominal)) != 0;
+        world->nominals[group] = *nominal;
+    }
     JOB_EACH (job, world) {
-        world->stories[job->id].may_lose_hold |= any_stuck;
+        world->stories[job->id].may_lose_hold |= any_stuck || has_resized;
         check_job(world, job, uses);
     }
     for (size_t host = 0; host < world->host_count; host++)

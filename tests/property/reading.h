@@ -61,6 +61,8 @@ int rule_thread_count(const struct seat *seat, const struct part *part);
 bool rule_roams(const struct wants *wants, const struct part *part);
 bool rule_must_bind(const struct wants *wants, const struct part *part);
 bool rule_may_bind(const struct wants *wants, const struct part *part);
+/* Whether those GPUs differ in power, under a cap. */
+bool rule_mixes_limits(const struct host *host, unsigned gpus);
 int rule_most_nodes(const struct scene *scene, const struct seat *seat, const struct part *part);
 unsigned rule_island(const struct seat *seat, unsigned from, unsigned among);
 

@@ -262,7 +262,7 @@ bool reference_admits(const struct world *world, const struct job *job, uint32_t
     return admits(world, job, group, view, &need);
 }
 
-/* Whole cores and caches cost more on some hosts, and one alternative more than another. */
+/* Whole cores, caches and slices cost more on some hosts, and one alternative more than another. */
 static struct assets dearest_need(const struct world *world, const struct job *job, uint32_t group,
                                   int64_t members)
 {
@@ -276,7 +276,7 @@ static struct assets dearest_need(const struct world *world, const struct job *j
             const struct part *part = way_part(way, rank);
             sum.of[ASSET_CPU] +=
                 rule_may_bind(wants, part) ? 1000 * rule_thread_count(&seat, part) : 0;
-            sum.of[ASSET_GPU] += part->gpu_milli;
+            sum.of[ASSET_GPU] += part->gpu_mem_bytes ? 1000 : part->gpu_milli;
             sum.of[ASSET_MEM] += part->mem_bytes;
         }
         ASSET_EACH (asset)

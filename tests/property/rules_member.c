@@ -126,6 +126,14 @@ static unsigned nodes_of_gpus(const struct host *host, unsigned gpus)
     return nodes;
 }
 
+bool rule_mixes_limits(const struct host *host, unsigned gpus)
+{
+    bool does = false;
+    for (int gpu = 0; (host->power_cap_w || host->rack_power_cap_w) && gpu < host->gpus; gpu++)
+        does |= gpus & BIT(gpu) && host->models[gpu] != host->models[__builtin_ctz(gpus)];
+    return does;
+}
+
 /* A start may have been decided while a GPU was broken that has since been mended. */
 int rule_most_nodes(const struct scene *scene, const struct seat *seat, const struct part *part)
 {
@@ -137,7 +145,8 @@ int rule_most_nodes(const struct scene *scene, const struct seat *seat, const st
         return seat->wants->most_nodes;
     for (unsigned gpus = own; gpus && fewest > 1; gpus = (gpus - 1) & own) {
         if (COUNT(gpus) == gpu_count(part) && COUNT(nodes_of_gpus(host, gpus)) < fewest &&
-            !rule_of_gpus(scene, seat, gpus))
+            !rule_of_gpus(scene, seat, gpus) &&
+            (scene->is_strict || !rule_mixes_limits(host, gpus)))
             fewest = COUNT(nodes_of_gpus(host, gpus));
     }
     while (fewest * host->threads_in[UNIT_NODE] < rule_thread_count(seat, part) ||

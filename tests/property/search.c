@@ -230,6 +230,8 @@ static bool may_be_missed(const struct trial *trial)
 {
     const struct scene *scene = &trial->scene;
     bool may = trial->way->part_count > 1 || !trial->is_greedy;
+    const struct wants *wants = wants_of(scene->world, trial->query->job);
+    may |= wants->is_balanced && wants->budget > 0;
     bool has_victims = trial->query->view && trial->query->view->purge;
     for (const struct seat *seat = &scene->seats[trial->first]; seat < scene->seats + scene->count;
          seat++) {
@@ -238,9 +240,7 @@ static bool may_be_missed(const struct trial *trial)
         /* The first nodes that will do need not be the best. */
         may |= seat->is_memory_bound && seat > &scene->seats[trial->first] &&
                seat[-1].host == host && __builtin_popcount(seat[-1].nodes) > 1;
-        for (int gpu = 0; (host->power_cap_w || host->rack_power_cap_w) && gpu < host->gpus; gpu++)
-            may |= seat->gpus & BIT(gpu) &&
-                   host->models[gpu] != host->models[__builtin_ctz(seat->gpus)];
+        may |= rule_mixes_limits(host, seat->gpus);
     }
     return may;
 }

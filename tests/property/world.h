@@ -101,6 +101,7 @@ struct world {
     bool had_reservations; /* before this cycle */
     uint64_t digest;       /* of all effects */
     struct figures figures[MOST_GROUPS][MOST_CONSUMERS + 3];
+    struct assets nominals[MOST_GROUPS]; /* after the last step */
     double spare[MOST_GROUPS][ASSET_COUNT];
 };
 
