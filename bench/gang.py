@@ -11,7 +11,7 @@ from rig import compare, make_parser, run_program
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--hosts", type=int, nargs="+", default=[5000])
+    parser.add_argument("--hosts", type=int, nargs="+", default=[5000, 50000])
     options = parser.parse_args()
     fleets = {
         f"{hosts} hosts": functools.partial(

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static void *checked(void *block)
@@ -25,6 +26,13 @@ void *memory_zeroed(size_t count, size_t size)
 void *memory_resize(void *block, size_t count, size_t size)
 {
     return checked(reallocarray(block, count ? count : 1, size ? size : 1));
+}
+
+void *memory_aligned(size_t size)
+{
+    const size_t line = 64;
+    size = (size + line - 1) / line * line;
+    return memset(checked(aligned_alloc(line, size)), 0, size);
 }
 
 void *memory_table(size_t size)

@@ -26,7 +26,7 @@ void ask_make_for(struct ask *ask, struct scheduler *scheduler, struct line *lin
 {
     const struct line_key *key = &line->key;
     struct board *board = &scheduler->boards[prospect->group];
-    struct account *leaf = accounts_of(&board->accounts, key->consumer);
+    struct account *leaf = &board->accounts.all[line->account];
     bool is_limited = key->time_limit_ms != REQUEST_UNSET;
     *ask = (struct ask){
         .scheduler = scheduler,

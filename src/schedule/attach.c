@@ -18,8 +18,8 @@ struct line_key scheduler_line_key(struct scheduler *scheduler, const struct job
 {
     const struct request *request = &job->request;
     return (struct line_key){
-        job->allocation.consumer,
         scheduler_shape(scheduler, job, is_growth),
+        job->allocation.consumer,
         request->priority,
         request->time_limit_ms,
         job->attempt ? REQUEST_UNSET : request->wait_limit_ms,

@@ -131,6 +131,10 @@ struct allocation *lineup_next(struct lineup *lineup, bool skips)
         line_up(lineup, rung_at(last->rung->link.next)->allocations.next);
     struct allocation *next = heap_top(&lineup->heap) ? heap_pop(&lineup->heap).value : NULL;
     lineup->last = next;
+    if (next) {
+        __builtin_prefetch(&next->link);
+        __builtin_prefetch(&next->members);
+    }
     return next;
 }
 

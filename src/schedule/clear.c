@@ -91,12 +91,27 @@ static unsigned lacks_of(const struct hunt *hunt)
     return room_lacks(&room, hunt->search.demand, hunt->wanted);
 }
 
+/* In a large cluster none of them is cached, and waiting for each in turn would be most of a
+ * search. */
+static void prefetch_members(const struct lot *lot)
+{
+    ARRAY_EACH (grant, &lot->grants) {
+        __builtin_prefetch(*grant);
+        __builtin_prefetch(&member_of(*grant)->allocation);
+    }
+    ARRAY_EACH (grant, &lot->grants) {
+        __builtin_prefetch(member_of(*grant)->allocation);
+        __builtin_prefetch(&member_of(*grant)->allocation->least);
+    }
+}
+
 /* Lists the lot's members that may be taken. False as soon as the others leave too little. */
 static bool list_candidates(struct hunt *hunt, unsigned lacks)
 {
     struct assets slack = hunt->lot->capacity;
     assets_add(&slack, &hunt->each, -hunt->wanted);
     hunt->candidates.count = 0;
+    prefetch_members(hunt->lot);
     ARRAY_EACH (grant, &hunt->lot->grants) {
         const struct member *member = member_of(*grant);
         unsigned relieves = lacks & assets_present(&(*grant)->amount);

@@ -156,14 +156,30 @@ static bool serve_line(struct ask *ask)
     return false;
 }
 
+/* For going through them in turn. */
+static void prefetch_heads(const line_array *lines, size_t index)
+{
+    const size_t ahead = 8;
+    if (index + 2 * ahead < lines->count)
+        __builtin_prefetch(lines->items[index + 2 * ahead]);
+    const struct allocation *head =
+        index + ahead < lines->count ? line_head(lines->items[index + ahead]) : NULL;
+    if (!head)
+        return;
+    __builtin_prefetch(&head->stake);
+    __builtin_prefetch(&head->ticket.since_ms);
+    __builtin_prefetch(&lines->items[index + ahead]->key.is_growth);
+}
+
 static void serve(struct scheduler *scheduler, struct board *board, enum tier tier)
 {
     struct queue *queue = &board->queue;
     if (!board->lines[tier].count)
         return;
     ARRAY_EACH (line, &board->lines[tier]) {
+        prefetch_heads(&board->lines[tier], (size_t)(line - board->lines[tier].items));
         if (line_head(*line))
-            queue_add(queue, accounts_of(&board->accounts, (*line)->key.consumer),
+            queue_add(queue, &board->accounts.all[(*line)->account],
                       stake_urgency(&line_head(*line)->stake), line_head(*line)->stake.arrival,
                       *line);
     }

@@ -102,7 +102,7 @@ static bool is_ready(const struct allocation *holder)
 static void move_to_idle(struct scheduler *scheduler, struct allocation *holder)
 {
     struct job *job = job_of(holder);
-    struct line line = {.key = scheduler_line_key(scheduler, job, false)};
+    struct line line = line_of(scheduler_line_key(scheduler, job, false));
     struct prospect *prospect = shape_prospect(line.key.shape, holder->board->accounts.group);
     if (!prospect || !ask_may_find(scheduler, line.key.shape, prospect))
         return;

@@ -34,9 +34,8 @@ static struct line *find_or_add(struct lines *lines, const struct line_key *key)
     struct line *line = map_get(&lines->by_key, bytes_of(key));
     if (line)
         return line;
-    line = MEMORY_NEW(struct line);
-    line->key = *key;
-    line->account = key->consumer->index;
+    line = memory_aligned(sizeof(*line));
+    *line = line_of(*key);
     list_init(&line->tickets);
     list_append(&lines->by_consumer[key->consumer->index], &line->link);
     map_put(&lines->by_key, bytes_of(&line->key), line);

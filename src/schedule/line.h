@@ -41,8 +41,8 @@ struct shape {
 
 /* It has no padding, so its bytes can be compared. */
 struct line_key {
-    const struct consumer *consumer;
     struct shape *shape;
+    const struct consumer *consumer;
     int64_t priority;
     int64_t time_limit_ms; /* or REQUEST_UNSET */
     int64_t wait_limit_ms;
@@ -50,14 +50,15 @@ struct line_key {
     int32_t is_growth; /* of elastic allocations that have started; its shape is one member */
 };
 
+/* What each pass over all of them reads, up to the key's consumer, is one cache line. */
 struct line {
-    struct line_key key;
     size_t account; /* its consumer's index */
     struct list tickets;
     int64_t members; /* of those, and of tickets that will join once their work has stopped */
     struct reservation *reservation; /* its head's, or NULL */
     uint64_t failed_in; /* the scheduler's lap in which it last sought victims in vain */
-    struct list link;   /* among its consumer's */
+    struct line_key key;
+    struct list link; /* among its consumer's */
     struct buffer explanation;
     uint64_t explained_in;
 };
@@ -96,14 +97,18 @@ void lines_leave(struct allocation *allocation, int64_t now_ms);
 /* Frees the lines and shapes that nothing uses. */
 void lines_tidy(struct lines *lines);
 
+/* One that is among no lines, and has no tickets. */
+static inline struct line line_of(struct line_key key)
+{
+    return (struct line){.account = key.consumer->index, .key = key};
+}
+
 /* For going through them all in turn, which is what a cycle spends most of its time on. */
 static inline struct line *line_at(const struct lines *lines, size_t index)
 {
-    const size_t ahead = 16;
-    if (index + ahead < lines->all.count) {
+    const size_t ahead = 32;
+    if (index + ahead < lines->all.count)
         __builtin_prefetch(lines->all.items[index + ahead]);
-        __builtin_prefetch(&lines->all.items[index + ahead]->failed_in);
-    }
     return lines->all.items[index];
 }
 

@@ -11,7 +11,7 @@
 
 static bool choose_idle(struct scheduler *scheduler, struct job *job, struct choice *choice)
 {
-    struct line line = {.key = scheduler_line_key(scheduler, job, false)};
+    struct line line = line_of(scheduler_line_key(scheduler, job, false));
     ARRAY_EACH (prospect, &line.key.shape->prospects) {
         struct ask ask;
         ask_make_for(&ask, scheduler, &line, prospect, &job->allocation);
