@@ -113,7 +113,9 @@ static bool find_targets(struct submission *submission, struct error *error)
             struct subject subject;
             if (!subject_find(submission->broker, *id, &subject, error)) {
                 error->code = ERROR_INVALID;
-                return error_prefix(error, "after");
+                return submission->parts.count > 1
+                           ? error_prefix(error, "request %zu: after", i + 1)
+                           : error_prefix(error, "after");
             }
             ARRAY_PUSH(&part->model->after.targets, subject_target(subject));
         }

@@ -107,6 +107,16 @@ static bool send_submission(struct follower *follower, struct slice params, stru
     return true;
 }
 
+/* The broker's errors begin with the key that they are about. */
+static bool is_about_flag(const struct invocation *invocation, const struct error *error)
+{
+    struct slice key = {error->message, strcspn(error->message, ": ")};
+    bool is = false;
+    ARRAY_EACH (setting, &invocation->settings)
+        is |= !setting->field && slice_is(key, setting->flag->key);
+    return is;
+}
+
 static bool submit(struct invocation *invocation, struct follower *follower, bool stays,
                    struct error *error)
 {
@@ -119,7 +129,7 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
     if (ok && stays)
         follower_take_signals(follower);
     ok = ok && (send_submission(follower, buffer_slice(&params), error) ||
-                request_file_place(&file, error));
+                (!is_about_flag(invocation, error) && request_file_place(&file, error)));
     request_file_free(&file);
     buffer_free(&params);
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))
@@ -142,23 +152,29 @@ int command_run(struct invocation *invocation, struct error *error)
     return status;
 }
 
-/* An id for each request, or none at all if one was refused. */
+/* An id for each request, or none at all if a refusal has left nothing to run. */
 static int print_submitted(const struct invocation *invocation, struct slice answer)
 {
     struct slice several = msgpack_get(answer, "submitted");
     struct slice all = several.size ? msgpack_items(several) : answer;
     struct slice refused = {0};
-    for (struct slice rest = all, job; !refused.size && msgpack_take(&rest, &job);)
-        refused = job_view_is(job, "refused") ? job : refused;
+    bool any_lives = false;
+    for (struct slice rest = all, job; msgpack_take(&rest, &job);) {
+        if (job_view_is(job, "refused"))
+            refused = refused.size ? refused : job;
+        else
+            any_lives |= !job_view_is(job, "cancelled");
+    }
+    bool is_taken = any_lives || !refused.size;
     if (invocation->json)
         print_json(several.size ? several : answer);
-    for (struct slice job; !invocation->json && !refused.size && msgpack_take(&all, &job);) {
+    for (struct slice job; !invocation->json && is_taken && msgpack_take(&all, &job);) {
         struct slice id = msgpack_get_bytes(job, "id");
         printf("%.*s\n", SLICE_ARGS(id));
     }
-    if (refused.size)
-        job_view_notice(refused);
-    return refused.size ? EXIT_UNPLACEABLE : EXIT_SUCCESS;
+    if (refused.size || (!several.size && job_view_is(answer, "cancelled")))
+        job_view_notice(refused.size ? refused : answer);
+    return is_taken ? EXIT_SUCCESS : EXIT_UNPLACEABLE;
 }
 
 int command_submit(struct invocation *invocation, struct error *error)

@@ -360,7 +360,8 @@ bool demand_compile(struct demand *demand, const struct request *request,
     bool is_simple = sections->form == RESREQ_SIMPLE && sections->rusage.count <= 1;
     enum resreq_span_kind span = sections->span.kind;
     demand->members = is_growth ? 1 : request_least_members(request);
-    if (request_least_members(request) < request->members &&
+    int64_t largest = request->members == 1 ? count_members(sections) : request->members;
+    if (request->min_members != REQUEST_UNSET && request->min_members < largest &&
         (!is_simple || span != RESREQ_SPAN_ANY || sections->cu.balance || shares_usage(sections) ||
          request_spec(request)->policy.cost_per_hour.comparison))
         return error_invalid(error,

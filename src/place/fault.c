@@ -175,6 +175,20 @@ static void describe_amount(void (*format)(struct buffer *, int64_t), int64_t le
     buffer_printf(out, " %s%s", noun, horizon != HORIZON_EVER ? " free" : "");
 }
 
+static void describe_memory(const struct room *room, const struct search *search,
+                            struct buffer *out)
+{
+    const struct needs *needs = search->demand->needs;
+    describe_amount(units_format_size, room->mem_bytes, room->lot->capacity.of[ASSET_MEM], "mem",
+                    search->horizon, out);
+    for (size_t i = 0; needs && i < needs->reserves.count; i++) {
+        if (needs->reserves.items[i].resource != search->fleet->ids.mem)
+            continue;
+        buffer_append_text(out, ", and its rusage reserves a further ");
+        units_format_size(out, llround(fmin(needs->reserves.items[i].amount, 0x1p40) * UNITS_MIB));
+    }
+}
+
 static void describe_reserve(const struct room *room, const struct search *search, uint32_t index,
                              struct buffer *out)
 {
@@ -241,8 +255,7 @@ static void describe_room(const struct search *search, const struct lot *lot, st
     if (room.company.search && room.company.mem_reserves)
         room.mem_bytes = llround(fmin((double)room.mem_bytes, room.company.mem_left * UNITS_MIB));
     if (fault.cause == CAUSE_MEM)
-        describe_amount(units_format_size, room.mem_bytes, all->of[ASSET_MEM], "mem",
-                        search->horizon, out);
+        describe_memory(&room, search, out);
     else if (fault.cause == CAUSE_CPUS)
         describe_amount(units_format_milli, room.cpu_milli, all->of[ASSET_CPU], "cpus",
                         search->horizon, out);

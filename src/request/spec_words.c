@@ -4,6 +4,7 @@
 
 #include "base/suggest.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "ontology/builtin.h"
 #include "request/spec_value.h"
 
@@ -113,11 +114,21 @@ struct slice spec_unquote(struct slice text)
     return strip(text, "''\"\"");
 }
 
+static bool is_quote(char character)
+{
+    return character == '\'' || character == '"';
+}
+
 char *spec_word_parse(const struct spec_field *field, struct slice text, struct error *error)
 {
     text = spec_unquote(text);
     if (!request_check_label(text, error))
         return NULL;
+    if (text.size && (is_quote(text.data[0]) || is_quote(text.data[text.size - 1]))) {
+        error_invalid(error, "%s has a quote that is not matched; quote each value by itself",
+                      TEXT_SHOWN(text));
+        return NULL;
+    }
     if (field->is_single && slice_holds(text, ',')) {
         error_invalid(error, "this takes one name, not a list; write it like %s", field->example);
         return NULL;
@@ -258,13 +269,19 @@ static bool has_space(struct slice text)
     return slice_holds(text, ' ') || slice_holds(text, '\t');
 }
 
+/* Such as "80 GiB". */
+static bool is_amount(struct slice text)
+{
+    double number;
+    return units_parse_number(slice_cut(&text, ' '), &number) && units_is_known(slice_trim(text));
+}
+
 /* Two values that were read as one would match no host, so `not_in` would rule out nothing. */
 static bool check_spaces(struct slice values, struct error *error)
 {
     for (struct slice rest = strip(values, "[]()"); rest.size;) {
         struct slice value = slice_trim(slice_cut(&rest, ','));
-        if (has_space(value) && spec_unquote(value).size == value.size &&
-            !isdigit((unsigned char)value.data[0]))
+        if (has_space(value) && spec_unquote(value).size == value.size && !is_amount(value))
             return error_invalid(error,
                                  "'%s' has a space; put ',' between values and ';' between "
                                  "constraints, or quote it",

@@ -172,9 +172,11 @@ bool scheduler_check(struct scheduler *scheduler, struct job *job, int64_t now_m
     const struct shape *shape = scheduler_shape(scheduler, job, false);
     if (shape->fault)
         return error_invalid(error, "%s", shape->fault);
-    if (job->request.members < shape->demand.members) /* its resReq's terms count them */
-        job->request.members = shape->demand.members;
-    return true;
+    if (job->request.members >= shape->demand.members)
+        return true;
+    job->request.members = shape->demand.members; /* its resReq's terms count them */
+    return request_check(&job->request, &(const char *){NULL}, error) &&
+           scheduler_check(scheduler, job, now_ms, error);
 }
 
 bool scheduler_allow(const struct scheduler *scheduler, struct job *job, struct error *refusal)

@@ -271,3 +271,9 @@ def test_a_gang_spreads_only_as_far_as_its_budget_allows(tutti):
     hosts = {name: host(values={"cost_per_hour": price}) for name, price in prices.items()}
     fields = sets("availability=99", "max_cost_per_hour=$9")
     assert hosts_of(plan(tutti, hosts, "--members", 3, "--gpus", 1, *fields)) == ["cheap"] * 3
+
+
+def test_a_miss_names_the_memory_that_is_reserved_besides(tutti):
+    flags = ("--mem", "10GiB", "-R", "rusage[mem=10G:duration=5]")
+    miss = plan(tutti, {"n": host(0, mem="16GiB")}, *flags)["nearest"]["miss"]
+    assert miss == "has 16GiB mem, and its rusage reserves a further 10GiB"

@@ -238,3 +238,39 @@ def test_a_long_chain_is_cancelled_to_its_end(tutti):
     chain = [{"name": f"j{i}", "after": f"j{i + 1}"} for i in range(3000)] + [{"name": "j3000"}]
     jobs = play(tutti, chain, events=[{"at": "1s", "cancel": "j3000"}])["jobs"]
     assert {(job["state"], job["ended_at"]) for job in jobs} == {("cancelled", 1)}
+
+
+def test_ids_are_printed_whenever_some_of_a_file_goes_on(cluster, tutti):
+    cluster.up()
+    flow = write_all(tutti, document("x", GATE), document("y", after="x", wait_limit="0s"))
+    done = tutti("submit", "-f", flow)
+    assert (done.returncode, done.stdout) == (0, "1\n2\n")
+    assert "job 2 was refused" in done.stderr
+    assert states(tutti) == ["running", "refused"]
+
+
+def test_a_job_that_comes_after_a_failure_says_at_once_that_it_is_cancelled(cluster, tutti):
+    cluster.up()
+    assert tutti("run", "--", "false").returncode == 1
+    assert "cancelled" in tutti("submit", "--after", 1, "--", "true").stderr
+
+
+def test_an_unknown_id_is_blamed_on_where_it_was_written(cluster, tutti):
+    cluster.up()
+    one = write_all(tutti, document("x", after="998"))
+    assert tutti("submit", "-f", one).stderr.startswith("flow.yaml:1:")
+    assert "flow.yaml" not in tutti("submit", "-f", one, "--after", 999).stderr
+    several = write_all(tutti, document("x"), document("y", after="999"))
+    assert "request 2: after" in tutti("submit", "-f", several).stderr
+
+
+@pytest.mark.parametrize("command", ["submit", "plan"])
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(("--min-members", 1), "an elastic gang"), (("--set", "gang_scheduled=false"), "together")],
+)
+def test_the_members_that_a_resreq_counts_are_checked_too(cluster, tutti, command, flags, message):
+    cluster.up()
+    done = tutti(command, *flags, "-R", "1*{rusage[mem=1]} + 1*{rusage[mem=2]}", "--", "true")
+    assert (done.returncode, message in done.stderr) == (2, True)
+    assert states(tutti) == []

@@ -309,6 +309,8 @@ UNIT_TEST(mistakes_are_refused_at_their_lines)
         {PLACEMENT("constraint: {attribute: zone, operator: in}"), "'in' needs values"},
         {PLACEMENT("constraint: rack unique r1"), "remove the values"},
         {PLACEMENT("constraint: zone not_in a b"), "'a b' has a space"},
+        {PLACEMENT("constraint: rack not_in 1a 2b"), "'1a 2b' has a space"},
+        {PLACEMENT("constraint: rack not_in '1a,2b'"), "quote each value by itself"},
         {PLACEMENT("constraint: 'zone in a, rack unique'"), "';' between constraints"},
         {PLACEMENT("preferred_region: 'eu, us'"), "one name, not a list"},
         {PLACEMENT("constraint: zoen in a"), "did you mean 'zone'"},
