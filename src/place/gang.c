@@ -128,9 +128,7 @@ static void muster(struct squad *squad, const candidate_array *candidates)
     const struct resreq_units *units = squad->formation->units;
     const struct domains *domains[REACH_ANYWHERE] = {0};
     size_t marks = 0;
-    bool keeps_reaches =
-        !units || (squad->formation->is_tight && units->type == fleet->ids.reaches[REACH_RACK]);
-    for (enum reach reach = REACH_RACK; keeps_reaches && reach < REACH_ANYWHERE; reach++)
+    for (enum reach reach = REACH_RACK; !units && reach < REACH_ANYWHERE; reach++)
         domains[reach] = fleet_domains_at(fleet, reach);
     if (units)
         domains[REACH_RACK] = fleet_domains(fleet, units->type);

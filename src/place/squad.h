@@ -7,7 +7,7 @@ struct post {
     const struct candidate *candidate;
     uint64_t kind; /* the hosts of one gang agree on it */
     /* Its domain at each reach; at REACH_HOST, its slot. With `cu` the units stand for the racks,
-     * and there is nothing wider unless it must be tight. */
+     * and there is nothing wider. */
     uint32_t ids[REACH_ANYWHERE];
     int64_t room; /* for members, within its span */
     int64_t tile; /* it takes a multiple of this, but for the gang's last members */

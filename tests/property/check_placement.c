@@ -68,6 +68,10 @@ static void check_reach(struct world *world, const struct job *job, const struct
     struct query query = {job, gang->seats->lot->group, .narrower_than = reach};
     if (wants->least || wants_has_forms(wants) || world->stories[job->id].was_held)
         return;
+    bool has_units =
+        wants->most_racks || wants->least_in_rack || wants->is_balanced || wants->keeps_rack;
+    if (has_units && reach > FACT_RACK)
+        query.narrower_than = FACT_RACK + 1;
     /* The first alternative that has room is taken, however tight a later one could be. */
     if (wants->is_tight && reach && !wants->amounts[STOCK_TOKEN])
         EXPECT(world, !search_insists(world, query, LAPSE_WIDE),
