@@ -231,7 +231,8 @@ static bool may_be_missed(const struct trial *trial)
     const struct scene *scene = &trial->scene;
     bool may = trial->way->part_count > 1 || !trial->is_greedy;
     const struct wants *wants = wants_of(scene->world, trial->query->job);
-    may |= wants->is_balanced && wants->budget > 0;
+    may |= wants->is_balanced && (wants->budget > 0 || wants->unique);
+    may |= wants->budget > 0 && trial->way->parts[0].block;
     bool has_victims = trial->query->view && trial->query->view->purge;
     for (const struct seat *seat = &scene->seats[trial->first]; seat < scene->seats + scene->count;
          seat++) {
