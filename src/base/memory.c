@@ -1,7 +1,6 @@
 #include "base/memory.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 
 static void *checked(void *block)
@@ -32,7 +31,7 @@ void *memory_aligned(size_t size)
 {
     const size_t line = 64;
     size = (size + line - 1) / line * line;
-    return memset(checked(aligned_alloc(line, size)), 0, size);
+    return checked(aligned_alloc(line, size));
 }
 
 void *memory_table(size_t size)

@@ -14,7 +14,7 @@ __attribute__((returns_nonnull)) void *memory_alloc(size_t size);
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_resize(void *block, size_t count, size_t size);
 
-/* Zeroed, and at the start of a cache line; to be released with free(). */
+/* At the start of a cache line; to be released with free(). */
 __attribute__((returns_nonnull)) void *memory_aligned(size_t size);
 
 /* Zeroed and page-aligned, for a large table that is read at random. It is in huge pages where the

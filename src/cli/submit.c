@@ -107,14 +107,17 @@ static bool send_submission(struct follower *follower, struct slice params, stru
     return true;
 }
 
-/* The broker's errors begin with the key that they are about. */
-static bool is_about_flag(const struct invocation *invocation, const struct error *error)
+/* The broker's errors begin with the key that they are about. One that a flag has set is not the
+ * file's fault. Returns false. */
+static bool place_refusal(const struct invocation *invocation, const struct request_file *file,
+                          struct error *error)
 {
     struct slice key = {error->message, strcspn(error->message, ": ")};
-    bool is = false;
-    ARRAY_EACH (setting, &invocation->settings)
-        is |= !setting->field && slice_is(key, setting->flag->key);
-    return is;
+    ARRAY_EACH (setting, &invocation->settings) {
+        if (!setting->field && slice_is(key, setting->flag->key))
+            return false;
+    }
+    return request_file_place(file, key, error);
 }
 
 static bool submit(struct invocation *invocation, struct follower *follower, bool stays,
@@ -129,7 +132,7 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
     if (ok && stays)
         follower_take_signals(follower);
     ok = ok && (send_submission(follower, buffer_slice(&params), error) ||
-                (!is_about_flag(invocation, error) && request_file_place(&file, error)));
+                place_refusal(invocation, &file, error));
     request_file_free(&file);
     buffer_free(&params);
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))

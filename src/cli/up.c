@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/up_config.h"
 #include "demo/demo.h"
+#include "exec/process.h"
 #include "gateway/role.h"
 #include "net/socket.h"
 #include "net/ticker.h"
@@ -156,16 +156,6 @@ static bool start_demos(struct up *up, struct error *error)
     return true;
 }
 
-/* The gateway needs many descriptors. Returns the limit as it was, which is what jobs expect. */
-static int64_t raise_file_limit(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
-        return 0;
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    return (int64_t)files.rlim_cur;
-}
-
 static void on_joined(void *context, const char *role)
 {
     struct up *up = context;
@@ -189,7 +179,9 @@ static bool start_roles(struct up *up, unsigned threads, struct error *error)
 {
     const struct config *config = up->config.first;
     struct config_source source = up_config_source(&up->config);
-    struct agent_options agent = {config, up->state_dir, up->system.nodename, raise_file_limit()};
+    /* The gateway needs many descriptors. Jobs expect the limit as it was. */
+    struct agent_options agent = {config, up->state_dir, up->system.nodename,
+                                  process_raise_file_limit()};
     struct broker_options broker = {
         config, up->state_dir, hand_over(&up->api),  up->invocation->root_token, on_joined,
         up,     source,        &up->config.revisions};

@@ -28,12 +28,12 @@ bool request_file_blame(const struct request_file *file, const struct request_do
     return document->node && reader_blame(&reader, node_of(document, what));
 }
 
-bool request_file_place(const struct request_file *file, struct error *error)
+bool request_file_place(const struct request_file *file, struct slice key, struct error *error)
 {
     const struct request_document *document = file->documents.items;
     if (error->code != ERROR_INVALID || file->documents.count != 1 || !document->node)
         return false;
-    char *what = slice_copy((struct slice){error->message, strcspn(error->message, ": ")});
+    char *what = slice_copy(key);
     if (node_of(document, what) != document->node)
         request_file_blame(file, document, what, error);
     free(what);

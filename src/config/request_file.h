@@ -35,9 +35,9 @@ struct request_document *request_file_add(struct request_file *file);
 /* Whether each `after` holds ids, or names of other documents that make no cycle. */
 bool request_file_check_order(const struct request_file *file, struct error *error);
 
-/* Places a broker's refusal of the file's only request at the key that its first word names, if the
- * file has that. Returns false. */
-bool request_file_place(const struct request_file *file, struct error *error);
+/* Places a broker's refusal of the file's only request at that key, if the file has it. Returns
+ * false. */
+bool request_file_place(const struct request_file *file, struct slice key, struct error *error);
 
 /* request_check(), with the error placed at the field's line. */
 bool request_file_check(const struct request_file *file, struct request_document *document,

@@ -62,8 +62,7 @@ void open_mpi_clear_up(const struct pmi_gang *gang, struct slice launch)
     remove_matches(text_format("/dev/shm/vader_segment.*.%u.%" PRIx32 ".%.*s", getuid(), number,
                                SLICE_ARGS(position)),
                    0);
-    struct slice folder = msgpack_get_bytes(msgpack_get(launch, "env"), "TMPDIR");
-    folder = slice_starts_with(folder, "/") ? folder : SLICE("/tmp");
+    struct slice folder = pmi_gang_scratch(launch);
     remove_matches(text_format("%.*s/ompi.*.%u/jf.%" PRIu32 "/%" PRIu32 "/%" PRId64,
                                SLICE_ARGS(folder), getuid(), number >> 16, number & 0xffff,
                                gang->rank),

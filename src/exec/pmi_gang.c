@@ -35,6 +35,12 @@ bool pmi_gang_decode(struct pmi_gang *gang, struct slice launch)
     return gang->size > 0 && secret.size;
 }
 
+struct slice pmi_gang_scratch(struct slice launch)
+{
+    struct slice folder = msgpack_get_bytes(msgpack_get(launch, "env"), "TMPDIR");
+    return slice_starts_with(folder, "/") ? folder : SLICE("/tmp");
+}
+
 struct secret pmi_gang_prove(const struct pmi_gang *gang, const char *step, int64_t rank,
                              struct slice nonce)
 {

@@ -30,6 +30,9 @@ bool pmi_gang_decode(struct pmi_gang *gang, struct slice launch);
 struct secret pmi_gang_prove(const struct pmi_gang *gang, const char *step, int64_t rank,
                              struct slice nonce);
 
+/* The folder in which the member's MPI keeps its files. It points into the order. */
+struct slice pmi_gang_scratch(struct slice launch);
+
 /* An abstract socket that only the gang can name, or -1 with errno. */
 int pmi_gang_open_local(const struct pmi_gang *gang, const char *purpose, bool listening);
 

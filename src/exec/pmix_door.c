@@ -163,8 +163,7 @@ static bool start_server(struct pmix_door *door, int listener, const struct pmi_
     msgpack_put_int(msgpack_field(map, "size"), gang->size);
     msgpack_put_string(msgpack_field(map, "ranks"), gang->local_ranks);
     msgpack_put_text(msgpack_field(map, "library"), library);
-    msgpack_put_string(msgpack_field(map, "scratch"),
-                       msgpack_get_bytes(msgpack_get(launch, "env"), "TMPDIR"));
+    msgpack_put_string(msgpack_field(map, "scratch"), pmi_gang_scratch(launch));
     pid_t pid;
     struct process server;
     int status = spawn_self(PMIX_SERVER_COMMAND, buffer_slice(&order), listener, &pid);

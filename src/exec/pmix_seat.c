@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "net/socket.h"
+
 enum {
     CALLER,
     INNER,
@@ -34,10 +36,8 @@ static struct msghdr *wrap(struct parcel *parcel)
 
 static bool is_same_user(int link)
 {
-    struct ucred peer;
     errno = EACCES;
-    return getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
-           peer.uid == geteuid();
+    return socket_peer_user(link) == geteuid();
 }
 
 bool pmix_seat_hand_over(int link, int64_t rank, int caller)

@@ -160,7 +160,6 @@ static bool seat_ranks(struct server *server, struct error *error)
 static bool make_folder(struct server *server, struct error *error)
 {
     struct slice scratch = msgpack_get_bytes(server->order, "scratch");
-    scratch = slice_starts_with(scratch, "/") ? scratch : SLICE("/tmp");
     char *folder = text_format("%.*s/tutti-mpi-XXXXXX", SLICE_ARGS(scratch));
     if (!(server->folder = mkdtemp(folder))) {
         error_fill_system(error, "cannot make a folder in %s, its TMPDIR", TEXT_SHOWN(scratch));

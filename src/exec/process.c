@@ -140,13 +140,13 @@ char *process_find_mapping(pid_t pid, const char *part)
     return path;
 }
 
-void process_raise_file_limit(void)
+int64_t process_raise_file_limit(void)
 {
     struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return 0;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    return (int64_t)files.rlim_cur;
 }
 
 int process_open(pid_t pid)

@@ -37,8 +37,8 @@ char *process_copy_variable(pid_t pid, const char *name);
 /* The first mapped file whose path holds `part`, or NULL. The caller frees it. */
 char *process_find_mapping(pid_t pid, const char *part);
 
-/* Lets this process open as many files as it may. */
-void process_raise_file_limit(void);
+/* Lets this process open as many files as it may. Returns the limit as it was, or 0. */
+int64_t process_raise_file_limit(void);
 
 /* A descriptor that becomes readable when the process exits, or -1. */
 int process_open(pid_t pid);

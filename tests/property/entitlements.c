@@ -2,7 +2,7 @@
  * which each round of shares fills. */
 #include <math.h>
 
-#include "world.h"
+#include "reading.h"
 
 enum {
     NODES = MOST_CONSUMERS + 3
@@ -94,7 +94,7 @@ static int64_t members_asked(const struct model *model, const struct job *job, i
     const struct world *world = model->world;
     uint32_t group = model->accounts->group;
     const struct wants *wants = wants_of(world, job);
-    int64_t most = wants->ways[0].parts[0].members + wants->ways[0].parts[1].members;
+    int64_t most = way_members(wants->ways);
     if (wants->after && scheduler_find(&world->scheduler, wants->after)->state != JOB_DONE)
         return 0;
     bool is_requeued = job->state == JOB_STOPPING && job->verdict == JOB_WAITING;

@@ -117,7 +117,6 @@ static void invent_domains(struct world *world)
         if (has_rack_caps && host->facts[FACT_RACK] % 2)
             host->rack_power_cap_w = 2800 + 1000 * (int)(world->seed / 2 % 3);
         world->has_caps |= host->rack_power_cap_w || host->power_cap_w;
-        world->has_rack_caps |= host->rack_power_cap_w != 0;
     }
 }
 

@@ -85,10 +85,10 @@ struct world {
     char paths[MOST_CONSUMERS][32];
     size_t path_count;
     bool has_gpus;
-    bool is_rich;                 /* its hosts have layouts and values, and its jobs needs */
-    bool has_caps, has_rack_caps; /* of power */
-    size_t themes[3];             /* needs that are often asked for */
-    size_t group_count;           /* beside `default` */
+    bool is_rich;       /* its hosts have layouts and values, and its jobs needs */
+    bool has_caps;      /* of power */
+    size_t themes[3];   /* needs that are often asked for */
+    size_t group_count; /* beside `default` */
     ARRAY(struct config *) configs;
     struct ontology *ontology;
     struct scheduler scheduler;
