@@ -1,9 +1,8 @@
 #include "agent/agent.h"
 
-#include "agent/tail.h"
+#include "agent/members.h"
 #include "client/uplink.h"
 #include "exec/process.h"
-#include "exec/supervisor.h"
 #include "sense/sensors.h"
 
 struct agent {
@@ -11,15 +10,13 @@ struct agent {
     uv_loop_t *loop;
     struct feed feed;
     struct sensors *sensors;
-    struct supervisor *supervisor;
-    struct tails tails;
+    struct members *members;
     struct uplink *uplink; /* NULL until the host has been seen */
 };
 
 static void on_member_ended(void *context, const struct member_report *report)
 {
     struct agent *agent = context;
-    tails_wake(&agent->tails, report->id);
     struct rpc *rpc = uplink_rpc(agent->uplink);
     if (!rpc)
         return; /* the next registration will say so */
@@ -40,7 +37,7 @@ static void on_connected(void *context, struct rpc *rpc)
     size_t count;
     const struct layout_cpu *cpus = sensors_cpus(agent->sensors, &count);
     layout_encode_cpus(map, cpus, count);
-    supervisor_list(agent->supervisor, msgpack_field(map, "members"));
+    members_list(agent->members, msgpack_field(map, "members"));
     rpc_call(rpc, "agent.register", buffer_slice(&params), NULL, NULL);
     buffer_free(&params);
 }
@@ -49,28 +46,14 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
                       struct slice params)
 {
     struct agent *agent = context;
-    struct member_id id = member_id_decode(params);
-    if (slice_is(method, "member.output")) {
-        tails_open(&agent->tails, stream, params);
-        return;
-    }
-    if (slice_is(method, "member.launch")) {
-        supervisor_launch(agent->supervisor, params);
-    } else if (slice_is(method, "member.stop")) {
-        supervisor_stop(agent->supervisor, id, stop_mode_decode(params));
-    } else if (slice_is(method, "member.forget")) {
-        supervisor_forget(agent->supervisor, id);
-    } else {
-        rpc_fail_unknown(stream, method);
-        return;
-    }
-    rpc_reply(stream, (struct slice){0});
+    members_serve(agent->members, stream, method, params);
 }
 
 static void replay(void *context)
 {
     struct agent *agent = context;
     sensors_replay(agent->sensors);
+    members_replay(agent->members);
 }
 
 static void on_readings(void *context, const struct reading *readings, size_t count)
@@ -94,7 +77,7 @@ static void stop(void *role)
     uplink_stop(agent->uplink); /* which ends the tails */
     if (agent->sensors)
         sensors_stop(agent->sensors);
-    supervisor_destroy(agent->supervisor);
+    members_stop(agent->members);
     free(agent);
 }
 
@@ -103,13 +86,14 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
     const struct agent_options *options = role_options;
     struct agent *agent = MEMORY_NEW(struct agent);
     *agent = (struct agent){*options, loop, {options->config->schema, replay, agent}};
-    agent->supervisor =
-        supervisor_create(loop,
-                          &(struct supervisor_options){options->state_dir, options->max_open_files,
-                                                       on_member_ended, agent},
-                          error);
-    tails_init(&agent->tails, loop, options->state_dir, agent->supervisor);
-    if (agent->supervisor)
+    agent->members = members_start(loop,
+                                   &(struct members_options){options->config,
+                                                             options->state_dir,
+                                                             options->max_open_files,
+                                                             on_member_ended,
+                                                             {on_readings, agent}},
+                                   error);
+    if (agent->members)
         agent->sensors = sensors_start(loop, options->config,
                                        (struct reading_sink){on_readings, agent}, on_sensed, error);
     if (agent->sensors)

@@ -12,15 +12,16 @@ bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principa
                          "this broker serves only user %u; start your own with `tutti up`", owner);
     principal->user = peer;
     principal->permissions = PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL |
-                             PERMISSION_SERVE | PERMISSION_APPLY;
+                             PERMISSION_SERVE | PERMISSION_APPLY | PERMISSION_ADMINISTER;
     return true;
 }
 
 struct principal principal_of_token(uid_t owner, bool may_be_root)
 {
     bool submits = owner != 0 || may_be_root;
-    return (struct principal){
-        PERMISSION_READ | PERMISSION_CANCEL | (submits ? PERMISSION_SUBMIT : 0), owner};
+    return (struct principal){PERMISSION_READ | PERMISSION_CANCEL | PERMISSION_ADMINISTER |
+                                  (submits ? PERMISSION_SUBMIT : 0),
+                              owner};
 }
 
 char *principal_name_of_user(uid_t user)

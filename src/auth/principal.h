@@ -11,6 +11,7 @@ enum permission {
     PERMISSION_CANCEL = 1 << 2,
     PERMISSION_SERVE = 1 << 3, /* act as an agent or a gateway */
     PERMISSION_APPLY = 1 << 4, /* have the broker read a file as its configuration */
+    PERMISSION_ADMINISTER = 1 << 5,
 };
 
 struct principal {

@@ -14,13 +14,27 @@
 #include "net/ticker.h"
 #include "os/clock.h"
 #include "os/log.h"
-#include "store/sqlite.h"
+#include "store/open.h"
 
 enum {
     RELOAD_PERIOD_MS = 1000,
     HISTORY_PERIOD_MS =
         60000, /* a restart takes use to have been as it is, for at most this long */
 };
+
+struct loading {
+    struct revisions *revisions;
+    struct records_loader *records;
+};
+
+static bool take_record(void *context, struct slice key, struct slice value, struct error *error)
+{
+    struct loading *loading = context;
+    if (!slice_starts_with(key, REVISIONS_PREFIX))
+        return records_take(loading->records, key, value, error);
+    revisions_note_stored(loading->revisions, key);
+    return true;
+}
 
 static bool load(struct broker *broker, struct error *error)
 {
@@ -32,9 +46,11 @@ static bool load(struct broker *broker, struct error *error)
     scheduler_init(&broker->scheduler, broker->ontology, in_force);
     broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
     revisions_forget_stored(broker->options.revisions);
-    broker->available =
-        records_load(broker->journal, &broker->scheduler, &broker->batches,
-                     broker->options.revisions, broker->ledger, clock_wall_ms(), error);
+    struct loading loading = {broker->options.revisions,
+                              records_begin(broker->journal, &broker->scheduler, &broker->batches,
+                                            broker->ledger, clock_wall_ms())};
+    broker->available = journal_load(broker->journal, take_record, &loading, error);
+    records_end(loading.records, broker->available);
     if (broker->available) {
         revisions_save(broker->options.revisions, broker->journal);
         journal_seal(broker->journal);
@@ -92,9 +108,8 @@ static bool load_secret(const char *state_dir, const char *name, struct secret *
 
 static bool open_store(struct broker *broker, struct error *error)
 {
-    char *path = text_format("%s/tutti.db", broker->options.state_dir);
-    struct store *store = sqlite_store_open(broker->loop, path, error);
-    free(path);
+    struct store *store = broker->store =
+        store_open(broker->loop, &broker->options.config->store, broker->options.state_dir, error);
     if (store)
         broker->journal = journal_create(store, on_store_failed, broker);
     return store && load(broker, error);

@@ -15,6 +15,7 @@ static void destroy(struct call *call)
 {
     buffer_free(&call->items);
     buffer_free(&call->result);
+    buffer_free(&call->description);
     free(call);
 }
 
@@ -22,6 +23,14 @@ void call_defer(struct call *call, const struct call_deferral *deferral, void *s
 {
     call->deferral = deferral;
     call->deferral_state = state;
+}
+
+void call_describe(struct call *call, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&call->description, format, arguments);
+    va_end(arguments);
 }
 
 void call_fail(struct call *call, const struct error *error)

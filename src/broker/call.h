@@ -33,6 +33,7 @@ struct call {
     void *deferral_state;
     struct buffer items; /* values, one after another */
     struct buffer result;
+    struct buffer description;
     /* The rest is private. */
     size_t items_sent;
     struct journal_waiter waiter;
@@ -57,6 +58,10 @@ struct call *call_create(struct broker *broker, struct peer *peer,
                          const struct call_transport *transport, void *transport_state);
 
 void call_defer(struct call *call, const struct call_deferral *deferral, void *state);
+
+/* Says what an audited call does, as in "gpu01 until 12:00". It must hold no secret. */
+__attribute__((format(printf, 2, 3))) void call_describe(struct call *call, const char *format,
+                                                         ...);
 
 /* Sends the answer once all that it may reveal is on disk. Neither returns the call to its user. */
 void call_finish(struct call *call);

@@ -129,7 +129,7 @@ static const struct route *find_route(const struct http_head *head, struct slice
 {
     if (!slice_starts_with(head->path, API_PREFIX))
         return NULL;
-    for (const struct route *route = routes; route->method; route++) {
+    for (const struct route *route = route_next(NULL); route; route = route_next(route)) {
         *id = (struct slice){0};
         if (route->http_method && method_is(head, route->http_method) &&
             path_matches(route->http_path, slice_skip(head->path, strlen(API_PREFIX)), id))

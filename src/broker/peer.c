@@ -45,10 +45,10 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
     static const struct rpc_stream_handlers handlers = {.granted = on_granted,
                                                         .ended = on_cancelled};
     struct peer *peer = context;
-    const struct route *route = routes;
-    while (route->method && !slice_is(method, route->method))
-        route++;
-    if (!route->method) {
+    const struct route *route = route_next(NULL);
+    while (route && !slice_is(method, route->method))
+        route = route_next(route);
+    if (!route) {
         rpc_fail_unknown(stream, method);
         return;
     }

@@ -87,11 +87,10 @@ void records_save_history(struct journal *journal, const struct scheduler *sched
     buffer_free(&record);
 }
 
-struct loader {
+struct records_loader {
     struct journal *journal;
     struct scheduler *scheduler;
     struct batches *batches;
-    struct revisions *revisions;
     struct ledger *ledger;
     int64_t now_ms;
     struct job *job;          /* whose state has not been seen yet */
@@ -99,7 +98,7 @@ struct loader {
 };
 
 /* A crash cut its submission short, so it was never acknowledged. */
-static void drop_unfinished(struct loader *loader)
+static void drop_unfinished(struct records_loader *loader)
 {
     if (loader->job) {
         drop(loader->journal, loader->job->id, "environment");
@@ -110,7 +109,7 @@ static void drop_unfinished(struct loader *loader)
 }
 
 /* Likewise for a batch; and a crash may have come between its last job's end and its erasure. */
-static void tidy_batches(struct loader *loader)
+static void tidy_batches(struct records_loader *loader)
 {
     ARRAY_EACH (job, &loader->held) {
         drop(loader->journal, (*job)->id, "state");
@@ -127,7 +126,7 @@ static void tidy_batches(struct loader *loader)
     ARRAY_FREE(&over);
 }
 
-static bool restore(struct loader *loader, struct job *job, struct error *error)
+static bool restore(struct records_loader *loader, struct job *job, struct error *error)
 {
     const struct batch *batch = batches_find(loader->batches, job->after.batch_id);
     ARRAY_PUSH(&loader->held, job);
@@ -140,7 +139,7 @@ static bool restore(struct loader *loader, struct job *job, struct error *error)
     return ok || error_set(error, ERROR_FAILED, "its members overlap another job's");
 }
 
-static bool load_batch(struct loader *loader, struct slice key, struct slice value,
+static bool load_batch(struct records_loader *loader, struct slice key, struct slice value,
                        struct error *error)
 {
     int64_t id;
@@ -151,7 +150,7 @@ static bool load_batch(struct loader *loader, struct slice key, struct slice val
     return true;
 }
 
-static bool load_part(struct loader *loader, struct slice part, struct slice value,
+static bool load_part(struct records_loader *loader, struct slice part, struct slice value,
                       struct error *error)
 {
     struct job *job = loader->job;
@@ -173,19 +172,15 @@ static bool load_part(struct loader *loader, struct slice part, struct slice val
     return restore(loader, job, error);
 }
 
-static bool load_record(void *context, struct slice key, struct slice value, struct error *error)
+bool records_take(void *context, struct slice key, struct slice value, struct error *error)
 {
-    struct loader *loader = context;
+    struct records_loader *loader = context;
     if (slice_is(key, "history")) {
         scheduler_restore_history(loader->scheduler, value);
         return true;
     }
     if (slice_starts_with(key, BATCH_PREFIX))
         return load_batch(loader, key, value, error);
-    if (slice_starts_with(key, REVISIONS_PREFIX)) {
-        revisions_note_stored(loader->revisions, key);
-        return true;
-    }
     if (slice_starts_with(key, LEDGER_PREFIX))
         return ledger_restore(loader->ledger, key, value, error) ||
                error_prefix(error, "the store is damaged at %s", TEXT_SHOWN(key));
@@ -206,20 +201,24 @@ static bool load_record(void *context, struct slice key, struct slice value, str
     return error_prefix(error, "the store is damaged at %s", TEXT_SHOWN(key));
 }
 
-bool records_load(struct journal *journal, struct scheduler *scheduler, struct batches *batches,
-                  struct revisions *revisions, struct ledger *ledger, int64_t now_ms,
-                  struct error *error)
+struct records_loader *records_begin(struct journal *journal, struct scheduler *scheduler,
+                                     struct batches *batches, struct ledger *ledger, int64_t now_ms)
 {
-    struct loader loader = {journal, scheduler, batches, revisions, ledger, now_ms};
-    bool ok = journal_load(journal, load_record, &loader, error);
-    if (ok) {
-        drop_unfinished(&loader);
-        tidy_batches(&loader);
-        journal_seal(journal);
+    struct records_loader *loader = MEMORY_NEW(struct records_loader);
+    *loader = (struct records_loader){journal, scheduler, batches, ledger, now_ms};
+    return loader;
+}
+
+void records_end(struct records_loader *loader, bool is_whole)
+{
+    if (is_whole) {
+        drop_unfinished(loader);
+        tidy_batches(loader);
+        journal_seal(loader->journal);
     }
-    job_destroy(loader.job);
-    ARRAY_EACH (job, &loader.held)
+    job_destroy(loader->job);
+    ARRAY_EACH (job, &loader->held)
         job_destroy(*job);
-    ARRAY_FREE(&loader.held);
-    return ok;
+    ARRAY_FREE(&loader->held);
+    free(loader);
 }

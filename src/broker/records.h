@@ -8,11 +8,10 @@
  * is there, they exist only if the last of them does.
  *
  * Beside them, `history` holds consumers' past use, ledger/ledger.h lists the records under usage/,
- * and broker/revisions.h those under revision/. */
+ * and the broker's other files their own. */
 #pragma once
 
 #include "broker/batches.h"
-#include "broker/revisions.h"
 #include "ledger/ledger.h"
 #include "schedule/scheduler.h"
 #include "store/journal.h"
@@ -27,7 +26,13 @@ void records_drop_batch(struct journal *journal, struct batches *batches, struct
 
 void records_save_history(struct journal *journal, const struct scheduler *scheduler);
 
-/* Loads the journal into a scheduler, batches and a ledger that are empty. */
-bool records_load(struct journal *journal, struct scheduler *scheduler, struct batches *batches,
-                  struct revisions *revisions, struct ledger *ledger, int64_t now_ms,
-                  struct error *error);
+/* Takes records, in key order, into a scheduler, batches and a ledger that are empty. */
+struct records_loader *records_begin(struct journal *journal, struct scheduler *scheduler,
+                                     struct batches *batches, struct ledger *ledger,
+                                     int64_t now_ms);
+
+/* Its context is the loader. It refuses a key that it does not know. */
+store_visit_fn records_take;
+
+/* Frees the loader. If all records were taken, it tidies what a crash left half done. */
+void records_end(struct records_loader *loader, bool is_whole);

@@ -1,9 +1,9 @@
-#include "broker/relay.h"
-
+/* Passes a member's output from its agent to a caller, at the caller's pace. */
 #include <inttypes.h>
 
 #include "broker/jobs.h"
 #include "broker/peer.h"
+#include "broker/routes.h"
 
 struct relay {
     struct call *call;
@@ -69,7 +69,8 @@ static void on_durable(struct journal_waiter *waiter, const struct error *error)
     call_fail(destroy(relay), &away);
 }
 
-enum call_outcome relay_output(struct call *call, struct slice params, struct error *error)
+/* {id, rank, attempt, offset, follow} */
+static enum call_outcome relay_output(struct call *call, struct slice params, struct error *error)
 {
     static const struct call_deferral deferral = {on_acknowledged, on_abandoned};
     const struct job *job = jobs_named(call->broker, params, error);
@@ -94,3 +95,15 @@ enum call_outcome relay_output(struct call *call, struct slice params, struct er
     journal_await(call->broker->journal, &relay->waiter);
     return CALL_DEFERRED;
 }
+
+const struct route relay_routes[] = {
+    {"jobs.output",
+     PERMISSION_READ,
+     relay_output,
+     "GET",
+     "jobs/{id}/logs",
+     ROUTE_OUTPUT,
+     {"rank", "follow"},
+     ROUTE_OWNED},
+    {0},
+};

@@ -5,7 +5,6 @@
 #include "broker/executors.h"
 #include "broker/inquiries.h"
 #include "broker/jobs.h"
-#include "broker/relay.h"
 #include "broker/submission.h"
 #include "broker/usage.h"
 #include "net/feed.h"
@@ -18,7 +17,7 @@ static enum call_outcome ping(struct call *call, struct slice params, struct err
     return CALL_ANSWERED;
 }
 
-const struct route routes[] = {
+static const struct route general_routes[] = {
     {"ping", PERMISSION_READ, ping},
     {"hosts.list", PERMISSION_READ, entities_list_hosts, "GET", "hosts", ROUTE_LIST, {"resreq"}},
     {"devices.list",
@@ -48,13 +47,6 @@ const struct route routes[] = {
     {"jobs.get", PERMISSION_READ, jobs_get, "GET", "jobs/{id}"},
     {"jobs.wait", PERMISSION_READ, jobs_wait, "GET", "jobs/{id}/wait"},
     {"jobs.cancel", PERMISSION_CANCEL, jobs_cancel, "POST", "jobs/{id}/cancel"},
-    {"jobs.output",
-     PERMISSION_READ,
-     relay_output,
-     "GET",
-     "jobs/{id}/logs",
-     ROUTE_OUTPUT,
-     {"rank", "follow"}},
     {"config.apply", PERMISSION_APPLY, apply_config},
     {"config.preview", PERMISSION_APPLY, apply_preview},
     {"revisions.list", PERMISSION_READ, inquiries_list_revisions, "GET", "revisions", ROUTE_LIST},
@@ -87,6 +79,23 @@ const struct route routes[] = {
     {FEED_METHOD, PERMISSION_SERVE, entities_report},
     {0},
 };
+
+const struct route *route_next(const struct route *route)
+{
+    static const struct route *const tables[] = {general_routes, relay_routes, drain_routes,
+                                                 backup_routes};
+    if (route && route[1].method)
+        return route + 1;
+    bool is_past = !route;
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct route *row = tables[i]; row->method; row++) {
+            if (is_past)
+                return row;
+            is_past = row == route;
+        }
+    }
+    return NULL;
+}
 
 void route_serve(const struct route *route, struct call *call, struct principal principal,
                  struct slice params)

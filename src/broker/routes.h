@@ -10,6 +10,11 @@ enum route_form {
     ROUTE_OUTPUT, /* the bytes of a member's output */
 };
 
+enum route_flag {
+    ROUTE_OWNED = 1 << 0,   /* `id` names a job, and only its user or an admin may call */
+    ROUTE_AUDITED = 1 << 1, /* the audit log gets the call, with what call_describe() said */
+};
+
 struct route {
     const char *method; /* over RPC */
     enum permission permission;
@@ -18,10 +23,14 @@ struct route {
     const char *http_path;   /* below /api/v1/; the segment "{id}" becomes the parameter `id` */
     enum route_form form;
     const char *parameters[5]; /* the others that HTTP may give */
+    unsigned flags;
 };
 
-/* Ends with a row that has no method. */
-extern const struct route routes[];
+/* Tables by concern, each of which ends with a row that has no method. */
+extern const struct route relay_routes[], drain_routes[], backup_routes[];
+
+/* The row after this one in all the tables, or the first for NULL; NULL after the last. */
+const struct route *route_next(const struct route *route);
 
 /* Checks the permission, runs the handler, and takes over the call. */
 void route_serve(const struct route *route, struct call *call, struct principal principal,

@@ -18,6 +18,7 @@ struct broker {
     uv_loop_t *loop;
     struct secret token;
     struct secret environment_key;
+    struct store *store; /* the journal's */
     struct journal *journal;
     /* The last that changed the policy, or NULL while the first's holds. Only its governance is
      * used: the ontology keeps the first's schema, whose resources have the same ids. */

@@ -36,10 +36,11 @@ static void launch(struct broker *broker, struct rpc *agent, const struct effect
     struct buffer params = {0};
     if (batches_unseal(&broker->batches, job, &broker->environment_key, &environment)) {
         struct secret secret = secret_of_attempt(broker, job);
-        launch_encode(
-            job, effect->member.rank,
-            &(struct launch_context){broker->ontology, buffer_slice(&environment), secret.text},
-            &params);
+        launch_encode(job, effect->member.rank,
+                      &(struct launch_context){broker->ontology, buffer_slice(&environment),
+                                               secret.text,
+                                               broker->scheduler.governance->lost_after_ms},
+                      &params);
         rpc_call(agent, "member.launch", buffer_slice(&params), NULL, NULL);
     } else {
         struct member_report report =

@@ -5,7 +5,10 @@
 
 typedef int command_fn(struct invocation *invocation, struct error *error);
 
-command_fn command_up;                                                        /* up.c */
+/* Tables by concern, each of which ends with a row that has no name. */
+extern const struct command daemon_commands[], member_commands[], drain_commands[],
+    backup_commands[];
+
 command_fn command_hosts, command_devices, command_instances, command_schema; /* query.c */
 command_fn command_validate;                                                  /* validate.c */
 command_fn command_fields;                                                    /* fields.c */

@@ -13,18 +13,10 @@ struct flag {
     size_t offset;
     char letter;
     const struct request_field *field; /* instead of an offset */
+    const struct own_flag *own;        /* likewise */
 };
 
-static const struct flag own_flags[] = {
-    {FLAGS_UP, "config", "FILE", "the configuration; none is needed", AT(config), 'c'},
-    {FLAGS_UP, "backend", "URL", "a model server to route to; may be repeated", AT(backends)},
-    {FLAGS_UP, "demo", NULL, "add two simulated model servers, which run no model", AT(demo)},
-    {FLAGS_UP, "listen", "ADDR", "the broker's API (127.0.0.1:7400); port 0 picks one", AT(listen)},
-    {FLAGS_UP, "gateway", "ADDR", "the gateway (127.0.0.1:7401)", AT(gateway)},
-    {FLAGS_UP, "threads", "N", "the gateway's threads (half the CPUs, at most 8)", AT(threads)},
-    {FLAGS_UP, "insecure", NULL, "allow addresses beyond loopback, without TLS", AT(insecure)},
-    {FLAGS_UP, "root-token", NULL, "let the API's token submit jobs that run as root",
-     AT(root_token)},
+static const struct flag common_flags[] = {
     {FLAGS_JOB, "set", "FIELD=VALUE",
      "a field of the request, such as cpu.isa=avx512; `tutti fields` lists them", AT(settings)},
     {FLAGS_JOB, "file", "FILE", "a request file, which these flags override; - is standard input",
@@ -64,14 +56,17 @@ struct flags {
 static struct flags flags_of(const struct command *command)
 {
     struct flags flags = {0};
+    for (const struct own_flag *own = command->own_flags; own && own->name; own++)
+        ARRAY_PUSH(&flags.all, (struct flag){0, own->name, own->placeholder, own->help, 0,
+                                             own->letter, NULL, own});
     for (const struct request_field *field = request_fields; field->key; field++) {
         if (field->flag && command->flags & FLAGS_JOB)
             ARRAY_PUSH(&flags.all, (struct flag){FLAGS_JOB, field->flag, field->placeholder,
                                                  field->help, 0, field->letter, field});
     }
-    for (size_t i = 0; i < COUNT_OF(own_flags); i++) {
-        if (!own_flags[i].set || command->flags & own_flags[i].set)
-            ARRAY_PUSH(&flags.all, own_flags[i]);
+    for (size_t i = 0; i < COUNT_OF(common_flags); i++) {
+        if (!common_flags[i].set || command->flags & common_flags[i].set)
+            ARRAY_PUSH(&flags.all, common_flags[i]);
     }
     return flags;
 }
@@ -105,9 +100,10 @@ static const struct flag *find_flag(const struct flags *flags, const char *word,
 
 static bool may_repeat(const struct flag *flag)
 {
+    if (flag->own)
+        return flag->own->repeats;
     return flag->field ? flag->field->repeats
-                       : flag->offset == AT(backends) || flag->offset == AT(by) ||
-                             flag->offset == AT(settings);
+                       : flag->offset == AT(by) || flag->offset == AT(settings);
 }
 
 static bool add_setting(struct invocation *invocation, struct setting setting, struct error *error)
@@ -165,8 +161,8 @@ static bool set_flag(struct invocation *invocation, const struct flag *flag, con
         return error_invalid(error, "--%s is empty; give it a %s", flag->name, flag->placeholder);
     if (value && flag->offset == AT(settings))
         return set_field(invocation, value, error);
-    if (flag->offset == AT(backends))
-        ARRAY_PUSH(&invocation->backends, value);
+    if (flag->own)
+        ARRAY_PUSH(&invocation->own_values, (struct own_value){flag->name, value ? value : ""});
     else if (flag->offset == AT(by))
         ARRAY_PUSH(&invocation->by, value);
     else if (value)
@@ -241,10 +237,19 @@ bool invocation_parse(struct invocation *invocation, const struct command *comma
 void invocation_free(struct invocation *invocation)
 {
     ARRAY_FREE(&invocation->operands);
-    ARRAY_FREE(&invocation->backends);
+    ARRAY_FREE(&invocation->own_values);
     ARRAY_FREE(&invocation->by);
     ARRAY_FREE(&invocation->settings);
     request_free(&invocation->request);
+}
+
+const char *invocation_value(const struct invocation *invocation, const char *name)
+{
+    ARRAY_EACH (given, &invocation->own_values) {
+        if (strcmp(given->name, name) == 0)
+            return given->value;
+    }
+    return NULL;
 }
 
 void invocation_print_help(const struct command *command, FILE *out)

@@ -18,7 +18,6 @@ enum flag_set {
     FLAGS_CLUSTER = 1 << 2,
     FLAGS_COLUMNS = 1 << 3,
     FLAGS_LOGS = 1 << 4,
-    FLAGS_UP = 1 << 5,
     FLAGS_JOB = 1 << 6, /* the request's fields; the first operand then ends the flags */
     FLAGS_FIELDS = 1 << 9,
     FLAGS_SIM = 1 << 10,
@@ -28,6 +27,20 @@ enum flag_set {
 };
 
 struct invocation;
+
+/* A flag that only one command, or a few, take. See invocation_value(). */
+struct own_flag {
+    const char *name;        /* NULL ends a table */
+    const char *placeholder; /* NULL if it takes no value */
+    const char *help;
+    char letter;
+    bool repeats;
+};
+
+struct own_value {
+    const char *name;
+    const char *value;
+};
 
 struct command {
     const char *name;
@@ -40,6 +53,7 @@ struct command {
     size_t least_operands;
     size_t most_operands;
     bool exits_as_job;
+    const struct own_flag *own_flags; /* or NULL */
 };
 
 enum {
@@ -60,7 +74,7 @@ struct invocation {
     struct request request; /* the settings alone; see cli/requests.h */
     ARRAY(struct setting) settings;
     const char *file;
-    ARRAY(const char *) backends;
+    ARRAY(struct own_value) own_values;
     ARRAY(const char *) by;
     const char *state;
     const char *cluster;
@@ -70,10 +84,6 @@ struct invocation {
     const char *until;
     const char *subtree;
     const char *rank;
-    const char *config;
-    const char *listen;
-    const char *gateway;
-    const char *threads;
     const char *revision;
     const char *asset;
     bool dry_run;
@@ -85,15 +95,15 @@ struct invocation {
     bool attempts;
     bool all;
     bool follow;
-    bool demo;
-    bool insecure;
-    bool root_token;
 };
 
 /* `arguments` follow the command's name and end with NULL. Free the invocation in either case. */
 bool invocation_parse(struct invocation *invocation, const struct command *command,
                       char *const *arguments, struct error *error);
 void invocation_free(struct invocation *invocation);
+
+/* What one of the command's own flags was given: "" if it takes no value, NULL if it is absent. */
+const char *invocation_value(const struct invocation *invocation, const char *name);
 
 void invocation_print_help(const struct command *command, FILE *out);
 

@@ -14,9 +14,7 @@ enum {
     CLIENT = FLAGS_STATE | FLAGS_JSON,
 };
 
-static const struct command commands[] = {
-    {"up", "", "Run a broker, an agent and a gateway in the foreground",
-     "tutti up --backend http://127.0.0.1:8000", command_up, FLAGS_STATE | FLAGS_UP},
+static const struct command general_commands[] = {
     {"hosts", "[RESREQ]", "List hosts", "tutti hosts 'select(mem > 16G) order(r15s)'",
      command_hosts, QUERY | FLAGS_COLUMNS, 0, 1},
     {"devices", "[RESREQ]", "List GPUs and other devices", "tutti devices 'order(gpu_mem_free)'",
@@ -59,15 +57,21 @@ static const struct command commands[] = {
      command_cancel, FLAGS_STATE, 1, SIZE_MAX},
     {"usage", "", "Report GPU-hours, tokens and cost",
      "tutti usage --by consumer,month --since 2026-01 --csv", command_usage, CLIENT | FLAGS_USAGE},
+    {NULL},
 };
+
+static const struct command *const tables[] = {daemon_commands, general_commands, member_commands,
+                                               drain_commands, backup_commands};
 
 static void print_overview(FILE *out)
 {
     fputs("tutti runs jobs and routes inference requests on AI hardware.\n\n"
           "Usage: tutti COMMAND [FLAGS]\n\nCommands:\n",
           out);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct command *command = tables[i]; command->name; command++)
+            fprintf(out, "  %-10s %s\n", command->name, command->summary);
+    }
     fputs("\nStart with `tutti up`, then in another terminal `tutti run -- hostname`.\n"
           "`tutti COMMAND --help` shows a command's flags, and `tutti --version` the release.\n",
           out);
@@ -76,10 +80,12 @@ static void print_overview(FILE *out)
 static const struct command *find_command(const char *name)
 {
     struct suggestion suggestion = {slice_of(name)};
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(name, commands[i].name) == 0)
-            return &commands[i];
-        suggest_offer(&suggestion, commands[i].name);
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct command *command = tables[i]; command->name; command++) {
+            if (strcmp(name, command->name) == 0)
+                return command;
+            suggest_offer(&suggestion, command->name);
+        }
     }
     struct error error;
     error_invalid(&error, "unknown command '%s'", TEXT_SHOWN(slice_of(name)));

@@ -68,8 +68,9 @@ static bool count_threads(const struct invocation *invocation, int64_t *threads,
     int half =
         sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? (CPU_COUNT(&cpus) + 1) / 2 : INT16_MAX;
     *threads = half < MOST_THREADS_BY_DEFAULT ? half : MOST_THREADS_BY_DEFAULT;
-    return !invocation->threads ||
-           units_parse_integer(slice_of(invocation->threads), 1, MAX_THREADS, threads, error) ||
+    return !invocation_value(invocation, "threads") ||
+           units_parse_integer(slice_of(invocation_value(invocation, "threads")), 1, MAX_THREADS,
+                               threads, error) ||
            error_prefix(error, "--threads");
 }
 
@@ -115,11 +116,12 @@ static bool parse_address(struct endpoint *endpoint, const char *given, const ch
 static bool parse_addresses(struct up *up, struct error *error)
 {
     const struct invocation *invocation = up->invocation;
-    if (!parse_address(&up->api, invocation->listen, "127.0.0.1:7400", error) ||
-        !parse_address(&up->gateway, invocation->gateway, "127.0.0.1:7401", error))
+    if (!parse_address(&up->api, invocation_value(invocation, "listen"), "127.0.0.1:7400", error) ||
+        !parse_address(&up->gateway, invocation_value(invocation, "gateway"), "127.0.0.1:7401",
+                       error))
         return false;
     up->config.gateway_is_exposed = !url_host_is_loopback(up->gateway.address.host);
-    return invocation->insecure || url_host_is_loopback(up->api.address.host) ||
+    return invocation_value(invocation, "insecure") || url_host_is_loopback(up->api.address.host) ||
            error_invalid(error,
                          "--listen: %s can be reached from other machines, and the API has no TLS; "
                          "use 127.0.0.1, or add --insecure on a network that you trust",
@@ -145,7 +147,7 @@ static int hand_over(struct endpoint *endpoint)
 
 static bool start_demos(struct up *up, struct error *error)
 {
-    for (size_t i = 0; up->invocation->demo && i < UP_DEMO_COUNT; i++) {
+    for (size_t i = 0; invocation_value(up->invocation, "demo") && i < UP_DEMO_COUNT; i++) {
         struct endpoint endpoint = {"--demo"};
         if (!parse_address(&endpoint, NULL, "127.0.0.1:0", error) || !listen_on(&endpoint, error))
             return false;
@@ -182,9 +184,14 @@ static bool start_roles(struct up *up, unsigned threads, struct error *error)
     /* The gateway needs many descriptors. Jobs expect the limit as it was. */
     struct agent_options agent = {config, up->state_dir, up->system.nodename,
                                   process_raise_file_limit()};
-    struct broker_options broker = {
-        config, up->state_dir, hand_over(&up->api),  up->invocation->root_token, on_joined,
-        up,     source,        &up->config.revisions};
+    struct broker_options broker = {config,
+                                    up->state_dir,
+                                    hand_over(&up->api),
+                                    invocation_value(up->invocation, "root-token"),
+                                    on_joined,
+                                    up,
+                                    source,
+                                    &up->config.revisions};
     if (!(up->broker = broker_start(&up->loop, &broker, error)) ||
         !(up->agent_thread = loop_thread_start(&agent_role, &agent, error)))
         return false;
@@ -281,7 +288,7 @@ static void stop(struct up *up)
     free(up->state_dir);
 }
 
-int command_up(struct invocation *invocation, struct error *error)
+static int command_up(struct invocation *invocation, struct error *error)
 {
     struct up up = {invocation,
                     .lock_fd = -1,
@@ -301,3 +308,21 @@ int command_up(struct invocation *invocation, struct error *error)
     stop(&up);
     return up.failed ? COMMAND_FAILED : EXIT_SUCCESS;
 }
+
+static const struct own_flag up_flags[] = {
+    {"config", "FILE", "the configuration; none is needed", 'c'},
+    {"backend", "URL", "a model server to route to; may be repeated", .repeats = true},
+    {"demo", NULL, "add two simulated model servers, which run no model"},
+    {"listen", "ADDR", "the broker's API (127.0.0.1:7400); port 0 picks one"},
+    {"gateway", "ADDR", "the gateway (127.0.0.1:7401)"},
+    {"threads", "N", "the gateway's threads (half the CPUs, at most 8)"},
+    {"insecure", NULL, "allow addresses beyond loopback, without TLS"},
+    {"root-token", NULL, "let the API's token submit jobs that run as root"},
+    {NULL},
+};
+
+const struct command daemon_commands[] = {
+    {"up", "", "Run a broker, an agent and a gateway in the foreground",
+     "tutti up --backend http://127.0.0.1:8000", command_up, FLAGS_STATE, .own_flags = up_flags},
+    {NULL},
+};

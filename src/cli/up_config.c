@@ -12,8 +12,9 @@
 
 static bool add_backends(const struct up_config *self, struct config *config, struct error *error)
 {
-    ARRAY_EACH (backend, &self->invocation->backends) {
-        if (!config_add_backend(config, NULL, slice_of(*backend), error))
+    ARRAY_EACH (flag, &self->invocation->own_values) {
+        if (strcmp(flag->name, "backend") == 0 &&
+            !config_add_backend(config, NULL, slice_of(flag->value), error))
             return error_prefix(error, "--backend");
     }
     bool ok = true;
@@ -41,7 +42,7 @@ static void attach_local_instances(const struct up_config *self, struct config *
 static bool check_exposure(const struct up_config *self, const struct config *config,
                            struct error *error)
 {
-    if (!self->gateway_is_exposed || self->invocation->insecure ||
+    if (!self->gateway_is_exposed || invocation_value(self->invocation, "insecure") ||
         (config->gateway.cert_pem && config->gateway.keys.count))
         return true;
     return error_invalid(
@@ -65,7 +66,7 @@ static struct config *read_text(void *context, const char *path, struct slice te
 
 static bool resume(struct up_config *self, const struct revision *revision, struct error *error)
 {
-    const char *given = self->invocation->config;
+    const char *given = invocation_value(self->invocation, "config");
     self->first = read_text(self, revision->path, buffer_slice(&revision->text), error);
     if (!self->first && revision->path) {
         error_fill_prefix(error, "cannot go on with revision %" PRId64, revision->number);
@@ -82,8 +83,8 @@ static bool resume(struct up_config *self, const struct revision *revision, stru
 
 static bool take_file(struct up_config *self, struct revision *file, struct error *error)
 {
-    if (!(self->first =
-              read_text(self, self->invocation->config, buffer_slice(&file->text), error)))
+    if (!(self->first = read_text(self, invocation_value(self->invocation, "config"),
+                                  buffer_slice(&file->text), error)))
         return false;
     const struct revision *last = revisions_newest(&self->revisions);
     int64_t before = last ? last->number : 0;
@@ -100,7 +101,7 @@ bool up_config_read_first(struct up_config *self, uv_loop_t *loop, const char *s
                           struct error *error)
 {
     struct revision file = {.origin = REVISION_UP};
-    bool ok = revision_read_file(&file, self->invocation->config, error) &&
+    bool ok = revision_read_file(&file, invocation_value(self->invocation, "config"), error) &&
               revisions_open(&self->revisions, loop, state_dir, error);
     if (ok) {
         const struct revision *last = revisions_to_resume(&self->revisions, &file);

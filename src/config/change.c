@@ -14,11 +14,24 @@ static const struct {
     const char *name;
     enum reach reach;
 } sections[] = {
-    {"resource_files", REACH_RESTART},   {"resources", REACH_RESTART},   {"metrics", REACH_RESTART},
-    {"elim_dirs", REACH_RESTART},        {"exporters", REACH_RESTART},   {"hosts", REACH_SCHEDULER},
-    {"groups", REACH_SCHEDULER},         {"consumers", REACH_SCHEDULER}, {"plans", REACH_SCHEDULER},
-    {"fairshare", REACH_SCHEDULER},      {"instances", REACH_GATEWAY},   {"gateway", REACH_GATEWAY},
+    {"resource_files", REACH_RESTART},
+    {"resources", REACH_RESTART},
+    {"metrics", REACH_RESTART},
+    {"elim_dirs", REACH_RESTART},
+    {"exporters", REACH_RESTART},
+    {"hosts", REACH_SCHEDULER},
+    {"groups", REACH_SCHEDULER},
+    {"consumers", REACH_SCHEDULER},
+    {"plans", REACH_SCHEDULER},
+    {"fairshare", REACH_SCHEDULER},
+    {"instances", REACH_GATEWAY},
+    {"gateway", REACH_GATEWAY},
     {"topology_files", REACH_SCHEDULER},
+    {"execution", REACH_RESTART},
+    {"store", REACH_RESTART},
+    {"lost_after", REACH_SCHEDULER},
+    {"health", REACH_SCHEDULER},
+    {"history", REACH_SCHEDULER},
 };
 
 /* Of what a node says, however it is laid out. */

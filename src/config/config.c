@@ -7,6 +7,7 @@
 #include "config/metrics.h"
 #include "config/scenario_sections.h"
 #include "config/sections.h"
+#include "config/upkeep.h"
 #include "ontology/metric_map.h"
 
 enum {
@@ -95,12 +96,17 @@ static const struct field sections[] = {
     {"metrics", metrics_read},
     {"elim_dirs", read_elim_dirs},
     {"exporters", read_exporters},
+    {"execution", execution_read, offsetof(struct config, execution)},
+    {"store", store_section_read, offsetof(struct config, store)},
     {"topology_files", topology_files_read},
     {"hosts", hosts_read},
     {"groups", groups_read},
     {"consumers", consumers_read},
     {"plans", plans_read},
     {"fairshare", read_fairshare},
+    {"lost_after", upkeep_lost_after_read},
+    {"health", upkeep_health_read},
+    {"history", upkeep_history_read},
     {"instances", instances_read},
     {"gateway", gateway_section_read},
     {"start", scenario_start_read},
@@ -187,6 +193,7 @@ struct config *config_read_text(const char *path, struct slice text, enum config
     config->ontology = ontology_create(config->schema);
     governance_init(&config->governance);
     config->metrics = metric_map_create(config->schema);
+    config->execution = execution_default();
     config->gateway.routing = route_settings_default();
     config->scenario.until_ms = SCENARIO_NEVER;
     config->gateway.drain_timeout_ms = DEFAULT_DRAIN_TIMEOUT_MS;
@@ -226,6 +233,8 @@ void config_destroy(struct config *config)
     ARRAY_FREE(&config->gateway.keys);
     ARRAY_FREE(&config->gateway.routing.resource_weights);
     ARRAY_FREE(&config->warnings);
+    execution_free(&config->execution);
+    store_settings_free(&config->store);
     scenario_free(&config->scenario);
     metric_map_destroy(config->metrics);
     governance_free(&config->governance);

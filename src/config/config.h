@@ -6,7 +6,9 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "config/blueprint.h"
+#include "config/execution.h"
 #include "config/scenario.h"
+#include "config/store_section.h"
 #include "govern/governance.h"
 #include "ontology/ontology.h"
 #include "ontology/resreq.h"
@@ -56,6 +58,8 @@ struct config {
     struct metric_map *metrics; /* the built-in rules and the site's */
     ARRAY(const char *) elim_dirs;
     ARRAY(struct url) exporters; /* metrics pages that describe this host's devices */
+    struct execution execution;
+    struct store_settings store;
     ARRAY(struct config_instance) instances;
     struct {
         struct route_settings routing;

@@ -9,7 +9,8 @@ enum {
 
 void governance_init(struct governance *governance)
 {
-    *governance = (struct governance){.consumers = consumer_tree_create()};
+    *governance =
+        (struct governance){GOVERNANCE_LOST_AFTER_MS, .consumers = consumer_tree_create()};
     ARRAY_PUSH(&governance->groups, (struct group){GROUP_DEFAULT_NAME});
 }
 

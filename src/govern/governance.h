@@ -20,7 +20,12 @@ struct plan {
     int64_t length_ms;
 };
 
+enum {
+    GOVERNANCE_LOST_AFTER_MS = 10 * 60 * 1000
+};
+
 struct governance {
+    int64_t lost_after_ms;      /* how long a silent host's work is waited for */
     ARRAY(struct group) groups; /* the file's, then `default` */
     struct consumer_tree *consumers;
     ARRAY(struct plan) plans;

@@ -95,6 +95,11 @@ const struct resource builtin_host_resources[] = {
     {"tpm", BOOLEAN, STATIC, "the host has a trusted platform module"},
     {"tee", STRING, STATIC, "its trusted execution environment: tdx, sev or sgx"},
 
+    {"mem_boundary", STRING, FAST,
+     "the boundary that free memory is below: none, proactive, severe, critical or halt"},
+    {"container_runtime", STRING, STATIC, "what runs its jobs' images: podman or apptainer"},
+    {"conda", BOOLEAN, STATIC, "it can run a job in a conda environment"},
+
     {"nvlink_domain", STRING, STATIC, "its NVLink domain, if that spans hosts"},
     {"datasets", STRING, SLOW, "the names of the datasets that it holds, with commas between"},
     {"inlet_temperature", LOAD("C"), SLOW, "the temperature of the air that reaches it"},

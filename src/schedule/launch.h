@@ -24,6 +24,7 @@ struct launch_context {
     const struct ontology *ontology;
     struct slice environment; /* the submitter's */
     const char *secret;       /* the same for each member of the attempt, and for no other */
+    int64_t lost_after_ms;
 };
 
 void launch_encode(const struct job *job, int64_t rank, const struct launch_context *context,

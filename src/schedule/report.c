@@ -51,6 +51,7 @@ void member_report_encode(const struct member_report *report, struct buffer *out
     msgpack_put_int(msgpack_field(map, "exit_code"), report->exit_code);
     msgpack_put_int(msgpack_field(map, "ended_at_ms"), report->ended_at_ms);
     msgpack_put_bool(msgpack_field(map, "output_lost"), report->output_lost);
+    msgpack_put_bool(msgpack_field(map, "blames_host"), report->blames_host);
     msgpack_put_text(msgpack_field(map, "detail"), report->detail);
 }
 
@@ -59,7 +60,8 @@ bool member_report_decode(struct member_report *report, struct slice map)
     *report = (struct member_report){.id = member_id_decode(map),
                                      .exit_code = msgpack_get_int(map, "exit_code", 0) & 0xFF,
                                      .ended_at_ms = msgpack_get_int(map, "ended_at_ms", 0),
-                                     .output_lost = msgpack_get_flag(map, "output_lost")};
+                                     .output_lost = msgpack_get_flag(map, "output_lost"),
+                                     .blames_host = msgpack_get_flag(map, "blames_host")};
     struct slice detail = msgpack_get_bytes(map, "detail");
     snprintf(report->detail, sizeof(report->detail), "%.*s", SLICE_ARGS(detail));
     for (size_t fate = 0; fate < COUNT_OF(fates); fate++) {

@@ -38,6 +38,7 @@ struct member_report {
     int64_t exit_code;
     int64_t ended_at_ms; /* 0 if unknown */
     bool output_lost;
+    bool blames_host; /* its prolog or epilog failed, so the host is to be drained */
     char detail[400]; /* a phrase that follows "it", such as "was killed by SIGSEGV" */
 };
 

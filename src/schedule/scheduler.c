@@ -232,7 +232,7 @@ void scheduler_tick(struct scheduler *scheduler, int64_t now_ms)
     ARRAY_EACH (slot, &scheduler->fleet.machines) {
         struct machine *machine = *slot;
         if (machine && !machine->up && !machine->is_lost &&
-            now_ms - machine->down_since_ms >= SCHEDULER_LOST_AFTER_MS)
+            now_ms - machine->down_since_ms >= scheduler->governance->lost_after_ms)
             scheduler_host_lost(scheduler, machine, now_ms);
     }
     scheduler_read_hosts(scheduler);

@@ -11,7 +11,6 @@
 #include "schedule/report.h"
 
 enum {
-    SCHEDULER_LOST_AFTER_MS = 10 * 60 * 1000, /* how long a silent host's work is waited for */
     SCHEDULER_TICK_MS = 1000,
 };
 
@@ -133,6 +132,8 @@ struct registration {
     size_t cpu_count;
     const struct member_report *reports; /* of every member that the executor knows */
     size_t report_count;
+    bool only_observes;    /* it runs nothing */
+    const char *sole_user; /* the one account whose work it can run; NULL for any */
 };
 
 void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,

@@ -25,6 +25,25 @@ typedef bool store_visit_fn(void *context, struct slice key, struct slice value,
 /* `error` is NULL once the commit is on disk. Otherwise it may or may not be: load again. */
 typedef void store_done_fn(void *context, const struct error *error);
 
+/* What a broker knows of the election. It lasts only for the call that is given it. */
+struct store_standing {
+    bool is_leader;
+    const char *leader;         /* its address; NULL while none is known */
+    const char *const *brokers; /* the addresses of all that stand, this one too */
+    size_t broker_count;
+    /* Why it cannot stand, or NULL. Only ERROR_UNAVAILABLE may pass by itself. */
+    const struct error *fault;
+};
+
+struct store_candidate {
+    const char *address; /* HOST:PORT, at which others reach this broker */
+    const char *cluster; /* a store serves only the cluster that first stood in it */
+    /* Called from the loop on each change. A leader hears that it no longer is one before its lease
+     * can have run out, and then stands again. */
+    void (*changed)(void *context, const struct store_standing *standing);
+    void *context;
+};
+
 struct store {
     /* Takes over as the one writer under a new epoch, and visits every record in key order. It
      * blocks, and no commit may be in flight. */
@@ -38,4 +57,8 @@ struct store {
 
     /* A commit in flight may or may not happen, and its `done` is not called. */
     void (*close)(struct store *store);
+
+    /* NULL if the store has only one broker. Otherwise only the leader may load, and closing hands
+     * the lead on at once. The candidate's strings must outlive the store. */
+    void (*campaign)(struct store *store, const struct store_candidate *candidate);
 };

@@ -135,7 +135,7 @@ RIG_TEST(a_silent_hosts_work_moves_and_its_stale_attempt_is_killed)
     rig_register(rig, "b", "boot1", NULL, 0);
     rig_submit(rig, "");
     scheduler_host_down(&rig->scheduler, rig_machine(rig, "a"), rig->now_ms);
-    assert_string_equal(rig_pass(rig, SCHEDULER_LOST_AFTER_MS - 1), "");
+    assert_string_equal(rig_pass(rig, GOVERNANCE_LOST_AFTER_MS - 1), "");
     assert_contains(rig_pass(rig, 1), "launch 1.2.0 on b");
     struct member_report stale = {ID(1, 1, 0)};
     assert_string_equal(rig_register(rig, "a", "boot1", &stale, 1), "kill 1.1.0 on a");

@@ -122,7 +122,7 @@ static void play(struct world *world)
     else if (kind < 19)
         scheduler_host_down(&rig->scheduler, rig_machine(rig, host), rig->now_ms);
     else
-        rig_pass(rig, pick(world, 2) ? 1000 : SCHEDULER_LOST_AFTER_MS);
+        rig_pass(rig, pick(world, 2) ? 1000 : GOVERNANCE_LOST_AFTER_MS);
 }
 
 UNIT_TEST(the_store_always_rebuilds_the_live_state)

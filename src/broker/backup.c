@@ -1,0 +1,3 @@
+#include "broker/routes.h"
+
+const struct route backup_routes[] = {{0}};

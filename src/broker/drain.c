@@ -1,0 +1,3 @@
+#include "broker/routes.h"
+
+const struct route drain_routes[] = {{0}};

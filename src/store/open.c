@@ -1,0 +1,15 @@
+#include "store/open.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "store/sqlite.h"
+
+struct store *store_open(uv_loop_t *loop, const struct store_settings *settings,
+                         const char *state_dir, struct error *error)
+{
+    (void)settings;
+    char *path = text_format("%s/tutti.db", state_dir);
+    struct store *store = sqlite_store_open(loop, path, error);
+    free(path);
+    return store;
+}

@@ -1,0 +1,11 @@
+/* Opens the back end that the configuration names. */
+#pragma once
+
+#include <uv.h>
+
+#include "config/store_section.h"
+#include "store/store.h"
+
+/* It waits for no server. The settings must outlive the store. */
+struct store *store_open(uv_loop_t *loop, const struct store_settings *settings,
+                         const char *state_dir, struct error *error);
