@@ -115,6 +115,8 @@ static bool read_run(struct reader *reader, const struct yaml_node *node, void *
         {"command", read_command},
         {"env", read_env},
         {"workdir", read_workdir},
+        {"image", request_keys_read, offsetof(struct request_document, request)},
+        {"conda", request_keys_read, offsetof(struct request_document, request)},
         {NULL},
     };
     return read_keys(reader, node, fields, target);

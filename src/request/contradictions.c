@@ -177,12 +177,25 @@ static const char *check_placement(const struct spec *spec, struct error *error)
     return NULL;
 }
 
+/* Each becomes an argument of another program, which must not take it for a flag. */
+static const char *check_surroundings(const struct request *request, struct error *error)
+{
+    if (request->image && request->conda)
+        return fault(no_field, "give image or conda, not both; put the environment in the image");
+    const char *name = request->image ? request->image : request->conda;
+    if (name && (!name[0] || name[0] == '-'))
+        return fault(no_field, "%s must be a name or a path, and not start with '-'",
+                     request->image ? "image" : "conda");
+    return NULL;
+}
+
 bool request_check(struct request *request, const char **culprit, struct error *error)
 {
     if (request->gpu_milli == REQUEST_UNSET && request->gpu_mem_bytes == REQUEST_UNSET &&
         kind_of_device(&request_spec(request)->hardware))
         request->gpu_milli = 1000;
     const char *tail = check_amounts(request, error);
+    tail = tail ? tail : check_surroundings(request, error);
     if (request->spec) {
         tail = tail ? tail : check_hardware(request, error);
         tail = tail ? tail : check_workload(request, error);

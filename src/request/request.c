@@ -53,6 +53,12 @@ const struct request_field request_fields[] = {
     {"preemptible", REQUEST_BOOLEAN, AT(preemptible), "no-preempt", NULL, "never evict it"},
     {"requeue", REQUEST_BOOLEAN, AT(requeue), "no-requeue", NULL,
      "fail, rather than start again, if it is evicted or its host is lost"},
+    {"overlap", REQUEST_BOOLEAN, AT(overlap), "no-overlap", NULL,
+     "never run twice at once: stop if the broker is away for long enough to requeue it"},
+    {"image", REQUEST_TEXT, AT(image), "image", "IMAGE",
+     "run it in this container image, through Podman or Apptainer"},
+    {"conda", REQUEST_TEXT, AT(conda), "conda", "ENV",
+     "run it in this conda environment, by name or path"},
     {"namespace", REQUEST_LABEL, AT(namespace)},
     {"workdir", REQUEST_TEXT, AT(workdir)},
     {"umask", REQUEST_INTEGER, AT(umask), .least = 0, .most = 0777},
@@ -85,6 +91,7 @@ void request_init(struct request *request)
         .umask = REQUEST_UNSET,
         .preemptible = true,
         .requeue = true,
+        .overlap = true,
     };
 }
 
@@ -99,6 +106,8 @@ void request_free(struct request *request)
     free(request->labels);
     free(request->resreq);
     free(request->workdir);
+    free(request->image);
+    free(request->conda);
     spec_release(request->spec);
     ARRAY_EACH (word, &request->command)
         free(*word);

@@ -29,6 +29,8 @@ struct request {
     char *labels; /* see request/labels.h */
     char *resreq;
     char *workdir;
+    char *image; /* of a container */
+    char *conda; /* an environment's name or path */
     int64_t cpu_milli;
     int64_t mem_bytes;
     int64_t gpu_milli;
@@ -44,6 +46,7 @@ struct request {
     struct spec *spec; /* NULL if it says nothing more; see request_spec() */
     bool preemptible;
     bool requeue;
+    bool overlap; /* an attempt may run on, cut off from the broker, while the next one starts */
     ARRAY(char *) command;
 };
 

@@ -53,7 +53,7 @@ extern const struct spec_field spec_fields[];
 
 /* The keys of request_fields that a file writes beside the four sections. */
 #define SPEC_FLAG_KEYS                                                                             \
-    "resreq", "after", "array", "group", "wait_limit", "idle_limit", "signal", "requeue"
+    "resreq", "after", "array", "group", "wait_limit", "idle_limit", "signal", "requeue", "overlap"
 
 /* The words for true and false, and for the operators of constraints. */
 extern const struct spec_word spec_switch_words[];

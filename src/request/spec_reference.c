@@ -212,7 +212,8 @@ static const char head_properties[] =
 
 static const char other_properties[] =
     "{'run': {" CLOSED ", 'properties': {'command': " OPTIONAL("texts") ","
-    "     'env': " OPTIONAL("text_map") ", 'workdir': " OPTIONAL("text") "}},"
+    "     'env': " OPTIONAL("text_map") ", 'workdir': " OPTIONAL("text") ","
+    "     'image': " OPTIONAL("text") ", 'conda': " OPTIONAL("text") "}},"
     " 'service': {" CLOSED ", 'description': 'this version cannot run a service', 'properties': {"
     "     'protocol': {'enum': ['http', 'tasks']}, 'replicas': {'type': 'object'},"
     "     'scale_on': {'type': 'object'}, 'phases': {'type': 'object'}}}}";
