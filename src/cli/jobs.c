@@ -154,6 +154,25 @@ static void add_after(struct table *table, struct slice job)
     }
 }
 
+static void add_requeued(struct table *table, struct slice job)
+{
+    struct slice rest = msgpack_items(msgpack_get(job, "requeued"));
+    for (struct slice attempt, first; msgpack_take(&rest, &attempt);) {
+        struct buffer cell = {0};
+        struct slice stays = msgpack_get(attempt, "hosts"), others = msgpack_items(stays);
+        buffer_append_text(&cell, "ran for ");
+        units_format_duration(&cell,
+                              time_ms(attempt, "ended_at", 0) - time_ms(attempt, "started_at", 0));
+        if (msgpack_take(&others, &first))
+            buffer_printf(&cell, " on %.*s", SLICE_ARGS(msgpack_get_bytes(first, "host")));
+        if (others.size)
+            buffer_printf(&cell, " +%zu", msgpack_count(stays) - 1);
+        buffer_printf(&cell, ": %.*s", SLICE_ARGS(msgpack_get_bytes(attempt, "reason")));
+        table_addf(table, "attempt %" PRId64, msgpack_get_int(attempt, "attempt", 0));
+        table_take(table, &cell);
+    }
+}
+
 static void print_job(struct slice job)
 {
     static const char *const keys[] = {"id",   "name",  "array", "consumer",
@@ -178,6 +197,7 @@ static void print_job(struct slice job)
     add_request(&table, msgpack_get(job, "request"));
     add_after(&table, job);
     add_moment(&table, job, "submitted", "submitted_at");
+    add_requeued(&table, job);
     add_moment(&table, job, "started", "started_at");
     add_moment(&table, job, "ended", "ended_at");
     struct slice rest = msgpack_items(msgpack_get(job, "members"));

@@ -30,6 +30,7 @@ void job_destroy(struct job *job)
     allocation_clear(&job->allocation);
     buffer_free(&job->environment);
     after_free(&job->after);
+    attempts_free(&job->requeued);
     free(job->user);
     free(job->submission_key);
     free(job->reason);
@@ -47,6 +48,15 @@ const char *job_state_name(enum job_state state)
 const char *job_consumer(const struct job *job)
 {
     return job->request.consumer ? job->request.consumer : CONSUMER_DEFAULT_PATH;
+}
+
+const char *job_host_of(const struct job *job, int64_t attempt, int64_t rank)
+{
+    const member_array *members = &job->allocation.members;
+    if (attempt != job->attempt)
+        return attempts_host_of(&job->requeued, attempt, rank);
+    return rank >= 0 && (uint64_t)rank < members->count ? members->items[rank]->grant.machine->name
+                                                        : NULL;
 }
 
 void job_encode_submission(const struct job *job, struct buffer *out)
@@ -89,6 +99,8 @@ void job_encode_outcome(const struct job *job, struct buffer *out)
         msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
         msgpack_put_int(msgpack_field(map, "evicted_by"), job->evicted_by);
     }
+    if (job->requeued.all.count)
+        attempts_encode(&job->requeued, msgpack_field(map, "requeued"));
     allocation_encode(&job->allocation, map);
 }
 
@@ -118,6 +130,7 @@ bool job_decode_outcome(struct job *job, struct slice record, struct fleet *flee
     job->evictions = msgpack_get_int(record, "evictions", 0);
     job->shrinks = msgpack_get_int(record, "shrinks", 0);
     job->evicted_by = msgpack_get_int(record, "evicted_by", 0);
+    attempts_decode(&job->requeued, msgpack_get(record, "requeued"));
     if (!decode_state(msgpack_get_bytes(record, "state"), &job->state) ||
         !decode_state(msgpack_get_bytes(record, "verdict"), &job->verdict))
         return error_set(error, ERROR_FAILED, "its state is unknown");
@@ -164,6 +177,8 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     put_id(msgpack_field(map, "evicted_by"), job->evicted_by);
     msgpack_put_int(msgpack_field(map, "ranks"), (int64_t)job->allocation.members.count);
     allocation_describe(&job->allocation, msgpack_field(map, "members"));
+    if (job->requeued.all.count)
+        attempts_describe(&job->requeued, msgpack_field(map, "requeued"));
     after_describe(&job->after, map);
     return map;
 }

@@ -13,6 +13,7 @@
 #include "request/request.h"
 #include "schedule/after.h"
 #include "schedule/allocation.h"
+#include "schedule/attempts.h"
 #include "wire/msgpack.h"
 
 enum job_state {
@@ -55,6 +56,7 @@ struct job {
     int64_t started_at_ms;
     int64_t ended_at_ms;
     struct allocation allocation;
+    struct attempts requeued;
 
     /* Derived. */
     struct list watch_link;
@@ -88,6 +90,9 @@ static inline bool job_has_ended(const struct job *job)
 
 /* The path of its consumer. */
 const char *job_consumer(const struct job *job);
+
+/* The host of a member of its latest attempt, or of an earlier one; NULL if that is not known. */
+const char *job_host_of(const struct job *job, int64_t attempt, int64_t rank);
 
 /* A job is stored as what was submitted, which never changes, and its outcome, which does. */
 void job_encode_submission(const struct job *job, struct buffer *out);

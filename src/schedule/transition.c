@@ -318,6 +318,10 @@ static void finish_attempt(struct scheduler *scheduler, struct job *job, int64_t
     } else if (job->verdict != JOB_WAITING) {
         transition_end(scheduler, job, job->verdict, text_copy(job->reason), ended_at_ms);
     } else {
+        attempts_add(&job->requeued,
+                     (struct past_attempt){job->attempt, job->started_at_ms, ended_at_ms,
+                                           text_copy(job->reason)},
+                     &allocation->members);
         leave_board(allocation);
         job->state = JOB_WAITING;
         job->exit_code = JOB_NO_EXIT_CODE;

@@ -80,25 +80,38 @@ void summary_describe(const struct sim_summary *summary, const struct sim *sim, 
     }
 }
 
-/* It is the broker's description, with each time moved to the scenario's clock. */
-void summary_describe_job(struct sim *sim, struct job *job, struct buffer *out)
+/* Copies a map, with each time moved to the scenario's clock. Returns the copy, for more. */
+static struct msgpack_open put_shifted(const struct sim *sim, struct slice original,
+                                       struct buffer *out)
 {
-    struct buffer reason = {0}, described = {0}, name = {0};
-    scheduler_explain(&sim->scheduler, job, &reason);
-    job_describe(job, buffer_text(&reason), &described);
+    struct buffer name = {0};
     struct msgpack_open map = msgpack_begin_map(out);
-    struct slice rest = msgpack_items(buffer_slice(&described));
+    struct slice rest = msgpack_items(original);
     for (struct slice key, value; msgpack_take(&rest, &key) && msgpack_take(&rest, &value);) {
         name.size = 0;
         buffer_append_slice(&name, msgpack_bytes(key));
         struct buffer *field = msgpack_field(map, buffer_text(&name));
-        if (slice_ends_with(buffer_slice(&name), "_at") && !msgpack_is(value, MSGPACK_NIL))
+        if (slice_is(buffer_slice(&name), "requeued")) {
+            struct msgpack_open list = msgpack_begin_array(field);
+            for (struct slice items = msgpack_items(value), item; msgpack_take(&items, &item);)
+                put_shifted(sim, item, msgpack_item(list));
+        } else if (slice_ends_with(buffer_slice(&name), "_at") && !msgpack_is(value, MSGPACK_NIL)) {
             put_seconds(field, llround(msgpack_number(value, 0) * 1000) - sim->origin_ms);
-        else
+        } else {
             buffer_append_slice(field, value);
+        }
     }
-    put_seconds(msgpack_field(map, "waited"), sim->diary.jobs.items[job->id - 1].waited_ms);
     buffer_free(&name);
+    return map;
+}
+
+void summary_describe_job(struct sim *sim, struct job *job, struct buffer *out)
+{
+    struct buffer reason = {0}, described = {0};
+    scheduler_explain(&sim->scheduler, job, &reason);
+    job_describe(job, buffer_text(&reason), &described);
+    struct msgpack_open map = put_shifted(sim, buffer_slice(&described), out);
+    put_seconds(msgpack_field(map, "waited"), sim->diary.jobs.items[job->id - 1].waited_ms);
     buffer_free(&described);
     buffer_free(&reason);
 }

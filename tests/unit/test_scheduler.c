@@ -144,6 +144,36 @@ RIG_TEST(a_silent_hosts_work_moves_and_its_stale_attempt_is_killed)
     assert_int_equal(scheduler_find(&rig->scheduler, 1)->state, JOB_RUNNING);
 }
 
+RIG_TEST(a_job_remembers_where_its_newest_attempts_ran)
+{
+    rig_register(rig, "b", "boot1", NULL, 0);
+    rig_submit(rig, "'members': 3, 'gpus': 1");
+    const struct job *job = scheduler_find(&rig->scheduler, 1);
+    while (job->attempt < ATTEMPTS_MOST + 2) {
+        for (int64_t attempt = job->attempt, rank = 0; rank < 3; rank++) {
+            struct member_report end =
+                member_report_end(ID(1, attempt, rank), MEMBER_LOST, 0, "fell");
+            scheduler_report(&rig->scheduler, rig_machine(rig, rank < 2 ? "a" : "b"), &end,
+                             rig->now_ms);
+        }
+        rig_step(rig);
+    }
+    struct buffer record = {0};
+    struct job *read = job_create();
+    job_encode_outcome(job, &record);
+    assert_true(job_decode_outcome(read, buffer_slice(&record), &rig->scheduler.fleet, 0,
+                                   &(struct error){0}));
+    assert_null(job_host_of(read, 1, 0));
+    assert_string_equal(job_host_of(read, 2, 1), "a");
+    assert_string_equal(job_host_of(read, 2, 2), "b");
+    assert_null(job_host_of(read, 2, 3));
+    assert_string_equal(job_host_of(read, job->attempt, 2), "b");
+    assert_null(job_host_of(read, job->attempt + 1, 0));
+    assert_string_equal(read->requeued.all.items[0].reason, "rank 0 fell");
+    job_destroy(read);
+    buffer_free(&record);
+}
+
 RIG_TEST(a_wait_limit_that_passed_with_no_tick_still_holds)
 {
     rig_submit(rig, "'cpus': 4");
@@ -174,6 +204,7 @@ int main(void)
         WITH_HOST(a_broken_or_foreign_gpu_is_not_given_out),
         WITH_HOST(a_gang_starts_whole_and_stops_when_a_rank_fails),
         WITH_HOST(a_wait_limit_refuses_on_time),
+        WITH_HOST(a_job_remembers_where_its_newest_attempts_ran),
         WITH_HOST(a_wait_limit_that_passed_with_no_tick_still_holds),
         WITH_HOST(what_came_while_the_host_was_away_is_judged_when_it_returns),
         WITH_HOST(a_launch_that_never_arrived_is_repeated_only_within_one_boot),
