@@ -3,11 +3,22 @@
 
 #include <stdbool.h>
 
+#include "base/array.h"
+#include "wire/url.h"
+
 struct reader;
 struct yaml_node;
 
 struct store_settings {
-    bool is_etcd;
+    bool is_etcd; /* the rest is etcd's */
+    ARRAY(struct url) endpoints;
+    const char *prefix; /* of every key; it ends with a slash */
+    int64_t lease_ms;
+    int64_t compact_after_ms; /* 0 for never */
+    /* Paths, or NULL. They are read for each new connection, so a renewal needs no restart. */
+    const char *ca_file;
+    const char *cert_file;
+    const char *key_file;
 };
 
 void store_settings_free(struct store_settings *settings);

@@ -4,6 +4,7 @@
  *     KEY                      'm' and a manifest: {name, count}
  *     #KEY#EPOCH.NUMBER#INDEX  one chunk, where all before #INDEX is the manifest's name
  *     !format                  the format's version, in decimal
+ *     !restoring               there from a restore's first commit until its last
  *
  * Chunks go under a name never used before, then the manifest, and then the old chunks are deleted.
  * So a crash leaves the old record or the new, and perhaps stray chunks, which the next load
@@ -23,8 +24,6 @@
 
 enum {
     CHUNK_BYTES = 512 << 10,
-    /* Leaves room within STORE_MAX_COMMIT_BYTES for a back end's own framing. */
-    BATCH_BYTES = 1 << 20,
 };
 
 struct write {
@@ -46,6 +45,7 @@ struct journal {
     void (*failed)(void *context, const struct error *error);
     void *context;
     int64_t epoch;
+    bool is_view;
     struct map large_by_key;
     struct list writes; /* not yet on disk, oldest first */
     struct list waiters;
@@ -115,6 +115,8 @@ static void put_large(struct journal *journal, const char *key, struct slice val
 void journal_put(struct journal *journal, const char *key, struct slice value)
 {
     assert(isalpha((unsigned char)key[0]));
+    if (journal->is_view)
+        return;
     struct large *old = map_remove(&journal->large_by_key, slice_of(key));
     if (value.size > CHUNK_BYTES) {
         put_large(journal, key, value);
@@ -128,6 +130,8 @@ void journal_put(struct journal *journal, const char *key, struct slice value)
 
 void journal_delete(struct journal *journal, const char *key)
 {
+    if (journal->is_view)
+        return;
     add_write(journal, text_copy(key));
     delete_chunks(journal, map_remove(&journal->large_by_key, slice_of(key)));
 }
@@ -140,7 +144,7 @@ static size_t measure_batch(const struct journal *journal)
     size_t bytes = 0;
     LIST_EACH (struct write, write, &journal->writes, link) {
         bytes += strlen(write->key) + write->value.size;
-        if (count == STORE_MAX_OPERATIONS || bytes > BATCH_BYTES)
+        if (count == STORE_MAX_OPERATIONS || bytes > STORE_MAX_COMMIT_BYTES)
             return whole ? whole : count;
         count++;
         whole = write->ends_change ? count : whole;
@@ -282,6 +286,10 @@ static bool load_record(void *context, struct slice key, struct slice value, str
         loader->has_format = true;
         return check_format(value, error);
     }
+    if (slice_is(key, JOURNAL_RESTORING_KEY))
+        return error_set(
+            error, ERROR_FAILED,
+            "the store holds a restore that did not finish; run `tutti restore` again");
     if (slice_starts_with(key, "#")) {
         struct write *chunk = MEMORY_NEW(struct write);
         chunk->key = slice_copy(key);
@@ -296,22 +304,44 @@ static bool load_record(void *context, struct slice key, struct slice value, str
     return error_set(error, ERROR_FAILED, "the store is damaged at %.*s", SLICE_ARGS(key));
 }
 
-bool journal_load(struct journal *journal, store_visit_fn *visit, void *context,
-                  struct error *error)
+static bool read_records(struct journal *journal, bool is_view, store_visit_fn *visit,
+                         void *context, struct error *error)
 {
     assert(!journal->in_flight);
     discard(journal);
+    journal->is_view = is_view;
+    struct store *store = journal->store;
     struct loader loader = {journal, visit, context};
-    bool ok = journal->store->load(journal->store, &journal->epoch, load_record, &loader, error);
-    if (ok && !loader.has_format)
+    bool ok = is_view ? store->scan(store, &(atomic_bool){false}, &journal->epoch, load_record,
+                                    &loader, error)
+                      : store->load(store, &journal->epoch, load_record, &loader, error);
+    bool tidies = ok && !is_view;
+    if (tidies && !loader.has_format)
         buffer_printf(&add_write(journal, text_copy(FORMAT_KEY))->value, "%d", JOURNAL_FORMAT);
     MAP_EACH (entry, &loader.chunks) {
-        if (ok)
+        if (tidies)
             add_write(journal, slice_copy(entry->key));
         free_write(entry->value);
     }
     map_free(&loader.chunks);
     return ok;
+}
+
+bool journal_load(struct journal *journal, store_visit_fn *visit, void *context,
+                  struct error *error)
+{
+    return read_records(journal, false, visit, context, error);
+}
+
+bool journal_view(struct journal *journal, store_visit_fn *visit, void *context,
+                  struct error *error)
+{
+    return read_records(journal, true, visit, context, error);
+}
+
+bool journal_check_room(struct journal *journal, struct error *error)
+{
+    return !journal->store->check_room || journal->store->check_room(journal->store, error);
 }
 
 struct journal *journal_create(struct store *store,

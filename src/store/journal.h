@@ -13,6 +13,9 @@ enum {
     JOURNAL_FORMAT = 1
 };
 
+/* A store that has this key is refused. */
+#define JOURNAL_RESTORING_KEY "!restoring"
+
 struct journal_waiter {
     void (*done)(struct journal_waiter *waiter, const struct error *error);
     /* The rest is private. */
@@ -32,6 +35,14 @@ void journal_destroy(struct journal *journal);
 /* Begins a new epoch and visits every record, in key order. It may leave writes to be sealed. */
 bool journal_load(struct journal *journal, store_visit_fn *visit, void *context,
                   struct error *error);
+
+/* Visits the same records, but begins no epoch and needs no room. Until the next load, puts and
+ * deletes are dropped and waiters are called at once, so acknowledge no change meanwhile. */
+bool journal_view(struct journal *journal, store_visit_fn *visit, void *context,
+                  struct error *error);
+
+/* Ask before accepting new work. See struct store. */
+bool journal_check_room(struct journal *journal, struct error *error);
 
 int64_t journal_epoch(const struct journal *journal);
 uint64_t journal_commit_count(const struct journal *journal);

@@ -2,14 +2,16 @@
  * that what works on one back end works on every other. store/journal.h is built on it. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdint.h>
 
 #include "base/error.h"
 #include "base/slice.h"
 
+/* etcd allows 128 and 1.5 MiB, which must also hold the fence and each key's prefix. */
 enum {
-    STORE_MAX_OPERATIONS = 128,
-    STORE_MAX_COMMIT_BYTES = 1536 << 10, /* keys and values together */
+    STORE_MAX_OPERATIONS = 127,
+    STORE_MAX_COMMIT_BYTES = 1 << 20, /* keys and values together */
 };
 
 /* No key may appear twice in one commit. */
@@ -36,8 +38,11 @@ struct store_standing {
 };
 
 struct store_candidate {
-    const char *address; /* HOST:PORT, at which others reach this broker */
-    const char *cluster; /* a store serves only the cluster that first stood in it */
+    /* HOST:PORT, at which others reach this broker. NULL is a restore, which is not listed among
+     * the brokers, and whose load gives the store to its own cluster. */
+    const char *address;
+    /* From store_cluster_name(). A store serves only the cluster that first stood in it. */
+    const char *cluster;
     /* Called from the loop on each change. A leader hears that it no longer is one before its lease
      * can have run out, and then stands again. */
     void (*changed)(void *context, const struct store_standing *standing);
@@ -45,8 +50,8 @@ struct store_candidate {
 };
 
 struct store {
-    /* Takes over as the one writer under a new epoch, and visits every record in key order. It
-     * blocks, and no commit may be in flight. */
+    /* Takes over as the one writer under a new epoch, beyond the store's last and the one in
+     * `*epoch`, and visits every record in key order. It blocks, and no commit may be in flight. */
     bool (*load)(struct store *store, int64_t *epoch, store_visit_fn *visit, void *context,
                  struct error *error);
 
@@ -61,4 +66,13 @@ struct store {
     /* NULL if the store has only one broker. Otherwise only the leader may load, and closing hands
      * the lead on at once. The candidate's strings must outlive the store. */
     void (*campaign)(struct store *store, const struct store_candidate *candidate);
+
+    /* Visits every record as of one moment, in key order, and writes nothing. It blocks. Any thread
+     * may call it, beside any call but `close`, and may cut it short by setting `*stop`. */
+    bool (*scan)(struct store *store, const atomic_bool *stop, int64_t *epoch,
+                 store_visit_fn *visit, void *context, struct error *error);
+
+    /* Fails while so little room is left that it should go to the work that has been accepted
+     * already. It is quick. NULL if the back end cannot tell. */
+    bool (*check_room)(struct store *store, struct error *error);
 };

@@ -113,7 +113,12 @@ static void close_rig(struct rig *rig)
     journal_destroy(rig->journal);
     uv_run(&rig->loop, UV_RUN_DEFAULT);
     uv_loop_close(&rig->loop);
-    unlink(rig->path);
+    static const char *const endings[] = {"", "-wal", "-shm"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        char *path = text_format("%s%s", rig->path, endings[i]);
+        unlink(path);
+        free(path);
+    }
     assert_int_equal(rmdir(rig->folder), 0);
     free(rig->path);
     buffer_free(&rig->seen);
@@ -229,7 +234,7 @@ UNIT_TEST(a_writer_of_an_old_epoch_changes_nothing)
     struct error error;
     open_rig(&rig);
     struct store *usurper = sqlite_store_open(&rig.loop, rig.path, &error);
-    int64_t epoch;
+    int64_t epoch = 0;
     assert_true(usurper->load(usurper, &epoch, note_record, &rig.seen, &error));
     assert_int_equal(epoch, journal_epoch(rig.journal) + 1);
     usurper->close(usurper);

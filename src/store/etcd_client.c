@@ -1,0 +1,273 @@
+#include "store/etcd_client.h"
+
+#include "base/text.h"
+#include "os/clock.h"
+#include "store/etcd_json.h"
+
+enum {
+    MOST_ATTEMPTS = 16, /* at once; the next replaces the oldest */
+    PAUSE_MS = 50,      /* once every member has failed */
+    GLANCE_MS = 20,     /* between two questions to gives_up() */
+    LONGEST_REPLY_BYTES = 32 << 20,
+};
+
+/* gRPC's, in the gateway's errors. */
+enum {
+    CODE_INVALID_ARGUMENT = 3,
+    CODE_NOT_FOUND = 5,
+    CODE_PERMISSION_DENIED = 7,
+};
+
+struct attempt {
+    CURL *handle; /* NULL until first needed */
+    bool is_open;
+    size_t member;
+    int64_t sent_at_ms;
+    struct buffer reply;
+    char problem[CURL_ERROR_SIZE];
+};
+
+struct etcd_pool {
+    CURLM *multi; /* keeps the connections */
+    struct curl_slist *headers;
+    size_t favourite;
+    struct attempt attempts[MOST_ATTEMPTS];
+};
+
+/* One call's progress. */
+struct race {
+    struct etcd_client *client;
+    struct etcd_call call;
+    size_t sent;
+    size_t failed;
+    int64_t next_at_ms;
+    bool is_over;
+    enum etcd_outcome outcome;
+    struct error *error;
+};
+
+static size_t take_reply(const char *data, size_t size, size_t count, void *context)
+{
+    struct buffer *reply = context;
+    buffer_append(reply, data, size * count);
+    return reply->size <= LONGEST_REPLY_BYTES ? size * count : 0;
+}
+
+static CURL *create_handle(const struct etcd_client *client, struct attempt *attempt)
+{
+    const struct curl_library *curl = client->curl;
+    const struct store_settings *settings = client->settings;
+    CURL *handle = curl->easy_init();
+    if (!handle)
+        abort();
+    curl->easy_setopt(handle, CURLOPT_PRIVATE, attempt);
+    curl->easy_setopt(handle, CURLOPT_ERRORBUFFER, attempt->problem);
+    curl->easy_setopt(handle, CURLOPT_WRITEFUNCTION, take_reply);
+    curl->easy_setopt(handle, CURLOPT_WRITEDATA, &attempt->reply);
+    curl->easy_setopt(handle, CURLOPT_HTTPHEADER, client->pool->headers);
+    curl->easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl->easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    curl->easy_setopt(handle, CURLOPT_PROXY, "");
+    curl->easy_setopt(handle, CURLOPT_MAXCONNECTS, (long)MOST_ATTEMPTS);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    curl->easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L); /* never wait for a stuck name server */
+#endif
+    if (settings->ca_file) {
+        curl->easy_setopt(handle, CURLOPT_CAINFO, settings->ca_file);
+        curl->easy_setopt(handle, CURLOPT_CAPATH, NULL);
+    }
+    curl->easy_setopt(handle, CURLOPT_SSLCERT, settings->cert_file);
+    curl->easy_setopt(handle, CURLOPT_SSLKEY, settings->key_file);
+    return handle;
+}
+
+static struct etcd_pool *create_pool(const struct curl_library *curl)
+{
+    struct etcd_pool *pool = MEMORY_NEW(struct etcd_pool);
+    pool->multi = curl->multi_init();
+    pool->headers = curl->slist_append(NULL, "Content-Type: application/json");
+    pool->headers = curl->slist_append(pool->headers, "Expect:");
+    /* A member that knows of no leader then says so at once. */
+    pool->headers = curl->slist_append(pool->headers, "Grpc-Metadata-Hasleader: true");
+    if (!pool->multi || !pool->headers)
+        abort();
+    return pool;
+}
+
+static void close_attempt(struct etcd_client *client, struct attempt *attempt)
+{
+    if (attempt->is_open)
+        client->curl->multi_remove_handle(client->pool->multi, attempt->handle);
+    attempt->is_open = false;
+}
+
+static struct attempt *choose_attempt(struct etcd_pool *pool)
+{
+    struct attempt *oldest = pool->attempts;
+    for (struct attempt *attempt = oldest; attempt < pool->attempts + MOST_ATTEMPTS; attempt++) {
+        if (!attempt->is_open)
+            return attempt;
+        oldest = attempt->sent_at_ms < oldest->sent_at_ms ? attempt : oldest;
+    }
+    return oldest;
+}
+
+static void send_again(struct race *race, int64_t now_ms)
+{
+    struct etcd_client *client = race->client;
+    const struct curl_library *curl = client->curl;
+    struct attempt *attempt = choose_attempt(client->pool);
+    close_attempt(client, attempt);
+    if (!attempt->handle)
+        attempt->handle = create_handle(client, attempt);
+    attempt->is_open = true;
+    attempt->member = (client->pool->favourite + race->sent++) % client->settings->endpoints.count;
+    attempt->sent_at_ms = now_ms;
+    attempt->problem[0] = '\0';
+    buffer_free(&attempt->reply);
+    const struct url *member = &client->settings->endpoints.items[attempt->member];
+    char *url = text_format("%s://%s%s/v3/%s", url_scheme(member), member->authority, member->path,
+                            race->call.method);
+    curl->easy_setopt(attempt->handle, CURLOPT_URL, url);
+    free(url);
+    curl->easy_setopt(attempt->handle, CURLOPT_POSTFIELDSIZE, (long)client->request.size);
+    curl->easy_setopt(attempt->handle, CURLOPT_POSTFIELDS, client->request.data);
+    curl->multi_add_handle(client->pool->multi, attempt->handle);
+    race->next_at_ms = now_ms + race->call.repeat_ms;
+}
+
+static bool says(struct slice text, const char *words)
+{
+    return text.size && memmem(text.data, text.size, words, strlen(words));
+}
+
+/* Returns whether another member would say the same. */
+static bool read_refusal(struct race *race, struct slice reply, long status)
+{
+    static const struct {
+        const char *words;
+        enum etcd_outcome outcome;
+        const char *advice;
+    } known[] = {
+        {"larger than max", ETCD_TOO_LARGE, ""},
+        {"has been compacted", ETCD_COMPACTED, ""},
+        {"lease already exists", ETCD_LEASE_EXISTS, ""},
+        {"space exceeded", ETCD_FAILED,
+         "; etcd is full: run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl "
+         "alarm disarm`, or raise its --quota-backend-bytes"},
+        {"too many operations", ETCD_FAILED, "; its --max-txn-ops must be at least 128"},
+        {"request is too large", ETCD_FAILED, "; its --max-request-bytes must be at least 1572864"},
+        {"user name is empty", ETCD_FAILED, "; tutti logs in by certificate, not as an etcd user"},
+    };
+    struct slice nested = etcd_json_field(reply, "error"); /* as a stream reports it */
+    struct slice message =
+        etcd_json_field(slice_starts_with(nested, "{") ? nested : reply, "message");
+    if (message.size < 2) {
+        error_fill(race->error, ERROR_UNAVAILABLE, "status %ld: %s%s", status,
+                   TEXT_SHOWN(slice_trim(reply)),
+                   status == 404 ? "; it must be etcd 3.4 or later, with enable-grpc-gateway" : "");
+        return false;
+    }
+    error_fill(race->error, ERROR_UNAVAILABLE, "%.*s", (int)message.size - 2, message.data + 1);
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (says(message, known[i].words)) {
+            race->outcome = known[i].outcome;
+            error_append(race->error, "%s", known[i].advice);
+            return true;
+        }
+    }
+    int64_t code = etcd_json_int(reply, "code");
+    return code == CODE_INVALID_ARGUMENT || code == CODE_NOT_FOUND ||
+           code == CODE_PERMISSION_DENIED;
+}
+
+static void judge(struct race *race, struct attempt *attempt, CURLcode code)
+{
+    struct etcd_client *client = race->client;
+    struct slice reply = buffer_slice(&attempt->reply);
+    long status = 0;
+    client->curl->easy_getinfo(attempt->handle, CURLINFO_RESPONSE_CODE, &status);
+    if (reply.size > LONGEST_REPLY_BYTES) {
+        error_fill(race->error, ERROR_UNAVAILABLE, "the reply is too large");
+        race->outcome = ETCD_TOO_LARGE;
+        race->is_over = true;
+    } else if (code != CURLE_OK) {
+        error_fill(race->error, ERROR_UNAVAILABLE, "%s",
+                   attempt->problem[0] ? attempt->problem : client->curl->easy_strerror(code));
+    } else if (status == 200 && etcd_json_is_whole(reply) &&
+               (etcd_json_field(reply, "header").size || etcd_json_field(reply, "result").size)) {
+        client->pool->favourite = attempt->member;
+        client->reply = reply;
+        client->sent_at_ms = attempt->sent_at_ms;
+        race->outcome = ETCD_ANSWERED;
+        race->is_over = true;
+        return;
+    } else {
+        race->is_over = read_refusal(race, reply, status);
+    }
+    error_fill_prefix(race->error, "etcd at %s",
+                      client->settings->endpoints.items[attempt->member].authority);
+    bool is_round = ++race->failed % client->settings->endpoints.count == 0;
+    race->next_at_ms = clock_steady_ms() + (is_round ? PAUSE_MS : 0);
+}
+
+static void advance(struct race *race)
+{
+    struct etcd_client *client = race->client;
+    int count;
+    client->curl->multi_perform(client->pool->multi, &count);
+    for (CURLMsg *news;
+         !race->is_over && (news = client->curl->multi_info_read(client->pool->multi, &count));) {
+        CURLcode code = news->data.result;
+        char *attempt;
+        client->curl->easy_getinfo(news->easy_handle, CURLINFO_PRIVATE, &attempt);
+        close_attempt(client, (struct attempt *)attempt);
+        judge(race, (struct attempt *)attempt, code);
+    }
+}
+
+enum etcd_outcome etcd_client_call(struct etcd_client *client, struct etcd_call call,
+                                   struct error *error)
+{
+    if (!client->pool)
+        client->pool = create_pool(client->curl);
+    client->reply = (struct slice){0};
+    struct race race = {client, call, .error = error};
+    int64_t now_ms = clock_steady_ms();
+    for (int64_t end_ms = now_ms + call.timeout_ms; !race.is_over && now_ms < end_ms;) {
+        if (client->gives_up && client->gives_up(client->context))
+            break;
+        if (now_ms >= race.next_at_ms)
+            send_again(&race, now_ms);
+        advance(&race);
+        int64_t wait_ms = (race.next_at_ms < end_ms ? race.next_at_ms : end_ms) - now_ms;
+        if (!race.is_over && wait_ms > 0)
+            client->curl->multi_poll(client->pool->multi, NULL, 0,
+                                     (int)(wait_ms < GLANCE_MS ? wait_ms : GLANCE_MS), NULL);
+        now_ms = clock_steady_ms();
+    }
+    for (size_t i = 0; i < MOST_ATTEMPTS; i++)
+        close_attempt(client, &client->pool->attempts[i]);
+    client->request.size = 0;
+    if (!race.is_over && !race.failed)
+        error_fill(error, ERROR_UNAVAILABLE, "etcd did not answer in time, at %s%s",
+                   client->settings->endpoints.items[0].authority,
+                   client->settings->endpoints.count > 1 ? " or its other endpoints" : "");
+    return race.outcome;
+}
+
+void etcd_client_free(struct etcd_client *client)
+{
+    struct etcd_pool *pool = client->pool;
+    buffer_free(&client->request);
+    if (!pool)
+        return;
+    for (size_t i = 0; i < MOST_ATTEMPTS; i++) {
+        client->curl->easy_cleanup(pool->attempts[i].handle);
+        buffer_free(&pool->attempts[i].reply);
+    }
+    client->curl->multi_cleanup(pool->multi);
+    client->curl->slist_free_all(pool->headers);
+    free(pool);
+    client->pool = NULL;
+}

@@ -1,0 +1,162 @@
+#include "store/etcd_json.h"
+
+#include <inttypes.h>
+#include <openssl/evp.h>
+
+#include "wire/json_text.h"
+
+void etcd_json_put_bytes(struct buffer *out, struct slice bytes)
+{
+    buffer_append_text(out, "\"");
+    unsigned char *room = (unsigned char *)buffer_reserve(out, bytes.size / 3 * 4 + 5);
+    out->size += (size_t)EVP_EncodeBlock(room, (const unsigned char *)bytes.data, (int)bytes.size);
+    buffer_append_text(out, "\"");
+}
+
+static void put_joined(struct buffer *out, struct slice first, struct slice second)
+{
+    struct buffer whole = {0};
+    buffer_append_slice(&whole, first);
+    buffer_append_slice(&whole, second);
+    etcd_json_put_bytes(out, buffer_slice(&whole));
+    buffer_free(&whole);
+}
+
+static void open_item(struct buffer *out, const char *opening, struct etcd_key key)
+{
+    bool is_first = out->size == 0 || out->data[out->size - 1] == '[';
+    buffer_printf(out, "%s%s{\"key\":", is_first ? "" : ",", opening);
+    put_joined(out, slice_of(key.prefix), slice_of(key.name));
+}
+
+void etcd_json_if_created(struct buffer *out, struct etcd_key key, int64_t revision)
+{
+    open_item(out, "", key);
+    buffer_printf(out, ",\"target\":\"CREATE\",\"create_revision\":\"%" PRId64 "\"}", revision);
+}
+
+void etcd_json_if_equal(struct buffer *out, struct etcd_key key, struct slice value)
+{
+    open_item(out, "", key);
+    buffer_append_text(out, ",\"target\":\"VALUE\",\"value\":");
+    etcd_json_put_bytes(out, value);
+    buffer_append_text(out, "}");
+}
+
+void etcd_json_put(struct buffer *out, struct etcd_key key, struct slice value, int64_t lease)
+{
+    open_item(out, "{\"request_put\":", key);
+    buffer_append_text(out, ",\"value\":");
+    etcd_json_put_bytes(out, value);
+    if (lease)
+        buffer_printf(out, ",\"lease\":\"%" PRId64 "\"", lease);
+    buffer_append_text(out, "}}");
+}
+
+void etcd_json_delete(struct buffer *out, struct etcd_key key)
+{
+    open_item(out, "{\"request_delete_range\":", key);
+    buffer_append_text(out, "}}");
+}
+
+void etcd_json_get(struct buffer *out, struct etcd_key key)
+{
+    open_item(out, "{\"request_range\":", key);
+    buffer_append_text(out, "}}");
+}
+
+void etcd_json_ask_key(struct buffer *out, struct etcd_key key)
+{
+    open_item(out, "", key);
+    buffer_append_text(out, "}");
+}
+
+void etcd_json_ask_range(struct buffer *out, const char *prefix, struct slice from, int64_t limit,
+                         int64_t revision)
+{
+    buffer_append_text(out, "{\"key\":");
+    put_joined(out, slice_of(prefix), from);
+    buffer_append_text(out, ",\"range_end\":");
+    put_joined(out, (struct slice){prefix, strlen(prefix) - 1}, SLICE("0")); /* '/' + 1 */
+    buffer_printf(out, ",\"limit\":\"%" PRId64 "\",\"revision\":\"%" PRId64 "\"}", limit, revision);
+}
+
+static struct json_scan open_scan(struct slice text)
+{
+    struct json_scan scan;
+    json_scan_open(&scan, text.size ? text : SLICE("[]"), json_kernel_best());
+    return scan;
+}
+
+struct slice etcd_json_field(struct slice object, const char *name)
+{
+    struct json_scan scan = open_scan(object);
+    for (struct json_member member; json_scan_next(&scan, &member);) {
+        if (member.key.size && json_text_is(member.key, name))
+            return member.value;
+    }
+    return (struct slice){0};
+}
+
+static struct slice unquote(struct slice value)
+{
+    return slice_starts_with(value, "\"") ? (struct slice){value.data + 1, value.size - 2} : value;
+}
+
+int64_t etcd_json_int(struct slice object, const char *name)
+{
+    struct slice digits = unquote(etcd_json_field(object, name));
+    int64_t number = 0;
+    for (size_t i = 0; i < digits.size; i++) {
+        int digit = digits.data[i] - '0';
+        if (digit < 0 || digit > 9 || number > (INT64_MAX - digit) / 10)
+            return 0;
+        number = 10 * number + digit;
+    }
+    return number;
+}
+
+bool etcd_json_flag(struct slice object, const char *name)
+{
+    return slice_is(etcd_json_field(object, name), "true");
+}
+
+bool etcd_json_bytes(struct slice object, const char *name, struct buffer *out)
+{
+    struct slice text = unquote(etcd_json_field(object, name));
+    out->size = 0;
+    unsigned char *room = (unsigned char *)buffer_reserve(out, text.size + 1);
+    if (text.size == 0)
+        return true;
+    int size = EVP_DecodeBlock(room, (const unsigned char *)text.data, (int)text.size);
+    if (size < 3)
+        return false;
+    out->size = (size_t)size - slice_ends_with(text, "=") - slice_ends_with(text, "==");
+    return true;
+}
+
+struct json_scan etcd_json_items(struct slice object, const char *name)
+{
+    return open_scan(etcd_json_field(object, name));
+}
+
+struct slice etcd_json_first(struct slice object, const char *name)
+{
+    struct json_scan scan = etcd_json_items(object, name);
+    struct json_member item;
+    return json_scan_next(&scan, &item) ? item.value : (struct slice){0};
+}
+
+struct slice etcd_json_found(struct slice reply)
+{
+    return etcd_json_first(etcd_json_field(etcd_json_first(reply, "responses"), "response_range"),
+                           "kvs");
+}
+
+bool etcd_json_is_whole(struct slice object)
+{
+    struct json_scan scan = open_scan(object);
+    for (struct json_member member; json_scan_next(&scan, &member);)
+        ;
+    return slice_starts_with(object, "{") && !scan.fault;
+}

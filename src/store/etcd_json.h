@@ -1,0 +1,47 @@
+/* The messages of etcd's JSON gateway. Keys and values are in base64, 64-bit numbers are strings,
+ * and a field that is zero, false or empty is left out. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "wire/json_scan.h"
+
+/* A key in two parts, which are joined. */
+struct etcd_key {
+    const char *prefix;
+    const char *name;
+};
+
+/* Appends a string literal. */
+void etcd_json_put_bytes(struct buffer *out, struct slice bytes);
+
+/* Each appends one item to a transaction's list, after a comma unless it is the first. */
+void etcd_json_if_created(struct buffer *out, struct etcd_key key, int64_t revision);
+void etcd_json_if_equal(struct buffer *out, struct etcd_key key, struct slice value);
+void etcd_json_put(struct buffer *out, struct etcd_key key, struct slice value, int64_t lease);
+void etcd_json_delete(struct buffer *out, struct etcd_key key);
+void etcd_json_get(struct buffer *out, struct etcd_key key);
+
+/* Each appends a whole request for kv/range. The second is for the keys from `from` on that begin
+ * with its prefix, which ends with a slash. A limit or a revision of 0 is none. */
+void etcd_json_ask_key(struct buffer *out, struct etcd_key key);
+void etcd_json_ask_range(struct buffer *out, const char *prefix, struct slice from, int64_t limit,
+                         int64_t revision);
+
+/* The readers give nothing, or 0, for what is absent or malformed, so they chain. */
+struct slice etcd_json_field(struct slice object, const char *name);
+int64_t etcd_json_int(struct slice object, const char *name);
+bool etcd_json_flag(struct slice object, const char *name);
+
+/* Replaces the contents of `out`. False if the field is there but is not base64. */
+bool etcd_json_bytes(struct slice object, const char *name, struct buffer *out);
+
+/* Begins a scan of an array's items. */
+struct json_scan etcd_json_items(struct slice object, const char *name);
+struct slice etcd_json_first(struct slice object, const char *name);
+
+/* The first pair that a transaction's first operation, a get, found. */
+struct slice etcd_json_found(struct slice reply);
+
+bool etcd_json_is_whole(struct slice object);

@@ -1,0 +1,32 @@
+/* Reading and writing the records in etcd. Every call blocks. Under the prefix:
+ *
+ *     cluster         whose store this is
+ *     broker/LEASE    a candidate's address; see store/etcd_election.h
+ *     head            "EPOCH COMMITS WRITER", which every load and commit moves on
+ *     record/KEY      a record
+ *
+ * A write happens only if its leader's key still exists and the head is what that leader last saw.
+ * So it happens at most once however often it is sent, and never after a later load. One that is
+ * refused while the head is already what it would have made it is known to have happened. */
+#pragma once
+
+#include "store/etcd_election.h"
+#include "store/writer.h"
+
+/* What a leader's next write depends on. */
+struct etcd_fence {
+    struct etcd_term term;
+    int64_t epoch;
+    int64_t commit_count;
+    char head[96]; /* empty if there is none */
+};
+
+/* Begins an epoch as `load` of struct store does, under the fence's term. */
+bool etcd_records_begin(struct etcd_client *client, struct etcd_fence *fence, const char *cluster,
+                        int64_t *epoch, struct error *error);
+bool etcd_records_commit(struct etcd_client *client, struct etcd_fence *fence,
+                         const struct store_commit *commit, struct error *error);
+
+/* In pages, all at one revision. */
+bool etcd_records_scan(struct etcd_client *client, int64_t *epoch, store_visit_fn *visit,
+                       void *context, struct error *error);
