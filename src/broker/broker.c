@@ -149,6 +149,7 @@ void broker_stop(struct broker *broker)
     peer_close_all(broker, "the broker is stopping");
     journal_destroy(broker->journal);
     ticker_destroy(broker->tick);
+    ticker_destroy(broker->next_turn);
     sharing_destroy(broker->sharing);
     ledger_destroy(broker->ledger);
     batches_free(&broker->batches);

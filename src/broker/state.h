@@ -33,6 +33,9 @@ struct broker {
     struct error fault; /* why not */
 
     struct ticker *tick;
+    struct ticker *next_turn; /* with the next two, see broker/step.c */
+    bool has_cycled;
+    bool owes_cycle;
     int64_t next_tick_ms;
     int64_t history_saved_at_ms;
     struct listener *local;

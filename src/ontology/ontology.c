@@ -262,6 +262,12 @@ void ontology_pin(struct ontology *ontology, struct entity entity, resource_id r
     set_cell(ontology, entity, resource, (struct cell){CELL_PINNED, value});
 }
 
+void ontology_derive(struct ontology *ontology, struct entity entity, resource_id resource,
+                     struct value value)
+{
+    set_cell(ontology, entity, resource, (struct cell){CELL_DERIVED, value});
+}
+
 void ontology_withdraw(struct ontology *ontology, struct entity entity)
 {
     for (resource_id id = 0; id < ontology->tables[entity.kind].columns.count; id++) {

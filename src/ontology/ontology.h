@@ -79,3 +79,8 @@ bool ontology_has(const struct ontology *ontology, struct entity entity, resourc
 /* The time since that value was reported, the oldest for a summary; -1 if pinned or unknown. */
 int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, resource_id resource,
                         int64_t now_ms);
+
+/* Records what the broker itself says of an entity. No report replaces it, and it does not make a
+ * device present. An unknown value takes it back. */
+void ontology_derive(struct ontology *ontology, struct entity entity, resource_id resource,
+                     struct value value);

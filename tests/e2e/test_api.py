@@ -25,7 +25,8 @@ def documented_routes():
 
 
 def test_the_openapi_file_lists_exactly_the_routes():
-    table = re.findall(r'"(GET|POST)",\s*"([^"]+)"', (ROOT / "src/broker/routes.c").read_text())
+    source = "".join(path.read_text() for path in (ROOT / "src/broker").glob("*.c"))
+    table = re.findall(r'"(GET|POST)",\s*"([^"]+)"', source)
     served = {(method, f"/api/v1/{path}") for method, path in table}
     assert set(documented_routes()) == served | {("GET", "/healthz"), ("GET", "/metrics")}
 
