@@ -25,13 +25,13 @@ static void write_fleet(const struct fleet *fleet, struct buffer *out)
             continue;
         const struct assets *used = &machine->used[TENSE_PRESENT];
         hosts += machine->up;
-        cpus += machine->up ? (double)(machine->plan ? machine->plan->count : 0) : 0;
+        cpus += machine->up && !machine->only_observes ? (double)machine->plan->count : 0;
         used_cpus += (double)used->of[ASSET_CPU] / 1000;
         used_bytes += (double)used->of[ASSET_MEM];
         used_gpus += (double)used->of[ASSET_GPU] / 1000;
     }
     prometheus_single(out, "tutti_hosts_up", "gauge", "Hosts whose agent is connected.", hosts);
-    prometheus_single(out, "tutti_cpus", "gauge", "Hardware threads of those hosts.", cpus);
+    prometheus_single(out, "tutti_cpus", "gauge", "Hardware threads of those that run work.", cpus);
     prometheus_single(out, "tutti_allocated_cpus", "gauge", "Hardware threads that jobs hold.",
                       used_cpus);
     prometheus_single(out, "tutti_allocated_gpus", "gauge", "GPUs that jobs hold.", used_gpus);
@@ -123,7 +123,7 @@ static void write_consumers(const struct scheduler *scheduler, struct buffer *ou
     ARRAY_FREE(&by_group);
 }
 
-/* These are summed from the jobs' records, so they go on across restarts. */
+/* These are summed from the jobs' records, so a restart loses only those of forgotten jobs. */
 static void write_evictions(const struct scheduler *scheduler, bool of_members, struct buffer *out)
 {
     const struct consumer_tree *tree = scheduler->governance->consumers;
@@ -141,6 +141,10 @@ static void write_evictions(const struct scheduler *scheduler, bool of_members, 
                                   : "Times that one of the consumer's jobs was evicted.");
     for (size_t i = 0; i < consumer_tree_count(tree); i++) {
         const struct consumer *consumer = consumer_tree_at(tree, i);
+        const struct setbacks *past =
+            map_get(&scheduler->retention.setbacks, slice_of(consumer->path));
+        if (past)
+            counts[i] += (double)(of_members ? past->shrinks : past->evictions);
         if (!consumer->children.count || counts[i] > 0)
             prometheus_put(out, name, PROMETHEUS_LABELS("consumer", consumer->path), counts[i]);
     }

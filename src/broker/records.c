@@ -7,6 +7,8 @@
 #include "base/units.h"
 
 #define BATCH_PREFIX "environment/"
+#define HOST_PREFIX "host/"
+#define LAST_JOB_KEY "last_job"
 
 struct key {
     char text[64];
@@ -79,6 +81,45 @@ void records_drop_batch(struct journal *journal, struct batches *batches, struct
     batches_remove(batches, batch);
 }
 
+void records_save_hosts(struct journal *journal, struct scheduler *scheduler)
+{
+    for (const struct machine *machine; (machine = scheduler_take_unsaved_host(scheduler));) {
+        struct buffer record = {0};
+        char *key = text_format(HOST_PREFIX "%s", machine->name);
+        if (scheduler_encode_host(machine, &record))
+            journal_put(journal, key, buffer_slice(&record));
+        else
+            journal_delete(journal, key);
+        free(key);
+        buffer_free(&record);
+    }
+}
+
+static void drop_job(struct journal *journal, int64_t id)
+{
+    drop(journal, id, "state");
+    drop(journal, id, "request");
+}
+
+static void on_forgetting(void *context, const struct scheduler *scheduler, int64_t first,
+                          int64_t count)
+{
+    struct journal *journal = context;
+    if (first + count > scheduler_last_id(scheduler)) {
+        struct buffer record = {0};
+        msgpack_put_int(&record, scheduler_last_id(scheduler));
+        journal_put(journal, LAST_JOB_KEY, buffer_slice(&record));
+        buffer_free(&record);
+    }
+    for (int64_t id = first; id < first + count; id++)
+        drop_job(journal, id);
+}
+
+void records_forget_old(struct journal *journal, struct scheduler *scheduler, int64_t now_ms)
+{
+    retention_sweep(scheduler, now_ms, on_forgetting, journal);
+}
+
 void records_save_history(struct journal *journal, const struct scheduler *scheduler)
 {
     struct buffer record = {0};
@@ -112,9 +153,8 @@ static void drop_unfinished(struct records_loader *loader)
 static void tidy_batches(struct records_loader *loader)
 {
     ARRAY_EACH (job, &loader->held) {
-        drop(loader->journal, (*job)->id, "state");
+        drop_job(loader->journal, (*job)->id);
         drop(loader->journal, (*job)->id, "environment");
-        drop(loader->journal, (*job)->id, "request");
     }
     ARRAY(struct batch *) over = {0};
     MAP_EACH (entry, &loader->batches->by_id) {
@@ -126,8 +166,21 @@ static void tidy_batches(struct records_loader *loader)
     ARRAY_FREE(&over);
 }
 
+/* A crash came while its batch was being forgotten. */
+static bool is_left_over(const struct records_loader *loader, const struct job *job)
+{
+    int64_t first = after_first_id(&job->after, job->id);
+    return job_has_ended(job) && first != job->id && !scheduler_find(loader->scheduler, first) &&
+           !(loader->held.count && loader->held.items[0]->id == first);
+}
+
 static bool restore(struct records_loader *loader, struct job *job, struct error *error)
 {
+    if (is_left_over(loader, job)) {
+        drop_job(loader->journal, job->id);
+        job_destroy(job);
+        return true;
+    }
     const struct batch *batch = batches_find(loader->batches, job->after.batch_id);
     ARRAY_PUSH(&loader->held, job);
     if (batch && job->id < batch->id + batch->size - 1)
@@ -179,6 +232,14 @@ bool records_take(void *context, struct slice key, struct slice value, struct er
         scheduler_restore_history(loader->scheduler, value);
         return true;
     }
+    if (slice_is(key, LAST_JOB_KEY)) {
+        scheduler_restore_last_id(loader->scheduler, msgpack_int(value, 0));
+        return true;
+    }
+    if (slice_starts_with(key, HOST_PREFIX))
+        return scheduler_restore_host(loader->scheduler, slice_skip(key, strlen(HOST_PREFIX)),
+                                      value, loader->now_ms) ||
+               error_set(error, ERROR_FAILED, "the store is damaged at %s", TEXT_SHOWN(key));
     if (slice_starts_with(key, BATCH_PREFIX))
         return load_batch(loader, key, value, error);
     if (slice_starts_with(key, LEDGER_PREFIX))

@@ -5,10 +5,11 @@
  *     job/ID/state          the outcome; written last, so a job exists exactly when this does
  *
  * Before the jobs of a batch comes environment/ID, {size, sealed}, for the first of them. While it
- * is there, they exist only if the last of them does.
+ * is there, they exist only if the last of them does. They are forgotten from the first on, and
+ * exist only while that does. Once the newest job is forgotten, `last_job` keeps its id.
  *
- * Beside them, `history` holds consumers' past use, ledger/ledger.h lists the records under usage/,
- * and the broker's other files their own. */
+ * Beside them, `history` holds consumers' past use and host/NAME a host. ledger/ledger.h lists the
+ * records under usage/, and the broker's other files their own. */
 #pragma once
 
 #include "broker/batches.h"
@@ -23,6 +24,12 @@ void records_save_batch(struct journal *journal, const struct batch *batch);
 
 /* From the store and from the batches. */
 void records_drop_batch(struct journal *journal, struct batches *batches, struct batch *batch);
+
+/* Those that have changed. */
+void records_save_hosts(struct journal *journal, struct scheduler *scheduler);
+
+/* Forgets the jobs that have been kept for long enough. Precondition: no effect is left to take. */
+void records_forget_old(struct journal *journal, struct scheduler *scheduler, int64_t now_ms);
 
 void records_save_history(struct journal *journal, const struct scheduler *scheduler);
 

@@ -14,6 +14,7 @@
 struct pending {
     struct journal_waiter waiter;
     struct broker *broker;
+    int64_t now_ms;
     ARRAY(struct effect) effects;
 };
 
@@ -77,27 +78,31 @@ static void give_order(struct broker *broker, const struct effect *effect)
 static void on_committed(struct journal_waiter *waiter, const struct error *error)
 {
     struct pending *pending = CONTAINER_OF(waiter, struct pending, waiter);
+    struct scheduler *scheduler = &pending->broker->scheduler;
     for (size_t i = 0; !error && i < pending->effects.count; i++) {
         const struct effect *effect = &pending->effects.items[i];
-        if (effect->type == EFFECT_CHANGED)
-            jobs_wake(pending->broker, effect->member.job);
-        else if (effect->type != EFFECT_SUBMITTED)
+        if (effect->machine)
             give_order(pending->broker, effect);
+        else if (effect->type == EFFECT_CHANGED && scheduler_find(scheduler, effect->member.job))
+            jobs_wake(pending->broker, effect->member.job);
     }
+    if (!error)
+        scheduler->retention.told_until_ms = pending->now_ms;
     ARRAY_FREE(&pending->effects);
     free(pending);
 }
 
-static void write_changes(struct pending *pending, int64_t now_ms)
+static void write_changes(struct pending *pending)
 {
     struct broker *broker = pending->broker;
+    records_save_hosts(broker->journal, &broker->scheduler);
     ARRAY_EACH (effect, &broker->scheduler.effects) {
         const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
         if (effect->type == EFFECT_SUBMITTED) {
             records_save_submission(broker->journal, job);
         } else if (effect->type == EFFECT_CHANGED) {
             records_save_outcome(broker->journal, job);
-            ledger_follow(broker->ledger, job, now_ms);
+            ledger_follow(broker->ledger, job, pending->now_ms);
         }
         ARRAY_PUSH(&pending->effects, *effect);
     }
@@ -110,18 +115,65 @@ static void write_changes(struct pending *pending, int64_t now_ms)
     broker->scheduler.effects.count = 0;
 }
 
-void step_run(struct broker *broker, int64_t now_ms)
+static struct pending *begin(struct broker *broker, int64_t now_ms)
 {
     struct pending *pending = MEMORY_NEW(struct pending);
-    *pending = (struct pending){{on_committed}, broker};
-    write_changes(pending, now_ms);
-    scheduler_cycle(&broker->scheduler, now_ms);
-    write_changes(pending, now_ms);
-    ledger_end_step(broker->ledger, &broker->scheduler, now_ms);
+    *pending = (struct pending){{on_committed}, broker, now_ms};
+    write_changes(pending);
+    return pending;
+}
+
+static void end(struct pending *pending)
+{
+    struct broker *broker = pending->broker;
+    ledger_end_step(broker->ledger, &broker->scheduler, pending->now_ms);
     journal_seal(broker->journal);
+    journal_await(broker->journal, &pending->waiter);
+}
+
+static void on_next_turn(void *context)
+{
+    struct broker *broker = context;
+    bool owes_cycle = broker->owes_cycle;
+    broker->has_cycled = broker->owes_cycle = false;
+    if (owes_cycle && broker->available)
+        step_run_now(broker, clock_wall_ms());
+}
+
+static void plan_next(struct broker *broker, int64_t now_ms)
+{
+    if (!broker->next_turn)
+        broker->next_turn = ticker_create(broker->loop, on_next_turn, broker);
+    if (!broker->has_cycled)
+        ticker_once(broker->next_turn, 0);
+    broker->has_cycled = true;
+    broker->owes_cycle = false;
     if (broker->scheduler.wakes_at_ms < broker->next_tick_ms)
         broker->next_tick_ms = broker->scheduler.wakes_at_ms;
     int64_t until_tick_ms = broker->next_tick_ms - now_ms; /* the clock may step back */
     ticker_once(broker->tick, until_tick_ms <= SCHEDULER_TICK_MS ? until_tick_ms : 0);
-    journal_await(broker->journal, &pending->waiter);
+}
+
+void step_run_now(struct broker *broker, int64_t now_ms)
+{
+    struct pending *pending = begin(broker, now_ms);
+    scheduler_cycle(&broker->scheduler, now_ms);
+    write_changes(pending);
+    records_forget_old(broker->journal, &broker->scheduler, now_ms);
+    plan_next(broker, now_ms);
+    end(pending);
+}
+
+void step_run(struct broker *broker, int64_t now_ms)
+{
+    bool is_urgent = !broker->has_cycled;
+    ARRAY_EACH (effect, &broker->scheduler.effects)
+        is_urgent |= effect->type == EFFECT_SUBMITTED;
+    if (is_urgent) {
+        step_run_now(broker, now_ms);
+        return;
+    }
+    after_settle(&broker->scheduler); /* so that no job is seen half released */
+    broker->owes_cycle = true;
+    end(begin(broker, now_ms));
 }

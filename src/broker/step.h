@@ -4,5 +4,11 @@
 #include "broker/state.h"
 
 /* Follows every event given to the scheduler. It runs a cycle, writes all that changed as one
- * change, and once that is on disk gives the agents their orders. */
+ * change, and once that is on disk gives the agents their orders.
+ *
+ * Where many events come in one turn of the loop, all but the first share one cycle as the turn
+ * ends. A submission always has its own, since its answer says where it stands. */
 void step_run(struct broker *broker, int64_t now_ms);
+
+/* The same, for a caller that will look at what the cycle did. */
+void step_run_now(struct broker *broker, int64_t now_ms);

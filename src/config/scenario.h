@@ -33,6 +33,8 @@ enum scenario_state {
     SCENARIO_AS_IT_WAS,
     SCENARIO_UP,
     SCENARIO_DOWN,
+    SCENARIO_DRAINED,
+    SCENARIO_UNDRAINED,
 };
 
 struct scenario_value {
@@ -46,6 +48,7 @@ struct scenario_event {
     size_t number;         /* in the file */
     ARRAY(uint32_t) hosts; /* rows */
     enum scenario_state state;
+    int64_t deadline_ms; /* of a drain, from the event; or SCENARIO_NEVER */
     ARRAY(struct scenario_value) values;
     const struct yaml_node *cancel;    /* the name of a job, or of one copy */
     const struct yaml_node *consumers; /* for scenario_policy_next() */
@@ -80,7 +83,7 @@ struct config;
 /* The governance from one `consumers` event to the next. Each is made from the one before when it
  * is needed, so a run holds two at most, however many events there are. */
 struct scenario_policy {
-    struct governance governance; /* its groups are borrowed from the configuration */
+    struct governance governance; /* its groups and rules are the configuration's */
     ARRAY(struct yaml_pair) consumers;
     struct arena arena;
 };

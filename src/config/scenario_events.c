@@ -15,7 +15,8 @@ struct statement {
     uint64_t mentions;
 };
 
-READER_CHOICE(read_state, scenario_state, [SCENARIO_UP] = "up", [SCENARIO_DOWN] = "down")
+READER_CHOICE(read_state, scenario_state, [SCENARIO_UP] = "up", [SCENARIO_DOWN] = "down",
+              [SCENARIO_DRAINED] = "drained", [SCENARIO_UNDRAINED] = "undrained")
 
 static bool take_host(void *context, struct slice name)
 {
@@ -91,6 +92,8 @@ static bool read_consumers(struct reader *reader, const struct yaml_node *node, 
 static bool check_kind(struct reader *reader, const struct yaml_node *node,
                        const struct scenario_event *event)
 {
+    if (event->deadline_ms != SCENARIO_NEVER && event->state != SCENARIO_DRAINED)
+        return reader_fail(reader, node, "only a drain has a deadline; add 'state: drained'");
     bool changes_hosts = event->state || event->values.count;
     if (changes_hosts && !event->hosts.count)
         return reader_fail(reader, node, "say which host changes; add 'host'");
@@ -106,6 +109,7 @@ static bool read_event(struct reader *reader, const struct yaml_node *node, void
         {"at", scenario_time_read, offsetof(struct statement, event.at_ms), .required = true},
         {"host", read_hosts},
         {"state", read_state, offsetof(struct statement, event.state)},
+        {"deadline", scenario_time_read, offsetof(struct statement, event.deadline_ms)},
         {"values", read_values, offsetof(struct statement, event)},
         {"cancel", read_cancel, offsetof(struct statement, event.cancel)},
         {"consumers", read_consumers, offsetof(struct statement, event.consumers)},
@@ -113,7 +117,8 @@ static bool read_event(struct reader *reader, const struct yaml_node *node, void
     };
     struct statement *statement = target;
     struct scenario *scenario = &reader->config->scenario;
-    statement->event = (struct scenario_event){.number = scenario->events.count};
+    statement->event =
+        (struct scenario_event){.number = scenario->events.count, .deadline_ms = SCENARIO_NEVER};
     bool ok = reader_fields(reader, node, fields, statement);
     ARRAY_PUSH(&scenario->events, statement->event);
     return ok && check_kind(reader, node, &statement->event);

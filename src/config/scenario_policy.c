@@ -12,7 +12,7 @@ void scenario_policy_destroy(struct scenario_policy *policy)
 {
     if (!policy)
         return;
-    policy->governance.groups.count = 0;
+    policy->governance.groups.count = policy->governance.health_rules.count = 0;
     governance_free(&policy->governance);
     ARRAY_FREE(&policy->consumers);
     arena_free(&policy->arena);
@@ -73,6 +73,9 @@ struct scenario_policy *scenario_policy_next(const struct config *config,
     struct config scratch = {.schema = config->schema, .ontology = config->ontology};
     scratch.governance.consumers = consumer_tree_create();
     scratch.governance.half_life_ms = config->governance.half_life_ms;
+    scratch.governance.lost_after_ms = config->governance.lost_after_ms;
+    ARRAY_EACH (rule, &config->governance.health_rules)
+        ARRAY_PUSH(&scratch.governance.health_rules, *rule);
     ARRAY_EACH (group, &config->governance.groups)
         ARRAY_PUSH(&scratch.governance.groups, *group);
     struct reader reader = {.config = &scratch,

@@ -9,8 +9,9 @@ enum {
 
 void governance_init(struct governance *governance)
 {
-    *governance =
-        (struct governance){GOVERNANCE_LOST_AFTER_MS, .consumers = consumer_tree_create()};
+    *governance = (struct governance){GOVERNANCE_LOST_AFTER_MS, .consumers = consumer_tree_create(),
+                                      .keep_for_ms = GOVERNANCE_KEEP_FOR_MS,
+                                      .keep_jobs = GOVERNANCE_KEEP_JOBS};
     ARRAY_PUSH(&governance->groups, (struct group){GROUP_DEFAULT_NAME});
 }
 
@@ -21,6 +22,9 @@ void governance_free(struct governance *governance)
         ARRAY_FREE(&group->per_host.list);
     }
     ARRAY_FREE(&governance->groups);
+    ARRAY_EACH (rule, &governance->health_rules)
+        resreq_destroy(rule->select);
+    ARRAY_FREE(&governance->health_rules);
     ARRAY_FREE(&governance->plans);
     ARRAY_FREE(&governance->quotas);
     consumer_tree_destroy(governance->consumers);

@@ -3,6 +3,7 @@
 
 #include "govern/consumer.h"
 #include "govern/group.h"
+#include "govern/health.h"
 
 #define PLAN_DAY_MS (INT64_C(24) * 60 * 60 * 1000)
 #define PLAN_WEEK_MS (7 * PLAN_DAY_MS)
@@ -21,8 +22,11 @@ struct plan {
 };
 
 enum {
-    GOVERNANCE_LOST_AFTER_MS = 10 * 60 * 1000
+    GOVERNANCE_LOST_AFTER_MS = 10 * 60 * 1000,
+    GOVERNANCE_KEEP_JOBS = 100000,
 };
+
+#define GOVERNANCE_KEEP_FOR_MS (30 * PLAN_DAY_MS)
 
 struct governance {
     int64_t lost_after_ms;      /* how long a silent host's work is waited for */
@@ -31,6 +35,9 @@ struct governance {
     ARRAY(struct plan) plans;
     ARRAY(resource_id) quotas; /* the consumables that any policy has an amount of */
     int64_t half_life_ms;      /* of past use, in fair shares; 0 to forget it at once */
+    ARRAY(struct health_rule) health_rules;
+    int64_t keep_for_ms; /* how long a job that has ended is remembered... */
+    int64_t keep_jobs;   /* ...and how many are */
 };
 
 /* Gives it the group `default` and the consumer /default. Names are borrowed. */

@@ -15,6 +15,8 @@ const struct resource builtin_device_resources[] = {
     {"device_type", STRING, STATIC, "the kind of device, such as gpu or npu"},
     {"device_index", LOAD(NULL), STATIC, "its number among the host's devices of that kind"},
     {"device_numa_node", LOAD(NULL), STATIC, "the NUMA node that it is attached to"},
+    {"device_state", STRING, LIVE, "for a GPU: up, draining, drained, observing or failed",
+     .administered = true},
     {"ngpus", VALUE_NUMERIC, ENTITY_HOST, NULL, DIRECTION_CAPACITY, STATIC, "the host's GPUs",
      .consumable = true},
 
@@ -66,6 +68,8 @@ const struct resource builtin_device_resources[] = {
 
     {"gpu_healthy", BOOLEAN, LIVE,
      "false after a fatal Xid, an uncorrectable ECC error or the GPU's loss", SUMMARY_MIN},
+    {"gpu_fault", STRING, LIVE, "the latest fault that has made it unhealthy"},
+    {"gpu_fatal_xid", LOAD(NULL), LIVE, "the latest fatal Xid error that its agent has heard of"},
     {"gpu_last_xid", LOAD(NULL), LIVE, "the code of its last Xid error, or 0 for none"},
     {"gpu_ecc_corrected", LOAD(NULL), LIVE, "corrected ECC errors since its driver loaded",
      SUMMARY_SUM},

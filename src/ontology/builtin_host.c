@@ -95,6 +95,10 @@ const struct resource builtin_host_resources[] = {
     {"tpm", BOOLEAN, STATIC, "the host has a trusted platform module"},
     {"tee", STRING, STATIC, "its trusted execution environment: tdx, sev or sgx"},
 
+    {"host_state", STRING, FAST, "up, draining, drained, observing, down or lost",
+     .administered = true},
+    {"drain_reason", STRING, FAST, "why the host or device takes no new work",
+     .administered = true},
     {"mem_boundary", STRING, FAST,
      "the boundary that free memory is below: none, proactive, severe, critical or halt"},
     {"container_runtime", STRING, STATIC, "what runs its jobs' images: podman or apptainer"},

@@ -42,9 +42,9 @@ static int32_t node_of(const struct fleet *fleet, const struct machine *machine,
     return number >= 0 && number < 0x1p24 ? floorplan_node(machine->plan, (int64_t)number) : -1;
 }
 
-/* Returns whether it is too early to tell whose a process on it is. */
-static bool read_gpu(const struct fleet *fleet, struct machine *machine, struct entity device,
-                     int64_t now_ms)
+/* Returns when it can be told whose a process on it is, if that is only a matter of time. */
+static int64_t read_gpu(const struct fleet *fleet, struct machine *machine, struct entity device,
+                        int64_t now_ms)
 {
     const struct ontology *ontology = fleet->ontology;
     struct value type = ontology_get(ontology, device, fleet->ids.device_type);
@@ -52,14 +52,13 @@ static bool read_gpu(const struct fleet *fleet, struct machine *machine, struct 
     if (!ontology_is_present(ontology, device) || type.type != VALUE_STRING ||
         strcmp(type.string, "gpu") != 0 || index.type != VALUE_NUMERIC || index.number < 0 ||
         index.number >= FLEET_MAX_GPU_INDEX)
-        return false;
-    struct value healthy = ontology_get(ontology, device, fleet->ids.gpu_healthy);
+        return INT64_MAX;
     struct value processes = ontology_get(ontology, device, fleet->ids.gpu_processes);
     struct machine_gpu *gpu = machine_gpu(machine, (uint32_t)index.number);
     const struct gpu_share *used = &gpu->used[TENSE_PRESENT];
     bool is_busy = processes.type == VALUE_NUMERIC && processes.number > 0;
-    bool may_be_ours =
-        used->milli || used->mem_bytes || (gpu->left_at_ms && now_ms - gpu->left_at_ms < LINGER_MS);
+    bool is_ours = used->milli || used->mem_bytes;
+    bool may_linger = gpu->left_at_ms && now_ms - gpu->left_at_ms < LINGER_MS;
     gpu->entity = device;
     gpu->exists = true;
     gpu->is_missing = false;
@@ -67,21 +66,37 @@ static bool read_gpu(const struct fleet *fleet, struct machine *machine, struct 
     gpu->node = node_of(fleet, machine, device);
     gpu->power_limit_w = number_of(fleet, device, fleet->ids.gpu_power_limit);
     gpu->link_bandwidth = number_of(fleet, device, fleet->ids.gpu_link_bandwidth);
-    gpu->is_broken = healthy.type == VALUE_BOOLEAN && !healthy.boolean;
-    gpu->is_foreign = is_busy && !may_be_ours;
-    return is_busy && may_be_ours;
+    gpu->is_foreign = is_busy && !is_ours && !may_linger;
+    gpu->is_busy = is_busy;
+    return is_busy && !is_ours && may_linger ? gpu->left_at_ms + LINGER_MS : INT64_MAX;
 }
 
-static bool read_hardware(struct fleet *fleet, struct machine *machine, int64_t now_ms)
+static void read_abilities(const struct fleet *fleet, struct machine *machine)
 {
-    bool is_in_doubt = false;
+    struct value boundary = ontology_get(fleet->ontology, machine->entity, fleet->ids.mem_boundary);
+    machine->is_short_of_memory =
+        boundary.type == VALUE_STRING &&
+        (!strcmp(boundary.string, "critical") || !strcmp(boundary.string, "halt"));
+    machine->runs_images =
+        ontology_has(fleet->ontology, machine->entity, fleet->ids.container_runtime);
+    machine->runs_conda = ontology_get(fleet->ontology, machine->entity, fleet->ids.conda).boolean;
+}
+
+int64_t fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms)
+{
+    int64_t again_at_ms = INT64_MAX;
+    if (!machine->up)
+        return again_at_ms;
     size_t count;
     const uint32_t *rows = ontology_devices_of(fleet->ontology, machine->entity, &count);
     ARRAY_EACH (gpu, &machine->gpus)
         gpu->is_missing = true;
     for (size_t i = 0; i < count; i++)
-        is_in_doubt |= read_gpu(fleet, machine, (struct entity){ENTITY_DEVICE, rows[i]}, now_ms);
-    links_read(fleet, machine);
+        again_at_ms = least(
+            again_at_ms, read_gpu(fleet, machine, (struct entity){ENTITY_DEVICE, rows[i]}, now_ms));
+    if (machine->is_restated)
+        links_read(fleet, machine);
+    read_abilities(fleet, machine);
     machine->power_cap_w = cap_of(fleet, machine, fleet->ids.power_cap);
     machine->rack_power_cap_w = cap_of(fleet, machine, fleet->ids.rack_power_cap);
     fleet->has_rack_caps |= machine->rack_power_cap_w > 0;
@@ -95,7 +110,7 @@ static bool read_hardware(struct fleet *fleet, struct machine *machine, int64_t 
     if (bytes)
         capacity->of[ASSET_MEM] = least(bytes, ASSETS_MOST - fleet->mem_bytes);
     fleet->mem_bytes += capacity->of[ASSET_MEM];
-    return is_in_doubt;
+    return again_at_ms;
 }
 
 /* What is not stated goes in proportion to the GPUs, or else to the largest part that is. */
@@ -138,7 +153,8 @@ static void fill_lot(struct lot *lot, const struct assets *part, uint32_t first_
             continue;
         left -= 1000;
         lot->capacity.of[ASSET_GPU] -= gpu->is_broken ? 1000 : 0;
-        lot->absent_gpus += !gpu->is_broken && !machine_gpu_is_usable(gpu);
+        bool is_draining = gpu->is_drained && gpu->used[TENSE_PRESENT].milli;
+        lot->absent_gpus += !gpu->is_broken && !is_draining && !machine_gpu_is_usable(gpu);
     }
 }
 
@@ -166,13 +182,11 @@ static void carve(struct fleet *fleet, struct machine *machine)
 }
 
 /* A silent host's values are gone, so its lots stay as they are, if it still has any. */
-bool fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms)
+void fleet_divide(struct fleet *fleet, struct machine *machine)
 {
-    bool is_in_doubt = machine->up && read_hardware(fleet, machine, now_ms);
-    if (machine->up || !machine->lots.count)
+    if (machine->up || !machine->lots.count || !machine->plan)
         carve(fleet, machine);
     ARRAY_EACH (lot, &machine->lots)
         lot_touch(*lot);
     domains_review(fleet, machine);
-    return is_in_doubt;
 }

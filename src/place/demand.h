@@ -77,6 +77,13 @@ struct needs {
     struct room_tally tallies[16];
 };
 
+/* What a host's agent must be able to do, to start a member. */
+struct launching {
+    const char *user; /* from fleet_user() */
+    bool has_image;
+    bool has_conda;
+};
+
 /* One way to meet a request: parts of a gang, each of its own shape. */
 struct course {
     ARRAY(struct demand) parts;
@@ -92,6 +99,7 @@ struct demand {
     int64_t gpu_mem_bytes;
     const struct resreq *resreq; /* or NULL */
     struct needs *needs;         /* NULL if it has no more of them */
+    struct launching launching;
     bool binds;
     /* The room for it is not the sum of each lot's: its members constrain each other, or it has
      * courses. */
@@ -158,6 +166,16 @@ bool demand_compile(struct demand *demand, const struct request *request,
                     const struct resreq *resreq, bool is_growth, const struct schema *schema,
                     struct error *error);
 void demand_free(struct demand *demand);
+
+/* For it and all its parts. Until then, any agent will do. */
+static inline void demand_set_launching(struct demand *demand, struct launching launching)
+{
+    demand->launching = launching;
+    ARRAY_EACH (course, &demand->courses) {
+        ARRAY_EACH (part, &course->parts)
+            part->launching = launching;
+    }
+}
 
 /* What its members are to others. The caller adds whose they are. */
 struct traits demand_traits(const struct spec *spec, const struct resreq *resreq,

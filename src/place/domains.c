@@ -82,6 +82,7 @@ const struct domains *fleet_domains(struct fleet *fleet, resource_id resource)
     if (at == fleet->domains.count) {
         ARRAY_PUSH(&fleet->domains, MEMORY_NEW(struct domains));
         *fleet->domains.items[at] = (struct domains){resource, true};
+        fleet_mind(fleet, resource);
     }
     struct domains *domains = fleet->domains.items[at];
     if (domains->is_stale || domains->of_row.count != fleet->machines.count) {

@@ -32,7 +32,13 @@ static const char *seating_field(const struct needs *needs, struct fault fault)
 void fault_name(const struct search *search, struct fault fault, struct buffer *out)
 {
     static const char *const names[] = {
+        [CAUSE_OBSERVING] = "only observed",
         [CAUSE_DOWN] = "down",
+        [CAUSE_USER] = "only for another user's jobs",
+        [CAUSE_IMAGE] = "without a container_runtime",
+        [CAUSE_CONDA] = "without conda",
+        [CAUSE_DRAINED] = "drained",
+        [CAUSE_MEM_BOUNDARY] = "low on free memory (mem_boundary)",
         [CAUSE_RESREQ] = "outside the resReq",
         [CAUSE_TEST] = "ruled out by ",
         [CAUSE_GPU_TYPE] = "ruled out by accelerator.type",
@@ -69,7 +75,7 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
     struct demand one = *search->demand;
     one.needs = NULL;
     one.gpu_milli = one.gpu_milli < 1000 ? one.gpu_milli : 1000;
-    size_t count = 0, with_room = 0, broken = 0, foreign = 0, unfit = 0;
+    size_t count = 0, with_room = 0, broken = 0, drained = 0, foreign = 0, unfit = 0;
     bool filters = search->demand->needs && search->demand->needs->filters_gpus;
     int64_t largest = 0;
     for (uint32_t index = lot->first_gpu; index < lot->end_gpu; index++) {
@@ -82,6 +88,7 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
         count += gpu->exists;
         unfit += gpu->exists && filters && filter_gpu(search, gpu);
         broken += gpu->exists && (gpu->is_broken || gpu->is_missing);
+        drained += gpu->exists && gpu->is_drained && !gpu->is_broken;
         foreign += gpu->exists && gpu->is_foreign;
         largest = gpu->mem_bytes > largest ? gpu->mem_bytes : largest;
     }
@@ -97,6 +104,8 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
         buffer_printf(out, "has room on %zu of %zu gpus", with_room, count);
         if (broken)
             buffer_printf(out, ", %zu unhealthy", broken);
+        if (drained)
+            buffer_printf(out, ", %zu drained", drained);
         if (foreign)
             buffer_printf(out, ", %zu in use outside tutti", foreign);
     }
@@ -273,15 +282,41 @@ static void describe_room(const struct search *search, const struct lot *lot, st
                       plan->unit_count[LEVEL_CORE], plan->unit_count[LEVEL_L3]);
 }
 
+/* For the causes that lie in the host's agent or standing; false for any other. */
+static bool describe_standing(const struct search *search, const struct machine *machine,
+                              enum cause cause, struct buffer *out)
+{
+    static const char *const phrases[CAUSE_COUNT] = {
+        [CAUSE_OBSERVING] = "has an agent that only observes",
+        [CAUSE_DOWN] = "is down",
+        [CAUSE_USER] = "has an agent without root, which runs only the jobs of ",
+        [CAUSE_IMAGE] = "has no container_runtime, which an image needs",
+        [CAUSE_CONDA] = "has no conda",
+        [CAUSE_DRAINED] = "is drained",
+        [CAUSE_MEM_BOUNDARY] =
+            "is low on free memory, and takes only work that reserves some with --mem",
+    };
+    if (!phrases[cause])
+        return false;
+    buffer_append_text(out, phrases[cause]);
+    struct value reason =
+        ontology_get(search->fleet->ontology, machine->entity, search->fleet->ids.drain_reason);
+    if (cause == CAUSE_USER)
+        buffer_append_text(out, machine->sole_user);
+    else if ((cause == CAUSE_DOWN || cause == CAUSE_DRAINED) && reason.type == VALUE_STRING)
+        buffer_printf(out, " (%s)", reason.string);
+    return true;
+}
+
 void fault_describe(const struct search *search, const struct lot *lot, struct fault fault,
                     struct buffer *out)
 {
     const struct fleet *fleet = search->fleet;
     const struct needs *needs = search->demand->needs;
     size_t count;
-    if (fault.cause == CAUSE_DOWN) {
-        buffer_append_text(out, "is down");
-    } else if (fault.cause == CAUSE_RESREQ) {
+    if (describe_standing(search, lot->machine, fault.cause, out))
+        return;
+    if (fault.cause == CAUSE_RESREQ) {
         const resource_id *ids = resreq_resources(search->demand->resreq, &count);
         describe_values(search, lot->machine, ids, count, out);
     } else if (fault.cause == CAUSE_TEST) {

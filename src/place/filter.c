@@ -199,11 +199,32 @@ static bool is_over_budget(const struct search *search, const struct machine *ma
     return budget.comparison && !bound_admits(budget, filter_price(search, machine));
 }
 
+/* What its agent cannot do for the demand. */
+static enum cause find_inability(const struct search *search, const struct machine *machine)
+{
+    const struct launching *launching = &search->demand->launching;
+    return machine->only_observes                            ? CAUSE_OBSERVING
+           : search->horizon != HORIZON_EVER && !machine->up ? CAUSE_DOWN
+           : !machine_serves(machine, launching->user)       ? CAUSE_USER
+           : launching->has_image && !machine->runs_images   ? CAUSE_IMAGE
+           : launching->has_conda && !machine->runs_conda    ? CAUSE_CONDA
+                                                             : CAUSE_NONE;
+}
+
+/* What closes it for the time being. */
+static enum cause find_closure(const struct search *search, const struct machine *machine)
+{
+    return search->horizon == HORIZON_EVER                             ? CAUSE_NONE
+           : machine->is_drained                                       ? CAUSE_DRAINED
+           : machine->is_short_of_memory && !search->demand->mem_bytes ? CAUSE_MEM_BOUNDARY
+                                                                       : CAUSE_NONE;
+}
+
 int filter_count_misses(const struct search *search, const struct lot *lot)
 {
     const struct machine *machine = lot->machine;
     const struct demand *demand = search->demand;
-    int misses = (search->horizon != HORIZON_EVER && !machine->up) +
+    int misses = !!find_inability(search, machine) + !!find_closure(search, machine) +
                  (demand->resreq && !is_selected(search, machine)) +
                  (lot->capacity.of[ASSET_GPU] < demand->gpu_milli) +
                  (lot->capacity.of[ASSET_CPU] < demand->cpu_milli) +
@@ -220,16 +241,18 @@ struct fault filter_lot(const struct search *search, const struct lot *lot)
 {
     const struct machine *machine = lot->machine;
     const struct needs *needs = search->demand->needs;
-    if (search->horizon != HORIZON_EVER && !machine->up)
-        return (struct fault){CAUSE_DOWN};
+    enum cause cause = find_inability(search, machine);
+    if (cause)
+        return (struct fault){cause};
     if (search->demand->resreq && !is_selected(search, machine))
         return (struct fault){CAUSE_RESREQ};
     if (!needs)
-        return (struct fault){0};
+        return (struct fault){find_closure(search, machine)};
     for (uint32_t i = 0; i < needs->tests.count; i++) {
         if (!filter_passes(search, machine, &needs->tests.items[i]))
             return (struct fault){CAUSE_TEST, i};
     }
-    enum cause cause = needs->filters_gpus ? filter_gpus(search, lot) : CAUSE_NONE;
-    return (struct fault){!cause && is_over_budget(search, machine) ? CAUSE_BUDGET : cause};
+    cause = needs->filters_gpus ? filter_gpus(search, lot) : CAUSE_NONE;
+    cause = !cause && is_over_budget(search, machine) ? CAUSE_BUDGET : cause;
+    return (struct fault){cause ? cause : find_closure(search, machine)};
 }

@@ -37,6 +37,14 @@ static void find_ids(struct fleet *fleet, const struct schema *schema)
     FIND(cpu_pressure);
     FIND(mem_pressure);
     FIND(io_pressure);
+    FIND(mem_boundary);
+    FIND(container_runtime);
+    FIND(conda);
+    FIND(gpu_fault);
+    FIND(gpu_fatal_xid);
+    FIND(host_state);
+    FIND(device_state);
+    FIND(drain_reason);
     for (enum reach reach = 0; reach < REACH_ANYWHERE; reach++)
         fleet->ids.reaches[reach] = schema_builtin(schema, reach ? reach_name(reach) : "hname");
 }
@@ -46,6 +54,7 @@ void fleet_init(struct fleet *fleet, struct ontology *ontology, const struct gov
     const struct schema *schema = ontology_schema(ontology);
     *fleet = (struct fleet){.ontology = ontology, .eases_at_ms = INT64_MAX};
     find_ids(fleet, schema);
+    fleet->bearings = memory_zeroed(schema_count(schema), sizeof(*fleet->bearings));
     fleet_regroup(fleet, governance);
 }
 
@@ -79,6 +88,9 @@ void fleet_free(struct fleet *fleet)
         free(machine->name);
         free(machine->boot_id);
         free(machine->paths);
+        ARRAY_EACH (drain, &machine->drains)
+            free(drain->reason);
+        ARRAY_FREE(&machine->drains);
         ARRAY_FREE(&machine->bound_cpus);
         ARRAY_FREE(&machine->gpus);
         ARRAY_FREE(&machine->lots);
@@ -87,8 +99,36 @@ void fleet_free(struct fleet *fleet)
     ARRAY_FREE(&fleet->machines);
     ARRAY_FREE(&fleet->stale);
     ARRAY_FREE(&fleet->kept_domains);
+    MAP_EACH (entry, &fleet->sole_users)
+        free(entry->value);
+    map_free(&fleet->sole_users);
+    free(fleet->bearings);
     floorplans_free(&fleet->floorplans);
     domains_free(fleet);
+}
+
+/* The dynamic values that stir are those that a reading looks at, and that health rules do. */
+static void take_bearings(struct fleet *fleet)
+{
+    const struct schema *schema = ontology_schema(fleet->ontology);
+    const resource_id read[] = {fleet->ids.gpu_processes,      fleet->ids.gpu_power_limit,
+                                fleet->ids.gpu_healthy,        fleet->ids.gpu_fault,
+                                fleet->ids.gpu_fatal_xid,      fleet->ids.mem_boundary,
+                                fleet->ids.device_numa_node,   fleet->ids.gpu_mem_total,
+                                fleet->ids.gpu_link_bandwidth, fleet->ids.maxmem};
+    for (resource_id id = 0; id < schema_count(schema); id++)
+        fleet->bearings[id] =
+            schema_resource(schema, id)->interval_ms ? BEARING_NONE : BEARING_RESTATES;
+    for (size_t i = 0; i < COUNT_OF(read); i++)
+        fleet_mind(fleet, read[i]);
+    ARRAY_EACH (domains, &fleet->domains)
+        fleet_mind(fleet, (*domains)->resource);
+    ARRAY_EACH (rule, &fleet->governance->health_rules) {
+        size_t count;
+        const resource_id *ids = resreq_resources(rule->select, &count);
+        for (size_t i = 0; i < count; i++)
+            fleet_mind(fleet, ids[i]);
+    }
 }
 
 void fleet_regroup(struct fleet *fleet, const struct governance *governance)
@@ -97,6 +137,7 @@ void fleet_regroup(struct fleet *fleet, const struct governance *governance)
         (*domains)->is_stale = true; /* their clashes go by the pools' entries, which start anew */
     free_pools(fleet);
     fleet->governance = governance;
+    take_bearings(fleet);
     fleet->pools = memory_zeroed(governance->groups.count, sizeof(*fleet->pools));
     for (size_t group = 0; group < governance->groups.count; group++)
         fleet->pools[group].packer = packer_create();
@@ -114,8 +155,10 @@ struct machine *fleet_add(struct fleet *fleet, struct slice name, int64_t now_ms
     struct machine **slot = &fleet->machines.items[host.row];
     if (!*slot) {
         *slot = MEMORY_NEW(struct machine);
-        **slot =
-            (struct machine){.entity = host, .name = slice_copy(name), .down_since_ms = now_ms};
+        **slot = (struct machine){.entity = host,
+                                  .name = slice_copy(name),
+                                  .down_since_ms = now_ms,
+                                  .review_at_ms = INT64_MAX};
         domains_review(fleet, *slot);
     }
     return *slot;
@@ -126,13 +169,40 @@ struct machine *fleet_machine(const struct fleet *fleet, uint32_t row)
     return row < fleet->machines.count ? fleet->machines.items[row] : NULL;
 }
 
-void fleet_touch(struct fleet *fleet, struct machine *machine)
+void fleet_stir(struct fleet *fleet, struct machine *machine)
 {
     if (!machine->is_stale)
         ARRAY_PUSH(&fleet->stale, machine);
     machine->is_stale = true;
+}
+
+void fleet_touch(struct fleet *fleet, struct machine *machine)
+{
+    fleet_stir(fleet, machine);
+    machine->is_restated = true;
     ARRAY_EACH (lot, &machine->lots)
         lot_touch(*lot);
+}
+
+void fleet_forget(struct fleet *fleet, struct machine *machine)
+{
+    fleet->mem_bytes -= machine->capacity.of[ASSET_MEM];
+    machine->capacity = (struct assets){0};
+    machine->plan = NULL;
+    ARRAY_EACH (gpu, &machine->gpus)
+        gpu->exists = false;
+    free(machine->boot_id);
+    machine->boot_id = NULL;
+    fleet_touch(fleet, machine);
+}
+
+const char *fleet_user(const struct fleet *fleet, const char *account)
+{
+    static const char stranger[] = "";
+    if (!account || !fleet->sole_users.count)
+        return NULL;
+    const char *known = map_get(&fleet->sole_users, slice_of(account));
+    return known ? known : stranger;
 }
 
 struct lot *fleet_lot(struct fleet *fleet, struct machine *machine, uint32_t group)

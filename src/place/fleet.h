@@ -14,6 +14,7 @@
 #include "base/list.h"
 #include "govern/governance.h"
 #include "ontology/ontology.h"
+#include "place/drain.h"
 #include "place/floorplan.h"
 #include "place/traits.h"
 
@@ -38,11 +39,14 @@ struct gpu_share {
 struct machine_gpu {
     struct entity entity;
     bool exists;
-    bool is_broken;
-    bool is_missing;    /* its host no longer reports it, which may pass */
-    bool is_foreign;    /* it runs a process though nothing of ours is on it */
-    int64_t mem_bytes;  /* 0 if unknown */
-    int64_t left_at_ms; /* when our work last left it */
+    bool is_broken;       /* it is drained by a fault... */
+    bool is_drained;      /* ...or for another reason */
+    bool is_missing;      /* its host no longer reports it, which may pass */
+    bool is_busy;         /* it runs a process... */
+    bool is_foreign;      /* ...though nothing of ours is on it */
+    int64_t mem_bytes;    /* 0 if unknown */
+    int64_t left_at_ms;   /* when our work last left it */
+    int64_t missed_at_ms; /* when it was first found missing; else 0 */
     struct gpu_share used[TENSE_COUNT];
     int32_t node;          /* a unit of its host's floorplan, or -1 */
     uint32_t island;       /* how many GPUs its NVLinks or Infinity Fabric join, itself included */
@@ -54,6 +58,12 @@ struct machine_gpu {
 struct machine {
     bool up;      /* its agent is connected */
     bool is_lost; /* it is not, and its work has been given up */
+    bool only_observes;
+    bool is_drained; /* as a whole */
+    bool is_short_of_memory;
+    bool runs_images;
+    bool runs_conda;
+    const char *sole_user; /* one of the fleet's; or NULL */
     struct assets capacity;
     struct assets used[TENSE_COUNT];
     ARRAY(struct machine_gpu) gpus; /* by index */
@@ -67,10 +77,27 @@ struct machine {
     struct entity entity;
     char *name;
     int64_t down_since_ms;
-    char *boot_id;          /* NULL until its agent has been heard from */
+    char *boot_id;          /* NULL if it has never joined, or has been forgotten */
     ARRAY(bool) bound_cpus; /* by index */
     ARRAY(struct lot *) lots;
-    bool is_stale; /* its values may have changed since they were read */
+    ARRAY(struct drain) drains;
+    bool is_stale;    /* its values may have changed since they were read... */
+    bool is_restated; /* ...static ones too */
+
+    /* The scheduler's. */
+    int64_t review_at_ms; /* when to read it again though nothing changes; or INT64_MAX */
+    bool is_unsaved;
+    bool is_counted_up;
+    bool is_counted_awaited;
+};
+
+typedef ARRAY(struct machine *) machine_queue;
+
+/* What a change of some resource's value calls for. */
+enum bearing {
+    BEARING_NONE,
+    BEARING_STIRS,
+    BEARING_RESTATES,
 };
 
 /* What a lot adds to its pool. */
@@ -88,7 +115,7 @@ struct lot {
     struct assets used[TENSE_COUNT];
     uint32_t first_gpu;   /* its GPUs' indexes run from here... */
     uint32_t end_gpu;     /* ...to before here */
-    uint32_t absent_gpus; /* foreign or missing */
+    uint32_t absent_gpus; /* foreign, missing, or drained and idle */
     uint32_t group;
     bool is_dirty;                /* the next, `sums` and the packer are out of date */
     int16_t freest_milli;         /* the most that is not planned for on one GPU */
@@ -165,9 +192,12 @@ struct fleet {
     const struct governance *governance;
     /* By the host's row; NULL for one that is merely configured. */
     ARRAY(struct machine *) machines;
-    ARRAY(struct machine *) stale;
-    struct pool *pools; /* by group */
-    int64_t mem_bytes;  /* of all machines */
+    machine_queue stale;
+    uint8_t *bearings;     /* by resource, each an enum bearing */
+    bool has_drifted;      /* any value has changed; the scheduler resets it */
+    struct map sole_users; /* every name that a host has given as such, to a copy of itself */
+    struct pool *pools;    /* by group */
+    int64_t mem_bytes;     /* of all machines */
     uint64_t searches;
     struct map floorplans;
     ARRAY(struct domains *) domains;
@@ -181,6 +211,8 @@ struct fleet {
         resource_id gpu_link_bandwidth, device_numa_node, nvlink_domain, power_cap, rack_power_cap;
         resource_id cost_per_hour, datasets, disk_type, inlet_temperature, gpu_throttled, type;
         resource_id model, mem, cpu_pressure, mem_pressure, io_pressure;
+        resource_id mem_boundary, container_runtime, conda, gpu_fault, gpu_fatal_xid;
+        resource_id host_state, device_state, drain_reason;
         resource_id reaches[5]; /* by enum reach */
     } ids;
 };
@@ -198,12 +230,40 @@ struct machine *fleet_add(struct fleet *fleet, struct slice name, int64_t now_ms
 /* NULL if no agent or allocation has named that host. */
 struct machine *fleet_machine(const struct fleet *fleet, uint32_t row);
 
-/* Puts it among the stale, for fleet_read(). */
+/* Each puts it among the stale. The second says that none of its static values has changed. */
 void fleet_touch(struct fleet *fleet, struct machine *machine);
+void fleet_stir(struct fleet *fleet, struct machine *machine);
 
-/* Reads a machine's hardware from its values, and divides it among the groups. One that is down
- * keeps the hardware that it had. Returns whether it should be read again soon. */
-bool fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms);
+/* From now on, a change of that value has its host read again. */
+static inline void fleet_mind(struct fleet *fleet, resource_id resource)
+{
+    if (fleet->bearings[resource] == BEARING_NONE)
+        fleet->bearings[resource] = BEARING_STIRS;
+}
+
+/* Reads a machine's hardware from its values. One that is down keeps the hardware that it had.
+ * Returns when it should be read again, or INT64_MAX. */
+int64_t fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms);
+
+/* Divides what was read among the groups. */
+void fleet_divide(struct fleet *fleet, struct machine *machine);
+
+/* Leaves it with no hardware, as if it had never joined. Precondition: it is down. */
+void fleet_forget(struct fleet *fleet, struct machine *machine);
+
+/* What machine_serves() takes for work of that account, which may be NULL. It is the same for all
+ * the accounts that no host tells apart, and changes only when `sole_users` grows. */
+const char *fleet_user(const struct fleet *fleet, const char *account);
+
+static inline bool machine_serves(const struct machine *machine, const char *user)
+{
+    return !machine->sole_user || !user || machine->sole_user == user;
+}
+
+static inline bool machine_takes_work(const struct machine *machine)
+{
+    return machine->up && !machine->is_drained && !machine->only_observes;
+}
 
 /* The machine's lot in that group: added, empty, if it has none. */
 struct lot *fleet_lot(struct fleet *fleet, struct machine *machine, uint32_t group);
@@ -213,7 +273,8 @@ bool machine_is_in(const struct machine *machine, uint32_t group);
 
 static inline bool machine_gpu_is_usable(const struct machine_gpu *gpu)
 {
-    return gpu->exists && !gpu->is_broken && !gpu->is_missing && !gpu->is_foreign;
+    return gpu->exists && !gpu->is_broken && !gpu->is_drained && !gpu->is_missing &&
+           !gpu->is_foreign;
 }
 
 /* Adds an entry for that index if need be. */

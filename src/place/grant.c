@@ -105,7 +105,7 @@ bool grant_is_sound(const struct grant *grant)
             !machine_gpu_is_usable(gpu))
             return false;
     }
-    return grant->machine->up && has_totals(grant, TENSE_PLANNED, 0);
+    return machine_takes_work(grant->machine) && has_totals(grant, TENSE_PLANNED, 0);
 }
 
 /* Whether work that is stopping holds something other than amounts that it was chosen without. */

@@ -11,7 +11,7 @@ enum {
 static bool is_open(const struct lot *lot, bool for_gpus)
 {
     const struct assets *used = &lot->used[TENSE_PLANNED];
-    return lot->machine->up && used->of[ASSET_CPU] < lot->capacity.of[ASSET_CPU] &&
+    return machine_takes_work(lot->machine) && used->of[ASSET_CPU] < lot->capacity.of[ASSET_CPU] &&
            (!for_gpus || used->of[ASSET_GPU] < lot->capacity.of[ASSET_GPU]);
 }
 
@@ -37,12 +37,12 @@ static struct lot_sums sums_of(const struct lot *lot)
     const struct machine *machine = lot->machine;
     struct lot_sums sums = {0};
     for (enum asset asset = 0; asset < ASSET_COUNT && !machine->is_lost; asset++) {
-        int64_t all = lot->capacity.of[asset];
+        int64_t all = machine->only_observes ? 0 : lot->capacity.of[asset];
         int64_t used = lot->used[TENSE_PRESENT].of[asset];
         int64_t usable = all - (asset == ASSET_GPU ? 1000 * lot->absent_gpus : 0);
-        sums.lasting.of[asset] = machine->up ? usable : 0;
+        sums.lasting.of[asset] = machine_takes_work(machine) ? usable : 0;
         sums.nominal.of[asset] = all > used ? all : used;
-        sums.capacity.of[asset] = machine->up && usable > used ? usable : used;
+        sums.capacity.of[asset] = machine_takes_work(machine) && usable > used ? usable : used;
     }
     return sums;
 }

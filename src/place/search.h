@@ -42,7 +42,11 @@ static inline const struct traits *search_traits(const struct search *search)
 /* What keeps a member off a host, from the furthest miss to the nearest. */
 enum cause {
     CAUSE_NONE,
+    CAUSE_OBSERVING,
     CAUSE_DOWN,
+    CAUSE_USER,
+    CAUSE_IMAGE,
+    CAUSE_CONDA,
     CAUSE_RESREQ,
     CAUSE_TEST,
     CAUSE_GPU_TYPE,
@@ -50,6 +54,8 @@ enum cause {
     CAUSE_GPU_BURST,
     CAUSE_GPU_POWER,
     CAUSE_BUDGET,
+    CAUSE_DRAINED,
+    CAUSE_MEM_BOUNDARY,
     CAUSE_PARTNER,
     CAUSE_GPUS,
     CAUSE_MEM,

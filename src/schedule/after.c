@@ -91,7 +91,7 @@ void after_enter(struct scheduler *scheduler, struct job *job)
         if (progress.spoiler)
             doom(scheduler, job, progress.spoiler);
         else if (progress.followers)
-            ARRAY_PUSH(&progress.followers->jobs, job);
+            ARRAY_PUSH(&progress.followers->ids, job->id);
     }
 }
 
@@ -99,13 +99,14 @@ void after_enter(struct scheduler *scheduler, struct job *job)
 static void tell(struct scheduler *scheduler, struct after_followers *followers,
                  const struct job *last)
 {
-    ARRAY_EACH (job, &followers->jobs) {
-        if (is_spoilt(last))
-            doom(scheduler, *job, last);
-        else if (--(*job)->after.unmet == 0)
-            ARRAY_PUSH(&scheduler->after.due, *job);
+    ARRAY_EACH (id, &followers->ids) {
+        struct job *job = scheduler_find(scheduler, *id);
+        if (job && is_spoilt(last))
+            doom(scheduler, job, last);
+        else if (job && --job->after.unmet == 0)
+            ARRAY_PUSH(&scheduler->after.due, job);
     }
-    ARRAY_FREE(&followers->jobs);
+    ARRAY_FREE(&followers->ids);
 }
 
 static void admit_next(struct scheduler *scheduler, struct job_array *array)
@@ -266,19 +267,28 @@ void after_describe(const struct after *after, struct msgpack_open map)
     }
 }
 
+static void destroy_array(struct job_array *array)
+{
+    ARRAY_FREE(&array->followers.ids);
+    free(array);
+}
+
+void after_forget(struct scheduler *scheduler, const struct job *job)
+{
+    if (job->after.array_id == job->id)
+        destroy_array(map_remove(&scheduler->after.arrays, key_of(&job->id)));
+}
+
 void after_free(struct after *after)
 {
     ARRAY_FREE(&after->targets);
-    ARRAY_FREE(&after->followers.jobs);
+    ARRAY_FREE(&after->followers.ids);
 }
 
 void after_book_free(struct after_book *book)
 {
-    MAP_EACH (entry, &book->arrays) {
-        struct job_array *array = entry->value;
-        ARRAY_FREE(&array->followers.jobs);
-        free(array);
-    }
+    MAP_EACH (entry, &book->arrays)
+        destroy_array(entry->value);
     map_free(&book->arrays);
     ARRAY_FREE(&book->due);
 }

@@ -18,9 +18,9 @@ struct after_target {
     bool is_array;
 };
 
-/* What waits for a job or an array. */
+/* What waits for a job or an array. By id, since one that is cancelled may be forgotten first. */
 struct after_followers {
-    ARRAY(struct job *) jobs;
+    ARRAY(int64_t) ids;
 };
 
 struct job_array {
@@ -61,6 +61,12 @@ static inline bool after_holds_back(const struct after *after)
     return after->unmet || after->is_over_limit;
 }
 
+/* The first of the jobs that were submitted with the one of that id. */
+static inline int64_t after_first_id(const struct after *after, int64_t id)
+{
+    return after->batch_id ? after->batch_id : after->array_id ? after->array_id : id;
+}
+
 /* As a string: "12" or "a12". */
 void after_put_target(struct buffer *out, struct after_target target);
 
@@ -89,6 +95,9 @@ void after_encode(const struct after *after, struct msgpack_open map);
 void after_decode(struct after *after, struct slice map);
 void after_copy(struct after *copy, const struct after *original);
 void after_describe(const struct after *after, struct msgpack_open map);
+
+/* For a job that is about to be forgotten, with all the rest of its array. */
+void after_forget(struct scheduler *scheduler, const struct job *job);
 
 void after_free(struct after *after);
 void after_book_free(struct after_book *book);

@@ -166,6 +166,10 @@ void member_release(struct member *member, int64_t now_ms)
     member_enter(member, TENSE_PRESENT, false);
     grant_leave(&member->grant);
     list_remove(&member->link);
-    ARRAY_EACH (share, &member->grant.gpus)
-        machine_gpu(member->grant.machine, share->index)->left_at_ms = now_ms;
+    ARRAY_EACH (share, &member->grant.gpus) {
+        struct machine_gpu *gpu = machine_gpu(member->grant.machine, share->index);
+        gpu->left_at_ms = now_ms;
+        if (gpu->is_busy || gpu->is_drained) /* what is made of those goes by our work */
+            fleet_stir(member->allocation->board->fleet, member->grant.machine);
+    }
 }

@@ -9,7 +9,7 @@ static const char *name_of(const struct scheduler *scheduler, const struct board
 
 struct shape *scheduler_shape(struct scheduler *scheduler, const struct job *job, bool is_growth)
 {
-    return lines_shape(&scheduler->lines, &job->request,
+    return lines_shape(&scheduler->lines, &job->request, job->user,
                        is_growth ? name_of(scheduler, job->allocation.board) : NULL);
 }
 
@@ -81,6 +81,8 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
             continue;
         if (grant_collides(&member->grant))
             return false;
+        /* That it ended with its host was not stored, so the host is waited for once more. */
+        member->grant.machine->is_lost &= member->ended;
         join(scheduler, member, group);
         member_enter(member, TENSE_PRESENT, true);
         if (job->state == JOB_RUNNING && !member->is_shed)

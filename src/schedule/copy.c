@@ -10,6 +10,14 @@ static void copy_machine(struct scheduler *copy, const struct machine *original)
         fleet_add(&copy->fleet, slice_of(original->name), original->down_since_ms);
     machine->up = original->up;
     machine->is_lost = original->is_lost;
+    machine->only_observes = original->only_observes;
+    machine->runs_images = original->runs_images;
+    machine->runs_conda = original->runs_conda;
+    machine->sole_user = fleet_user(&copy->fleet, original->sole_user);
+    ARRAY_EACH (drain, &original->drains) {
+        ARRAY_PUSH(&machine->drains, *drain);
+        machine->drains.items[machine->drains.count - 1].reason = text_copy(drain->reason);
+    }
     machine->capacity = original->capacity;
     machine->boot_id = text_copy(original->boot_id);
     copy->fleet.mem_bytes += machine->capacity.of[ASSET_MEM];
@@ -48,6 +56,7 @@ static void copy_job(struct scheduler *copy, const struct job *original)
     struct job *job = job_create();
     struct allocation *allocation = &job->allocation;
     job->id = original->id;
+    job->user = text_copy(original->user);
     request_copy_terms(&job->request, &original->request);
     after_copy(&job->after, &original->after);
     job->state = original->state;
@@ -79,6 +88,10 @@ void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
     scheduler_init(copy, ontology, original->governance);
     copy->utc_offset_ms = original->utc_offset_ms;
     copy->now_ms = copy->fleet.now_ms = original->now_ms;
+    MAP_EACH (entry, &original->fleet.sole_users) {
+        char *name = text_copy(entry->value);
+        map_put(&copy->fleet.sole_users, slice_of(name), name);
+    }
     ARRAY_EACH (machine, &original->fleet.machines) {
         if (*machine)
             copy_machine(copy, *machine);
@@ -90,6 +103,7 @@ void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
         if (!job_has_ended(*job))
             copy_job(copy, *job);
     }
+    scheduler_restore_last_id(copy, original->last_id);
     copy->effects.count = 0;
     buffer_free(&record);
 }

@@ -230,6 +230,7 @@ static void plan_next(struct scheduler *scheduler, bool has_changed)
         scheduler_wake(scheduler, scheduler->fleet.eases_at_ms);
     scheduler_wake(scheduler, scheduler->next_deadline_ms);
     scheduler_wake(scheduler, scheduler->next_idle_ms);
+    scheduler_wake(scheduler, scheduler->next_review_ms);
     if (any_waits && scheduler->governance->half_life_ms &&
         now_ms + step_ms < scheduler->drifts_at_ms)
         scheduler->drifts_at_ms = now_ms + step_ms;

@@ -67,8 +67,9 @@ static bool is_sound(struct scheduler *scheduler, const struct allocation *holde
     struct search search = {&scheduler->fleet, NULL, HORIZON_EVER};
     if (job->request.spec)
         search.demand = &scheduler_shape(scheduler, job, false)->demand;
+    const char *user = fleet_user(&scheduler->fleet, job->user);
     ARRAY_EACH (hold, &holder->holds) {
-        if (!grant_is_sound(&(*hold)->grant) ||
+        if (!grant_is_sound(&(*hold)->grant) || !machine_serves((*hold)->grant.machine, user) ||
             (search.demand && !still_passes(&search, &(*hold)->grant)))
             return false;
     }

@@ -3,17 +3,8 @@
  */
 #include "schedule/transition.h"
 
-#include <stdio.h>
-
 #include "base/text.h"
-
-enum {
-    /* After a restart, how long the hosts of restored work are given to join. Until they have, the
-     * groups seem smaller than they are, and so do shares and caps. */
-    SETTLING_MS = 60000
-};
-
-typedef ARRAY(struct member_id) id_array;
+#include "schedule/drains.h"
 
 static void emit(struct scheduler *scheduler, enum effect_type type, struct member_id id,
                  struct machine *machine, enum stop_mode mode)
@@ -41,8 +32,10 @@ void scheduler_report(struct scheduler *scheduler, struct machine *machine,
     scheduler_advance(scheduler, now_ms);
     struct member *member = current_member(scheduler, report->id);
     bool running = report->fate == MEMBER_RUNNING;
-    if (!member || member->grant.machine != machine ||
-        (member->ended && (running || member->is_shed)))
+    bool is_current = member && member->grant.machine == machine;
+    if (report->blames_host && !(is_current && member->ended)) /* or it is a repeat */
+        drains_blame(scheduler, machine, report);
+    if (!is_current || (member->ended && (running || member->is_shed)))
         emit(scheduler, running ? EFFECT_STOP : EFFECT_FORGET, report->id, machine, STOP_KILL);
     else if (!running && !member->ended)
         transition_member_ended(scheduler, report);
@@ -57,10 +50,9 @@ static int compare_ids(const void *first, const void *second)
                             : (a->rank < b->rank) - (a->rank > b->rank);
 }
 
-/* The members that have started there. The caller frees it, and may meanwhile end any of them. */
-static id_array members_on(const struct machine *machine)
+member_id_array scheduler_members_on(const struct machine *machine)
 {
-    id_array ids = {0};
+    member_id_array ids = {0};
     ARRAY_EACH (lot, &machine->lots) {
         ARRAY_EACH (grant, &(*lot)->grants) {
             const struct member *member = member_of(*grant);
@@ -90,6 +82,13 @@ static void reconcile(struct scheduler *scheduler, const struct member *member, 
     } else if (is_stopping) {
         end = member_report_end(id, MEMBER_LOST, 0, "never started");
         transition_member_ended(scheduler, &end);
+    } else if (machine->only_observes ||
+               !machine_serves(machine,
+                               fleet_user(&scheduler->fleet, job_of(member->allocation)->user))) {
+        end = member_report_end(id, MEMBER_LOST, 0,
+                                "was lost when %s came back with an agent that cannot run it",
+                                machine->name);
+        transition_member_ended(scheduler, &end);
     } else {
         emit(scheduler, EFFECT_LAUNCH, id, machine, STOP_SIGNAL);
     }
@@ -102,16 +101,58 @@ static void note_change(struct scheduler *scheduler, struct machine *machine, in
     fleet_touch(&scheduler->fleet, machine);
 }
 
+/* A reboot resets its GPUs. */
+static void note_boot(struct scheduler *scheduler, struct machine *machine, const char *boot_id)
+{
+    if (machine->boot_id && strcmp(machine->boot_id, boot_id) == 0)
+        return;
+    ARRAY_EACH (gpu, &machine->gpus)
+        gpu->exists = false;
+    for (size_t i = machine->drains.count; i-- > 0;) {
+        if (machine->drains.items[i].origin == DRAIN_BY_FAULT)
+            drains_remove(scheduler, machine, &machine->drains.items[i]);
+    }
+    free(machine->boot_id);
+    machine->boot_id = text_copy(boot_id);
+    scheduler_save_host(scheduler, machine);
+}
+
+/* With each new name, waiting work that was alike may no longer be. */
+static void note_sole_user(struct scheduler *scheduler, struct machine *machine, const char *name)
+{
+    struct map *known = &scheduler->fleet.sole_users;
+    machine->sole_user = name ? map_get(known, slice_of(name)) : NULL;
+    if (!name || machine->sole_user)
+        return;
+    char *copy = text_copy(name);
+    map_put(known, slice_of(copy), copy);
+    machine->sole_user = copy;
+    ARRAY_EACH (job, &scheduler->jobs) {
+        if ((*job)->allocation.ticket.line)
+            transition_file(scheduler, *job);
+    }
+}
+
+static void set_lost(struct scheduler *scheduler, struct machine *machine, bool is_lost)
+{
+    if (machine->is_lost != is_lost && machine->boot_id)
+        scheduler_save_host(scheduler, machine);
+    machine->is_lost = is_lost;
+}
+
 void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,
                        const struct registration *registration, int64_t now_ms)
 {
     note_change(scheduler, machine, now_ms);
     machine->up = true;
-    machine->is_lost = false;
+    if (machine->only_observes != registration->only_observes)
+        scheduler_save_host(scheduler, machine);
+    machine->only_observes = registration->only_observes;
+    set_lost(scheduler, machine, false);
+    note_boot(scheduler, machine, registration->boot_id);
+    note_sole_user(scheduler, machine, registration->sole_user);
     ARRAY_EACH (gpu, &machine->gpus)
-        gpu->exists &= machine->boot_id && strcmp(machine->boot_id, registration->boot_id) == 0;
-    free(machine->boot_id);
-    machine->boot_id = text_copy(registration->boot_id);
+        gpu->missed_at_ms = 0;
     machine->plan =
         floorplan_intern(&scheduler->fleet.floorplans, registration->cpus, registration->cpu_count);
 
@@ -120,7 +161,7 @@ void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,
         map_put(&reported, member_id_key(&registration->reports[i].id), machine);
         scheduler_report(scheduler, machine, &registration->reports[i], now_ms);
     }
-    id_array ids = members_on(machine);
+    member_id_array ids = scheduler_members_on(machine);
     ARRAY_EACH (id, &ids) {
         const struct member *member = scheduler_live_member(scheduler, *id);
         if (member)
@@ -140,8 +181,8 @@ void scheduler_host_down(struct scheduler *scheduler, struct machine *machine, i
 void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, int64_t now_ms)
 {
     scheduler_host_down(scheduler, machine, now_ms);
-    machine->is_lost = true;
-    id_array ids = members_on(machine);
+    set_lost(scheduler, machine, true);
+    member_id_array ids = scheduler_members_on(machine);
     ARRAY_EACH (id, &ids) {
         struct member_report end =
             member_report_end(*id, MEMBER_LOST, 0, "was lost when %s fell silent", machine->name);
@@ -151,95 +192,11 @@ void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, i
     ARRAY_FREE(&ids);
 }
 
-void scheduler_host_changed(struct scheduler *scheduler, struct machine *machine)
+void scheduler_host_forget(struct scheduler *scheduler, struct machine *machine, int64_t now_ms)
 {
-    fleet_touch(&scheduler->fleet, machine);
-}
-
-/* Acts on a failed GPU under the member, or on its host having left its group. */
-static void check_member(struct scheduler *scheduler, struct member *member)
-{
-    struct job *job = job_of(member->allocation);
-    struct machine *machine = member->grant.machine;
-    ARRAY_EACH (share, &member->grant.gpus) {
-        char detail[300];
-        if (job->state != JOB_RUNNING || member->is_shed ||
-            !machine_gpu(machine, share->index)->is_broken)
-            continue;
-        snprintf(detail, sizeof(detail), "was lost when gpu%u of %s failed", share->index,
-                 machine->name);
-        transition_lose(scheduler, member, detail);
-    }
-    if (!assets_present(&member->grant.lot->capacity)) {
-        scheduler_detach(job);
-        scheduler_attach(scheduler, job);
-        scheduler->is_unsorted = true;
-    }
-}
-
-static bool needs_check(const struct machine *machine)
-{
-    bool any = false;
-    ARRAY_EACH (gpu, &machine->gpus)
-        any |= gpu->is_broken && gpu->used[TENSE_PLANNED].milli;
-    ARRAY_EACH (lot, &machine->lots)
-        any |= (*lot)->grants.count && !assets_present(&(*lot)->capacity);
-    return any && machine->up;
-}
-
-static void check_members(struct scheduler *scheduler, const struct machine *machine)
-{
-    id_array ids = members_on(machine);
-    ARRAY_EACH (id, &ids) {
-        struct member *member = scheduler_live_member(scheduler, *id);
-        if (member)
-            check_member(scheduler, member);
-    }
-    ARRAY_FREE(&ids);
-}
-
-/* A host that has only just gone down may come back able to do what none of the others can. */
-static bool knows_all_hosts(const struct fleet *fleet)
-{
-    bool any = false;
-    ARRAY_EACH (machine, &fleet->machines) {
-        if (*machine && !(*machine)->up && !(*machine)->is_lost && (*machine)->boot_id)
-            return false;
-        any |= *machine && (*machine)->up;
-    }
-    return any;
-}
-
-static bool awaits_hosts(const struct scheduler *scheduler)
-{
-    ARRAY_EACH (machine, &scheduler->fleet.machines) {
-        if (*machine && !(*machine)->boot_id && (*machine)->used[TENSE_PRESENT].of[ASSET_CPU] &&
-            scheduler->now_ms - (*machine)->down_since_ms < SETTLING_MS)
-            return true;
-    }
-    return false;
-}
-
-void scheduler_read_hosts(struct scheduler *scheduler)
-{
-    struct fleet *fleet = &scheduler->fleet;
-    scheduler->is_settling = scheduler->is_settling && awaits_hosts(scheduler);
-    if (!fleet->stale.count)
-        return;
-    scheduler->lines.generation++;
-    ARRAY_EACH (machine, &fleet->stale) {
-        struct assets before = (*machine)->capacity;
-        (*machine)->is_stale = fleet_read(fleet, *machine, scheduler->now_ms);
-        scheduler->era += memcmp(&before, &(*machine)->capacity, sizeof(before)) != 0;
-    }
-    size_t kept = 0;
-    ARRAY_EACH (machine, &fleet->stale) {
-        if (needs_check(*machine))
-            check_members(scheduler, *machine);
-        if ((*machine)->is_stale)
-            fleet->stale.items[kept++] = *machine;
-    }
-    fleet->stale.count = kept;
-    scheduler->knows_all_hosts = knows_all_hosts(fleet);
-    scheduler_survey(scheduler);
+    scheduler_host_lost(scheduler, machine, now_ms);
+    while (machine->drains.count)
+        drains_remove(scheduler, machine, machine->drains.items);
+    scheduler_save_host(scheduler, machine);
+    fleet_forget(&scheduler->fleet, machine);
 }

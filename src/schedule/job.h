@@ -14,6 +14,7 @@
 #include "schedule/after.h"
 #include "schedule/allocation.h"
 #include "schedule/attempts.h"
+#include "schedule/retention.h"
 #include "wire/msgpack.h"
 
 enum job_state {
@@ -59,6 +60,7 @@ struct job {
     struct attempts requeued;
 
     /* Derived. */
+    struct folder folder; /* in use if it is the first of those that were submitted together */
     struct list watch_link;
     const struct list *watched_in; /* the scheduler's list that that is in, or NULL */
     int64_t idle_since_ms;         /* its GPUs; INT64_MAX while they are not */

@@ -36,7 +36,7 @@ static struct assets known_size(const struct pool *pool)
 {
     struct assets size = {0};
     ARRAY_EACH (lot, &pool->lots)
-        assets_add(&size, &(*lot)->capacity, 1);
+        assets_add(&size, &(*lot)->capacity, !(*lot)->machine->only_observes);
     ASSET_EACH (asset) {
         if (size.of[asset] < pool->nominal.of[asset])
             size.of[asset] = pool->nominal.of[asset];
@@ -92,6 +92,22 @@ static bool shuns_its_partner(const struct scheduler *scheduler, const struct jo
     return true;
 }
 
+/* A drained host that is away is expected back, and until then its values are not known. */
+static bool may_await_drained(const struct fleet *fleet, const struct shape *shape)
+{
+    struct assets each = demand_charge(&shape->demand, 0);
+    ARRAY_EACH (slot, &fleet->machines) {
+        const struct machine *machine = *slot;
+        if (!machine || machine->up || !machine->is_drained || machine->only_observes)
+            continue;
+        struct assets excess = each;
+        assets_add(&excess, &machine->capacity, -1);
+        if (!machine->plan || !assets_present(&excess))
+            return true;
+    }
+    return false;
+}
+
 bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
                            struct buffer *reason)
 {
@@ -104,6 +120,8 @@ bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
     }
     if (shape->prospects.count)
         return is_hopeless || shuns_its_partner(scheduler, job, shape, reason);
+    if (may_await_drained(&scheduler->fleet, shape))
+        return false;
     buffer_append_text(reason, "no known host could ever run it: it ");
     place_describe_need(&shape->demand, reason);
     place_explain(&(struct search){&scheduler->fleet, &shape->demand, HORIZON_EVER},

@@ -30,6 +30,7 @@ struct shape {
     uint64_t reviewed_in;             /* the hosts' generation */
     ARRAY(uint32_t) groups;           /* all that it may use */
     struct request terms;             /* of the first request that had it */
+    struct launching launching;
     bool is_growth;
     struct resreq *resreq;
     char *fault; /* why they mean nothing now; or NULL */
@@ -77,9 +78,10 @@ void lines_init(struct lines *lines, struct fleet *fleet);
 /* Precondition: no ticket is in a line. */
 void lines_free(struct lines *lines);
 
-/* The shape of a request, or with `grows_in` of one more member of it in that group. It is
- * reviewed, and lasts at least until the next lines_tidy(). */
-struct shape *lines_shape(struct lines *lines, const struct request *request, const char *grows_in);
+/* The shape of an account's request, or with `grows_in` of one more member of it in that group. It
+ * is reviewed, and lasts at least until the next lines_tidy(). */
+struct shape *lines_shape(struct lines *lines, const struct request *request, const char *account,
+                          const char *grows_in);
 void shape_destroy(struct shape *shape);
 
 /* Brings its prospects up to the hosts' generation. */

@@ -80,6 +80,7 @@ static bool play_out(const struct scheduler *scheduler, const struct job *origin
     struct error error;
     struct job *job = job_create();
     request_copy_terms(&job->request, &original->request);
+    job->user = text_copy(original->user);
     scheduler_copy(&copy, scheduler, ontology);
     bool is_taken = scheduler_submit(&copy, job, scheduler->now_ms, &error);
     if (is_taken) {

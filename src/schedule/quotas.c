@@ -26,7 +26,8 @@ static bool admits(struct board *board, const struct account *leaf, resource_id 
     ARRAY_EACH (lot, &board->pool->lots) {
         const struct machine *machine = (*lot)->machine;
         struct value stock = ontology_get(ontology, machine->entity, resource);
-        if (stock.type == VALUE_NUMERIC && (*lot)->capacity.of[ASSET_CPU] && !machine->is_lost)
+        if (stock.type == VALUE_NUMERIC && (*lot)->capacity.of[ASSET_CPU] && !machine->is_lost &&
+            !machine->only_observes)
             quota.stock += stock.number * (double)(*lot)->capacity.of[ASSET_CPU] /
                            (double)machine->capacity.of[ASSET_CPU];
         if (counts_use)

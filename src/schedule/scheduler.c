@@ -1,7 +1,5 @@
 #include "schedule/scheduler.h"
 
-#include <assert.h>
-
 #include "base/text.h"
 #include "request/spec_names.h"
 #include "schedule/transition.h"
@@ -38,6 +36,7 @@ void scheduler_init(struct scheduler *scheduler, struct ontology *ontology,
         .drifts_at_ms = INT64_MAX,
         .next_deadline_ms = INT64_MAX,
         .next_idle_ms = INT64_MAX,
+        .next_review_ms = INT64_MAX,
         .era = 1,
         .lap = 1,
     };
@@ -51,14 +50,12 @@ void scheduler_init(struct scheduler *scheduler, struct ontology *ontology,
 void scheduler_free(struct scheduler *scheduler)
 {
     close_boards(scheduler);
-    ARRAY_EACH (job, &scheduler->jobs)
-        job_destroy(*job);
-    ARRAY_FREE(&scheduler->jobs);
+    retention_free(scheduler);
     ARRAY_FREE(&scheduler->effects);
     ARRAY_FREE(&scheduler->failed);
+    ARRAY_FREE(&scheduler->unsaved_hosts);
     ARRAY_FREE(&scheduler->found);
     ARRAY_FREE(&scheduler->kin);
-    map_free(&scheduler->jobs_by_key);
     after_book_free(&scheduler->after);
     fleet_free(&scheduler->fleet);
 }
@@ -117,36 +114,10 @@ void scheduler_sort_boards(struct scheduler *scheduler)
     scheduler->is_unsorted = false;
 }
 
-static int compare_id(const void *id, const void *job)
-{
-    int64_t a = *(const int64_t *)id;
-    int64_t b = (*(struct job *const *)job)->id;
-    return (a > b) - (a < b);
-}
-
-struct job *scheduler_find(const struct scheduler *scheduler, int64_t id)
-{
-    size_t count = scheduler->jobs.count;
-    if (id > 0 && (uint64_t)id <= count && scheduler->jobs.items[id - 1]->id == id)
-        return scheduler->jobs.items[id - 1];
-    struct job **found = count ? bsearch(&id, scheduler->jobs.items, count,
-                                         sizeof(*scheduler->jobs.items), compare_id)
-                               : NULL;
-    return found ? *found : NULL;
-}
-
-int64_t scheduler_last_id(const struct scheduler *scheduler)
-{
-    return scheduler->jobs.count ? scheduler->jobs.items[scheduler->jobs.count - 1]->id : 0;
-}
-
 static void add(struct scheduler *scheduler, struct job *job)
 {
-    assert(job->id > scheduler_last_id(scheduler));
     after_enter(scheduler, job);
-    ARRAY_PUSH(&scheduler->jobs, job);
-    if (job->submission_key)
-        map_put(&scheduler->jobs_by_key, slice_of(job->submission_key), job);
+    retention_add(scheduler, job);
 }
 
 bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now_ms)
@@ -154,6 +125,7 @@ bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now
     scheduler->now_ms = scheduler->fleet.now_ms = now_ms;
     add(scheduler, job);
     scheduler->is_settling |= job_is_active(job);
+    scheduler->settled_count = 0;
     scheduler->is_unsorted |= job_is_active(job);
     job->idle_since_ms = now_ms;
     return job_has_ended(job) || scheduler_attach(scheduler, job);
@@ -229,13 +201,7 @@ void scheduler_cancel(struct scheduler *scheduler, struct job *job, enum stop_mo
 void scheduler_tick(struct scheduler *scheduler, int64_t now_ms)
 {
     scheduler_advance(scheduler, now_ms);
-    ARRAY_EACH (slot, &scheduler->fleet.machines) {
-        struct machine *machine = *slot;
-        if (machine && !machine->up && !machine->is_lost &&
-            now_ms - machine->down_since_ms >= scheduler->governance->lost_after_ms)
-            scheduler_host_lost(scheduler, machine, now_ms);
-    }
-    scheduler_read_hosts(scheduler);
+    scheduler_watch_hosts(scheduler);
     scheduler_stop_idle(scheduler);
     if (!scheduler->has_unvetted || !scheduler->knows_all_hosts)
         return;

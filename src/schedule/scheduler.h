@@ -40,12 +40,21 @@ struct auditor {
     void *context;
 };
 
+/* In order of id. It is read as an ARRAY is; see schedule/retention.c. */
+struct job_table {
+    struct job **items;
+    size_t count;
+    size_t capacity;
+    size_t skipped; /* places before `items`, which forgotten jobs have left */
+};
+
 /* Read it freely; change it only through the calls below. It must stay where it was made. */
 struct scheduler {
     struct fleet fleet;
     const struct governance *governance;
-    struct board *boards;     /* by group */
-    ARRAY(struct job *) jobs; /* in order of id */
+    struct board *boards; /* by group */
+    struct job_table jobs;
+    struct retention retention;
     struct map jobs_by_key;
     ARRAY(struct effect) effects;
 
@@ -59,6 +68,7 @@ struct scheduler {
     int64_t drifts_at_ms;
 
     /* The rest is private. */
+    int64_t last_id;
     struct lines lines;
     struct after_book after;
     struct list holding; /* allocations that have holds, or had them in this cycle */
@@ -68,6 +78,11 @@ struct scheduler {
     int64_t aged_at_ms;
     int64_t next_deadline_ms; /* no wait limit ends before this */
     int64_t next_idle_ms;
+    int64_t next_review_ms; /* of any host */
+    machine_queue unsaved_hosts;
+    int64_t up_count;
+    int64_t awaited_count; /* of hosts that are down, but not yet lost */
+    size_t settled_count;  /* of the first rows of hosts, none of which restored work waits for */
     bool knows_all_hosts;
     bool has_unvetted;
     bool is_settling; /* hosts that have restored work may yet join, so nothing is evicted */
@@ -101,6 +116,19 @@ void scheduler_govern(struct scheduler *scheduler, const struct governance *gove
 /* Takes over a job that was read from the store. Jobs are restored in order of id. False if it uses
  * a CPU or GPU that another does; the scheduler is then only fit to be freed. */
 bool scheduler_restore(struct scheduler *scheduler, struct job *job, int64_t now_ms);
+
+/* After the jobs, so that the id of one that has been forgotten is not given again. */
+void scheduler_restore_last_id(struct scheduler *scheduler, int64_t id);
+
+/* A host whose record has changed, until there is none. Store these before the jobs. */
+struct machine *scheduler_take_unsaved_host(struct scheduler *scheduler);
+
+/* False if it is to have no record. */
+bool scheduler_encode_host(const struct machine *machine, struct buffer *out);
+
+/* Hosts are restored before jobs, as down. False if the record is malformed. */
+bool scheduler_restore_host(struct scheduler *scheduler, struct slice name, struct slice record,
+                            int64_t now_ms);
 
 /* Consumers' past use, as a record to store now and then; and reading that back. */
 void scheduler_encode_history(const struct scheduler *scheduler, struct buffer *out);
@@ -143,23 +171,37 @@ void scheduler_host_down(struct scheduler *scheduler, struct machine *machine, i
 /* Gives up a host's work without waiting for it to come back. */
 void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, int64_t now_ms);
 
-/* Says that some of its values have changed. No cycle need follow. */
+/* Gives up its work too, and then knows it no more than one that has never joined. */
+void scheduler_host_forget(struct scheduler *scheduler, struct machine *machine, int64_t now_ms);
+
+/* Says that any of its values, or its devices', may have changed. No cycle need follow. */
 void scheduler_host_changed(struct scheduler *scheduler, struct machine *machine);
+
+/* The same for one value. For most, this costs nothing more. */
+static inline void scheduler_value_changed(struct scheduler *scheduler, struct machine *machine,
+                                           resource_id resource)
+{
+    struct fleet *fleet = &scheduler->fleet;
+    fleet->has_drifted = true;
+    if (fleet->bearings[resource] != BEARING_NONE)
+        (fleet->bearings[resource] == BEARING_STIRS ? fleet_stir : fleet_touch)(fleet, machine);
+}
 
 /* A report of anything but a current member on that machine only gets it stopped and forgotten. */
 void scheduler_report(struct scheduler *scheduler, struct machine *machine,
                       const struct member_report *report, int64_t now_ms);
 
-/* The passing of time: silent hosts and idle GPUs. It is due every SCHEDULER_TICK_MS, and at
- * `wakes_at_ms` if that is sooner. */
+/* The passing of time: silent hosts, drains and idle GPUs. It is due every SCHEDULER_TICK_MS, and
+ * at `wakes_at_ms` if that is sooner. */
 void scheduler_tick(struct scheduler *scheduler, int64_t now_ms);
 
 /* Recomputes the entitlements, and then evicts and starts what they call for. */
 void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms);
 
+/* NULL if there is none, or it has been forgotten. */
 struct job *scheduler_find(const struct scheduler *scheduler, int64_t id);
 
-/* 0 while there is no job. */
+/* The highest that has been given, or 0. */
 int64_t scheduler_last_id(const struct scheduler *scheduler);
 
 /* The member, if it belongs to the current attempt of a job that holds capacity and has not ended.

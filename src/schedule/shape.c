@@ -34,8 +34,10 @@ static bool compile(const struct fleet *fleet, struct shape *shape, struct error
         return error_prefix(error, "resreq");
     }
     if (demand_compile(&shape->demand, &shape->terms, shape->resreq, shape->is_growth,
-                       ontology_schema(fleet->ontology), error))
+                       ontology_schema(fleet->ontology), error)) {
+        demand_set_launching(&shape->demand, shape->launching);
         return true;
+    }
     demand_free(&shape->demand);
     return false;
 }
@@ -112,7 +114,8 @@ void shape_review(struct lines *lines, struct shape *shape)
         consider(lines->fleet, shape, *group);
 }
 
-static void put_key(struct buffer *key, const struct request *request, const char *grows_in)
+static void put_key(struct buffer *key, const struct request *request, struct launching launching,
+                    const char *grows_in)
 {
     bool is_plain = !request->spec && !request->resreq;
     int64_t least = request_least_members(request);
@@ -123,6 +126,8 @@ static void put_key(struct buffer *key, const struct request *request, const cha
             : 0,
         request->gpu_mem_bytes > 0 ? request->gpu_mem_bytes : 0,
         request->gpu_milli > 0 ? request->gpu_milli : 0,
+        (intptr_t)launching.user,
+        launching.has_image + 2 * launching.has_conda,
     };
     buffer_append(key, amounts, sizeof(amounts));
     buffer_append_slice(key, slice_of(grows_in ? grows_in : request->groups));
@@ -133,16 +138,19 @@ static void put_key(struct buffer *key, const struct request *request, const cha
         spec_encode(request->spec, key);
 }
 
-struct shape *lines_shape(struct lines *lines, const struct request *request, const char *grows_in)
+struct shape *lines_shape(struct lines *lines, const struct request *request, const char *account,
+                          const char *grows_in)
 {
     struct buffer key = {0};
-    put_key(&key, request, grows_in);
+    struct launching launching = {fleet_user(lines->fleet, account), request->image,
+                                  request->conda};
+    put_key(&key, request, launching, grows_in);
     struct shape *shape = map_get(&lines->shapes, buffer_slice(&key));
     if (shape) {
         buffer_free(&key);
     } else {
         shape = MEMORY_NEW(struct shape);
-        *shape = (struct shape){.is_growth = grows_in, .key = key};
+        *shape = (struct shape){.launching = launching, .is_growth = grows_in, .key = key};
         request_copy_terms(&shape->terms, request);
         if (grows_in) {
             free(shape->terms.groups);

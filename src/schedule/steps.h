@@ -9,6 +9,26 @@ void scheduler_advance(struct scheduler *scheduler, int64_t now_ms);
 /* Takes in the hosts that have changed. */
 void scheduler_read_hosts(struct scheduler *scheduler);
 
+/* For a tick: also those that have been silent too long, and those whose review is due. */
+void scheduler_watch_hosts(struct scheduler *scheduler);
+
+/* Has a host read again at that time, or sooner. */
+static inline void scheduler_review_host_at(struct scheduler *scheduler, struct machine *machine,
+                                            int64_t at_ms)
+{
+    if (at_ms < machine->review_at_ms)
+        machine->review_at_ms = at_ms;
+    if (at_ms < scheduler->next_review_ms)
+        scheduler->next_review_ms = at_ms;
+}
+
+void scheduler_save_host(struct scheduler *scheduler, struct machine *machine);
+
+typedef ARRAY(struct member_id) member_id_array;
+
+/* The members that have started there. The caller frees it, and may meanwhile end any of them. */
+member_id_array scheduler_members_on(const struct machine *machine);
+
 /* Brings each group's capacity and terms up to date. */
 void scheduler_survey(struct scheduler *scheduler);
 

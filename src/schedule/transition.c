@@ -180,6 +180,7 @@ void transition_end(struct scheduler *scheduler, struct job *job, enum job_state
     set_text(&job->reason, reason);
     buffer_free(&job->environment);
     after_note_end(scheduler, job);
+    retention_note_end(scheduler, job);
     scheduler->era++;
     transition_file(scheduler, job);
     transition_emit(scheduler, EFFECT_CHANGED, job);
@@ -268,6 +269,14 @@ static char *describe_eviction(const struct job *beneficiary, enum ruling ruling
                        beneficiary->id, job_consumer(beneficiary), grounds[ruling]);
 }
 
+static void evict_whole(struct scheduler *scheduler, struct job *job, char *reason)
+{
+    job->evictions++;
+    set_text(&job->setback, text_format("attempt %" PRId64 " %s", job->attempt, reason));
+    transition_stop(scheduler, job, job->request.requeue ? JOB_WAITING : JOB_FAILED, reason,
+                    STOP_SIGNAL);
+}
+
 void transition_evict(struct scheduler *scheduler, struct job *job, struct member *only,
                       const struct job *beneficiary, enum ruling ruling)
 {
@@ -278,14 +287,10 @@ void transition_evict(struct scheduler *scheduler, struct job *job, struct membe
     }
     char *reason = describe_eviction(beneficiary, ruling);
     job->evicted_by = beneficiary ? beneficiary->id : 0;
-    if (only) {
+    if (only)
         shed(scheduler, only, reason);
-        return;
-    }
-    job->evictions++;
-    set_text(&job->setback, text_format("attempt %" PRId64 " %s", job->attempt, reason));
-    transition_stop(scheduler, job, job->request.requeue ? JOB_WAITING : JOB_FAILED, reason,
-                    STOP_SIGNAL);
+    else
+        evict_whole(scheduler, job, reason);
 }
 
 static char *reason_from(const struct member *member, const char *detail)
@@ -305,6 +310,17 @@ void transition_lose(struct scheduler *scheduler, struct member *member, const c
     job->was_lost = true;
     transition_stop(scheduler, job, job->request.requeue ? JOB_WAITING : JOB_FAILED,
                     reason_from(member, detail), STOP_SIGNAL);
+}
+
+void transition_displace(struct scheduler *scheduler, struct member *member, const char *detail)
+{
+    struct job *job = job_of(member->allocation);
+    scheduler->era++;
+    job->evicted_by = 0;
+    if (allocation_can_shed(member->allocation, member))
+        shed(scheduler, member, text_copy(detail));
+    else
+        evict_whole(scheduler, job, reason_from(member, detail));
 }
 
 static void finish_attempt(struct scheduler *scheduler, struct job *job, int64_t ended_at_ms)
@@ -365,6 +381,8 @@ void transition_member_ended(struct scheduler *scheduler, const struct member_re
     struct job *job = job_of(member->allocation);
     member->ended = true;
     job->allocation.ended_count++;
+    if (member->grant.machine->drains.count) /* it may have been the last there */
+        fleet_stir(&scheduler->fleet, member->grant.machine);
     if (member->is_shed)
         release_shed(scheduler, member);
     else if (job->state == JOB_RUNNING)

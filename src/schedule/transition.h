@@ -37,6 +37,9 @@ void transition_evict(struct scheduler *scheduler, struct job *job, struct membe
 /* For a running job's member that cannot go on. It is shed, or else the job is requeued. */
 void transition_lose(struct scheduler *scheduler, struct member *member, const char *detail);
 
+/* The same for one that could go on, but must make way. It counts as an eviction. */
+void transition_displace(struct scheduler *scheduler, struct member *member, const char *detail);
+
 /* Precondition: the report is of a live member, and says that it has ended. */
 void transition_member_ended(struct scheduler *scheduler, const struct member_report *report);
 

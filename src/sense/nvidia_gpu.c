@@ -12,35 +12,64 @@
  * so no job retires a GPU by crashing. Where it could go either way, a newer driver names a
  * recovery action. */
 static const unsigned fatal_xids[] = {
-    46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158,
+    46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158,
 };
 
+enum lasting_fault {
+    FAULT_UNREACHABLE = 1 << 0,
+    FAULT_REMAP = 1 << 1,
+    FAULT_RECOVERY = 1 << 2,
+};
+
+/* Each new fault reads differently from the last, so that it ends an undrain of the one before. */
 static void fail(struct nvidia_gpu *gpu, const char *why)
 {
-    if (!gpu->faulty)
-        log_error("%s is unhealthy and takes no new work: %s; reset it, then restart tutti",
-                  gpu->part, why);
-    gpu->faulty = true;
+    if (!gpu->fault[0])
+        log_error("%s is unhealthy and takes no new work: %s; reset it, or undrain it", gpu->part,
+                  why);
+    snprintf(gpu->fault, sizeof(gpu->fault), "%s", why);
+}
+
+static void fail_once(struct nvidia_gpu *gpu, enum lasting_fault kind, const char *why)
+{
+    if (!(gpu->faults_seen & kind))
+        fail(gpu, why);
+    gpu->faults_seen |= kind;
 }
 
 static bool succeeded(struct nvidia_gpu *gpu, enum nvml_status status)
 {
     if (status == NVML_GPU_IS_LOST || status == NVML_RESET_REQUIRED)
-        fail(gpu, gpu->nvml->error_string(status));
+        fail_once(gpu, FAULT_UNREACHABLE, gpu->nvml->error_string(status));
     return status == NVML_OK;
 }
 
 void nvidia_gpu_note_xid(struct nvidia_gpu *gpu, unsigned long long xid)
 {
-    char why[32];
-    snprintf(why, sizeof(why), "Xid %llu", xid);
     if (xid != gpu->last_xid)
-        log_warning("%s reported %s", gpu->part, why);
+        log_warning("%s reported Xid %llu", gpu->part, xid);
     gpu->last_xid = xid;
     for (size_t i = 0; i < COUNT_OF(fatal_xids); i++) {
-        if (xid == fatal_xids[i])
-            fail(gpu, why);
+        char why[64];
+        if (xid != fatal_xids[i])
+            continue;
+        gpu->fatal_xid = fatal_xids[i];
+        if (++gpu->fatal_xid_count == 1)
+            snprintf(why, sizeof(why), "Xid %llu", xid);
+        else
+            snprintf(why, sizeof(why), "Xid %llu, the last of %u fatal ones", xid,
+                     gpu->fatal_xid_count);
+        fail(gpu, why);
     }
+}
+
+static void note_uncorrected(struct nvidia_gpu *gpu, unsigned long long errors)
+{
+    char why[64];
+    snprintf(why, sizeof(why), "%llu uncorrectable ECC errors", errors);
+    if (errors > gpu->uncorrected_errors)
+        fail(gpu, errors == 1 ? "an uncorrectable ECC error" : why);
+    gpu->uncorrected_errors = errors;
 }
 
 static bool read_memory(struct nvidia_gpu *gpu, struct nvml_memory_v2 *memory, bool *has_reserved)
@@ -194,8 +223,7 @@ static void look_at_errors(struct nvidia_gpu *gpu, struct sample *sample)
         sample_number(sample, "gpu_ecc_corrected", (double)errors);
     if (ASK(gpu, ecc_errors, NVML_ECC_UNCORRECTED, NVML_ECC_SINCE_LOAD, &errors)) {
         sample_number(sample, "gpu_ecc_uncorrected", (double)errors);
-        if (errors > 0)
-            fail(gpu, "an uncorrectable ECC error");
+        note_uncorrected(gpu, errors);
     }
     unsigned corrected, uncorrected, pending, failed;
     if (ASK(gpu, remapped_rows, &corrected, &uncorrected, &pending, &failed)) {
@@ -203,10 +231,11 @@ static void look_at_errors(struct nvidia_gpu *gpu, struct sample *sample)
         sample_number(sample, "gpu_remapped_rows_uncorrected", uncorrected);
         sample_boolean(sample, "gpu_remap_failed", failed != 0);
         if (failed)
-            fail(gpu, "a faulty memory row could not be replaced");
+            fail_once(gpu, FAULT_REMAP, "a faulty memory row could not be replaced");
     }
-    if (nvml_field(gpu->nvml, gpu->handle, NVML_FIELD_RECOVERY_ACTION) > 0)
-        fail(gpu, "its driver asks for a recovery action");
+    double action = nvml_field(gpu->nvml, gpu->handle, NVML_FIELD_RECOVERY_ACTION);
+    if (action > 0 && action != NVML_RECOVER_IMEX_DOMAIN) /* that is no fault of this GPU's */
+        fail_once(gpu, FAULT_RECOVERY, "its driver asks for a recovery action");
     if (gpu->watched)
         sample_number(sample, "gpu_last_xid", (double)gpu->last_xid);
 }
@@ -224,8 +253,12 @@ void nvidia_gpu_look(struct nvidia_gpu *gpu, struct sample *sample)
         look_at_links(gpu, sample);
         look_at_errors(gpu, sample);
     }
-    if (gpu->faulty)
-        sample_lasting(sample, "gpu_healthy", value_boolean(false));
-    else
+    if (!gpu->fault[0]) {
         sample_boolean(sample, "gpu_healthy", true);
+        return;
+    }
+    sample_lasting(sample, "gpu_fault", value_string(gpu->fault));
+    if (gpu->fatal_xid)
+        sample_lasting(sample, "gpu_fatal_xid", value_number(gpu->fatal_xid));
+    sample_lasting(sample, "gpu_healthy", value_boolean(false));
 }

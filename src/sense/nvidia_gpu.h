@@ -14,7 +14,12 @@ struct nvidia_gpu {
     struct sample links;    /* see nvidia_links.h */
     bool watched;           /* its Xid errors are heard */
     unsigned long long last_xid;
-    bool faulty; /* stays set: the cure is a reset, which needs NVML's users to have gone */
+    /* These stay set: the cure is a reset, which needs NVML's users to have gone. */
+    char fault[NVML_TEXT_SIZE]; /* the latest; empty while it is healthy */
+    unsigned faults_seen;       /* a bit for each kind that the driver keeps on reporting */
+    unsigned fatal_xid;
+    unsigned fatal_xid_count;
+    unsigned long long uncorrected_errors;
 };
 
 /* `events` may be NULL. False for a GPU that this process is not permitted to use. */

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "schedule/drains.h"
 #include "sim/bring_up.h"
 
 /* The keys of an arrival. */
@@ -107,6 +108,12 @@ static void change_host(const struct script *script, struct machine *machine,
         scheduler_host_lost(scheduler, machine, now_ms);
     else if (event->state == SCENARIO_UP && !machine->up)
         bring_up_host(scheduler, script->config, machine, now_ms);
+    else if (event->state == SCENARIO_DRAINED)
+        scheduler_drain(
+            scheduler, machine, DRAIN_WHOLE_HOST, "by an event",
+            event->deadline_ms == SCENARIO_NEVER ? INT64_MAX : now_ms + event->deadline_ms, now_ms);
+    else if (event->state == SCENARIO_UNDRAINED)
+        scheduler_undrain(scheduler, machine, DRAIN_WHOLE_HOST, now_ms);
 }
 
 static void cancel(struct script *script, const struct scenario_event *event, int64_t now_ms)

@@ -185,3 +185,22 @@ def test_a_hung_driver_blocks_no_start(machine):
     assert machine.tutti.json("devices") == []
     machine.set("hang", 0)
     eventually(lambda: len(machine.tutti.json("devices")) == 2)
+
+
+def test_a_fatal_xid_moves_the_job_and_is_remembered_until_an_undrain(machine):
+    cluster, tutti = machine.cluster, machine.tutti
+    cluster.up()
+    job = tutti.submit('[ "$CUDA_VISIBLE_DEVICES" = 1 ] || exec sleep 60', "--gpus", 1)
+    machine.set("gpu0.xid", 79)
+    assert tutti("wait", job).returncode == 0
+    assert "failed (Xid 79)" in tutti.json("job", job)["requeued"][0]["reason"]
+    cluster.crash()
+    machine.set("gpu0.xid", 0)
+    cluster.up()
+    values = machine.gpu(0)
+    assert (values["gpu_healthy"], values["device_state"]) == (True, "failed")
+    assert machine.run(1) == "1"
+    (row,) = tutti.json("drains")
+    assert (row["by"], row["reason"]) == ("fault", "Xid 79")
+    assert tutti.json("undrain", row["name"])[0]["state"] == "up"
+    assert machine.run(2) == "0,1"

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "schedule/scheduler.h"
 #include "wire/msgpack_json.h"
 
@@ -16,6 +17,10 @@ struct rig {
     struct scheduler scheduler;
     int64_t now_ms;
     struct buffer trace;
+    /* For what is registered and submitted next. */
+    bool only_observes;
+    const char *sole_user;
+    const char *user;
     void (*observe)(struct rig *rig, const struct effect *effect); /* may be NULL */
 };
 
@@ -80,9 +85,9 @@ static inline void rig_set(struct rig *rig, const char *host, const char *part, 
     struct entity entity = rig_machine(rig, host)->entity;
     if (part)
         entity = ontology_add_device(rig->ontology, entity, slice_of(part));
-    assert_true(
-        ontology_report(rig->ontology, entity, schema_builtin(rig->schema, name), value, 0));
-    scheduler_host_changed(&rig->scheduler, rig_machine(rig, host));
+    resource_id resource = schema_builtin(rig->schema, name);
+    assert_true(ontology_report(rig->ontology, entity, resource, value, 0));
+    scheduler_value_changed(&rig->scheduler, rig_machine(rig, host), resource);
 }
 
 /* Every host has 4 CPUs on two NUMA nodes, 16 GiB, and two GPUs of 80 GiB. */
@@ -94,7 +99,8 @@ static inline const char *rig_register(struct rig *rig, const char *name, const 
     rig_set(rig, name, "gpu0", "gpu_mem_total", value_number(81920));
     rig_set(rig, name, "gpu1", "gpu_mem_total", value_number(81920));
     scheduler_host_up(&rig->scheduler, rig_machine(rig, name),
-                      &(struct registration){boot_id, cpus, COUNT_OF(cpus), reports, count},
+                      &(struct registration){boot_id, cpus, COUNT_OF(cpus), reports, count,
+                                             rig->only_observes, rig->sole_user},
                       rig->now_ms);
     return rig_step(rig);
 }
@@ -109,6 +115,7 @@ static inline const char *rig_submit(struct rig *rig, const char *fields)
     struct buffer packed = {0};
     struct error error;
     struct job *job = job_create();
+    job->user = text_copy(rig->user);
     if (!msgpack_from_json(&packed, slice_of(json), &error) ||
         !request_decode(&job->request, buffer_slice(&packed), &error) ||
         !scheduler_submit(&rig->scheduler, job, rig->now_ms, &error))
@@ -138,3 +145,30 @@ static inline const char *rig_why(struct rig *rig, int64_t id)
     scheduler_explain(&rig->scheduler, scheduler_find(&rig->scheduler, id), &rig->trace);
     return buffer_text(&rig->trace);
 }
+
+#define ID(job, attempt, rank) ((struct member_id){job, attempt, rank})
+
+static inline int rig_with_host_a(void **state)
+{
+    struct rig *rig = *state = MEMORY_NEW(struct rig);
+    rig_open(rig);
+    rig_register(rig, "a", "boot1", NULL, 0);
+    return 0;
+}
+
+static inline int rig_tidy(void **state)
+{
+    rig_close(*state);
+    free(*state);
+    return 0;
+}
+
+#define RIG_TEST(name)                                                                             \
+    static void name##_on(struct rig *rig);                                                        \
+    static void name(void **state)                                                                 \
+    {                                                                                              \
+        name##_on(*state);                                                                         \
+    }                                                                                              \
+    static void name##_on(struct rig *rig)
+
+#define WITH_HOST(name) cmocka_unit_test_setup_teardown(name, rig_with_host_a, rig_tidy)

@@ -1,30 +1,5 @@
 #include "schedule_rig.h"
 
-#define ID(job, attempt, rank) ((struct member_id){job, attempt, rank})
-
-static int with_host_a(void **state)
-{
-    struct rig *rig = *state = MEMORY_NEW(struct rig);
-    rig_open(rig);
-    rig_register(rig, "a", "boot1", NULL, 0);
-    return 0;
-}
-
-static int tidy(void **state)
-{
-    rig_close(*state);
-    free(*state);
-    return 0;
-}
-
-#define RIG_TEST(name)                                                                             \
-    static void name##_on(struct rig *rig);                                                        \
-    static void name(void **state)                                                                 \
-    {                                                                                              \
-        name##_on(*state);                                                                         \
-    }                                                                                              \
-    static void name##_on(struct rig *rig)
-
 RIG_TEST(capacity_is_freed_on_disk_before_it_is_taken_again)
 {
     assert_string_equal(rig_submit(rig, "'cpus': 4"), "1 waiting, 1 running, launch 1.1.0 on a");
@@ -194,7 +169,6 @@ RIG_TEST(what_came_while_the_host_was_away_is_judged_when_it_returns)
 
 int main(void)
 {
-#define WITH_HOST(name) cmocka_unit_test_setup_teardown(name, with_host_a, tidy)
     const struct CMUnitTest tests[] = {
         WITH_HOST(capacity_is_freed_on_disk_before_it_is_taken_again),
         WITH_HOST(priority_goes_before_arrival),
