@@ -34,7 +34,8 @@ static bool hand_over(void *context, struct slice bytes, struct error *error)
     msgpack_put_binary(&backup->item, bytes);
     uv_async_send(&backup->wake);
     while (backup->item.size && !backup->stop &&
-           uv_cond_timedwait(&backup->taken, &backup->mutex, PATIENCE_S * UINT64_C(1000000000)) == 0)
+           uv_cond_timedwait(&backup->taken, &backup->mutex, PATIENCE_S * UINT64_C(1000000000)) ==
+               0)
         ;
     bool ok = backup->item.size == 0;
     uv_mutex_unlock(&backup->mutex);

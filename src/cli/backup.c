@@ -145,7 +145,7 @@ static bool read_backup(const struct invocation *invocation, struct backup_file 
               (store = open_store(&direct, error));
     if (ok) {
         describe_store(&direct, source);
-        ok = archive_write(store, direct.cluster.text, &(atomic_bool){false},
+        ok = archive_write(store, direct.cluster.text, NULL,
                            &(struct archive_sink){backup_file_write, file}, error) ||
              error_prefix(error, "cannot back up %s", buffer_text(source));
         store->close(store);
@@ -159,9 +159,10 @@ static int command_backup(struct invocation *invocation, struct error *error)
     struct backup_file file;
     struct buffer told = {0};
     signal(SIGXFSZ, SIG_IGN);
-    bool ok = backup_file_create(&file, invocation->operands.items[0], error) &&
-              (has_broker(invocation) ? fetch_backup : read_backup)(invocation, &file, &told, error) &&
-              backup_file_publish(&file, error);
+    bool ok =
+        backup_file_create(&file, invocation->operands.items[0], error) &&
+        (has_broker(invocation) ? fetch_backup : read_backup)(invocation, &file, &told, error) &&
+        backup_file_publish(&file, error);
     if (ok) {
         buffer_append_text(&told, " (");
         units_format_size(&told, file.size);
@@ -211,12 +212,12 @@ static int command_restore(struct invocation *invocation, struct error *error)
     struct archive archive;
     struct store *store;
     int lock = -1;
-    bool ok = find_store(&direct, invocation, error) &&
-              backup_file_read(invocation->operands.items[0], &bytes, &archive, error) &&
-              check_key(&direct, &archive, error) && lock_state(direct.state_dir, &lock, error) &&
-              (store = open_store(&direct, error)) &&
-              restore_run(&direct.loop, store, &archive, invocation_value(invocation, "replace"),
-                          error);
+    bool ok =
+        find_store(&direct, invocation, error) &&
+        backup_file_read(invocation->operands.items[0], &bytes, &archive, error) &&
+        check_key(&direct, &archive, error) && lock_state(direct.state_dir, &lock, error) &&
+        (store = open_store(&direct, error)) &&
+        restore_run(&direct.loop, store, &archive, invocation_value(invocation, "replace"), error);
     if (ok)
         report_restore(&direct, &archive);
     free_direct(&direct);

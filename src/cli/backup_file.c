@@ -39,9 +39,9 @@ bool backup_file_read(const char *path, struct buffer *bytes, struct archive *ar
     struct error fault;
     if (!ok)
         error->code = ERROR_INVALID;
-    return ok && (archive_read(buffer_slice(bytes), archive, &fault) ||
-                  error_invalid(error, "%s %s", is_standard(path) ? "the input" : path,
-                                fault.message));
+    return ok &&
+           (archive_read(buffer_slice(bytes), archive, &fault) ||
+            error_invalid(error, "%s %s", is_standard(path) ? "the input" : path, fault.message));
 }
 
 static bool may_replace(const char *path)

@@ -104,8 +104,8 @@ static bool read_contents(struct slice rest, struct archive *archive)
     *archive = (struct archive){msgpack_get_bytes(head, "cluster"),
                                 msgpack_get_int(head, "created_at_ms", 0), .records = rest};
     for (struct slice last = {0}, key, value; archive_next(&rest, &key, &value); last = key) {
-        if (!precedes(last, key) || slice_holds(key, '\0') || slice_is(key, JOURNAL_RESTORING_KEY) ||
-            key.size + value.size > STORE_MAX_COMMIT_BYTES)
+        if (!precedes(last, key) || slice_holds(key, '\0') ||
+            slice_is(key, JOURNAL_RESTORING_KEY) || key.size + value.size > STORE_MAX_COMMIT_BYTES)
             return false;
         archive->record_count++;
     }

@@ -1,9 +1,10 @@
-/* Joins the election, the writer and the records, and tells the broker of them in order: the end of
+/* Joins the election, the mirror and the writer, and tells the broker of them in order: the end of
  * a term, then the `done` of any commit from it, and only then the next term. */
 #include "store/etcd.h"
 
 #include <unistd.h>
 
+#include "store/etcd_mirror.h"
 #include "store/etcd_records.h"
 
 struct etcd_store {
@@ -11,6 +12,7 @@ struct etcd_store {
     struct curl_library curl;
     struct store_candidate candidate;
     struct etcd_election *election;
+    struct etcd_mirror *mirror;
     struct error start_fault; /* why there is none, in spite of a campaign */
     uv_async_t wake;
     struct etcd_term term; /* the one that the broker has been told of */
@@ -50,6 +52,8 @@ static void tell(struct etcd_store *self, const struct etcd_view *view, bool is_
                                       (const char *const *)view->brokers.items, view->brokers.count,
                                       view->fault.code ? &view->fault : NULL};
     self->term = is_leader ? view->term : (struct etcd_term){0};
+    if (self->candidate.address)
+        etcd_mirror_follow(self->mirror, view->first_leads && !view->term.number);
     self->candidate.changed(self->candidate.context, &standing);
 }
 
@@ -87,7 +91,7 @@ static bool load(struct store *store, int64_t *epoch, store_visit_fn *visit, voi
     self->fence.term = self->term;
     return (etcd_records_begin(&self->client, &self->fence, self->candidate.cluster, epoch,
                                error) &&
-            etcd_records_scan(&self->client, &(int64_t){0}, visit, context, error)) ||
+            etcd_mirror_take(self->mirror, &self->client, visit, context, error)) ||
            blame_loss(self, error);
 }
 
@@ -121,7 +125,7 @@ static void commit(struct store *store, int64_t epoch, const struct store_operat
 
 static bool is_set(const void *flag)
 {
-    return *(const atomic_bool *)flag;
+    return flag && *(const atomic_bool *)flag;
 }
 
 static bool scan(struct store *store, const atomic_bool *stop, int64_t *epoch,
@@ -129,7 +133,10 @@ static bool scan(struct store *store, const atomic_bool *stop, int64_t *epoch,
 {
     struct etcd_store *self = self_of(store);
     struct etcd_client own = {&self->curl, self->client.settings, is_set, (const void *)stop};
-    bool ok = etcd_records_scan(&own, epoch, visit, context, error);
+    struct etcd_head head;
+    bool ok = etcd_records_scan(&own, &head, visit, context, error);
+    if (ok)
+        *epoch = head.epoch;
     etcd_client_free(&own);
     return ok;
 }
@@ -145,6 +152,7 @@ static void close_store(struct store *store)
     self->closing = true;
     writer_stop(self->writer);
     etcd_election_stop(self->election);
+    etcd_mirror_stop(self->mirror);
     etcd_client_free(&self->client);
     uv_close((uv_handle_t *)&self->wake, release);
 }
@@ -165,7 +173,9 @@ struct store *etcd_store_open(uv_loop_t *loop, const struct store_settings *sett
         !check_file("cert_file", settings->cert_file, error) ||
         !check_file("key_file", settings->key_file, error) ||
         !curl_library_load(&self->curl, error) ||
+        !(self->mirror = etcd_mirror_start(&self->curl, settings, error)) ||
         !(self->writer = writer_start(loop, write_commit, self, error))) {
+        etcd_mirror_stop(self->mirror);
         free(self);
         return NULL;
     }

@@ -23,7 +23,10 @@ struct attempt {
     bool is_open;
     size_t member;
     int64_t sent_at_ms;
+    const struct etcd_call *call;
     struct buffer reply;
+    size_t lines_size; /* of the lines in it that have been looked at */
+    bool has_last_line;
     char problem[CURL_ERROR_SIZE];
 };
 
@@ -48,9 +51,17 @@ struct race {
 
 static size_t take_reply(const char *data, size_t size, size_t count, void *context)
 {
-    struct buffer *reply = context;
+    struct attempt *attempt = context;
+    const struct etcd_call *call = attempt->call;
+    struct buffer *reply = &attempt->reply;
     buffer_append(reply, data, size * count);
-    return reply->size <= LONGEST_REPLY_BYTES ? size * count : 0;
+    bool ends_line = call->is_last && memchr(data, '\n', size * count);
+    for (struct slice rest = slice_skip(buffer_slice(reply), attempt->lines_size);
+         ends_line && !attempt->has_last_line && slice_holds(rest, '\n');) {
+        attempt->has_last_line = call->is_last(slice_cut(&rest, '\n'), call->context);
+        attempt->lines_size = reply->size - rest.size;
+    }
+    return reply->size <= LONGEST_REPLY_BYTES && !attempt->has_last_line ? size * count : 0;
 }
 
 static CURL *create_handle(const struct etcd_client *client, struct attempt *attempt)
@@ -63,7 +74,7 @@ static CURL *create_handle(const struct etcd_client *client, struct attempt *att
     curl->easy_setopt(handle, CURLOPT_PRIVATE, attempt);
     curl->easy_setopt(handle, CURLOPT_ERRORBUFFER, attempt->problem);
     curl->easy_setopt(handle, CURLOPT_WRITEFUNCTION, take_reply);
-    curl->easy_setopt(handle, CURLOPT_WRITEDATA, &attempt->reply);
+    curl->easy_setopt(handle, CURLOPT_WRITEDATA, attempt);
     curl->easy_setopt(handle, CURLOPT_HTTPHEADER, client->pool->headers);
     curl->easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl->easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
@@ -123,6 +134,9 @@ static void send_again(struct race *race, int64_t now_ms)
     attempt->is_open = true;
     attempt->member = (client->pool->favourite + race->sent++) % client->settings->endpoints.count;
     attempt->sent_at_ms = now_ms;
+    attempt->call = &race->call;
+    attempt->lines_size = 0;
+    attempt->has_last_line = false;
     attempt->problem[0] = '\0';
     buffer_free(&attempt->reply);
     const struct url *member = &client->settings->endpoints.items[attempt->member];
@@ -181,12 +195,27 @@ static bool read_refusal(struct race *race, struct slice reply, long status)
            code == CODE_PERMISSION_DENIED;
 }
 
+static bool is_answer(const struct race *race, struct slice reply)
+{
+    return !race->call.is_last && etcd_json_is_whole(reply) &&
+           (etcd_json_field(reply, "header").size || etcd_json_field(reply, "result").size);
+}
+
 static void judge(struct race *race, struct attempt *attempt, CURLcode code)
 {
     struct etcd_client *client = race->client;
     struct slice reply = buffer_slice(&attempt->reply);
     long status = 0;
     client->curl->easy_getinfo(attempt->handle, CURLINFO_RESPONSE_CODE, &status);
+    if (attempt->has_last_line || (code == CURLE_OK && status == 200 && is_answer(race, reply))) {
+        client->pool->favourite = attempt->member;
+        client->reply.data = reply.data;
+        client->reply.size = attempt->has_last_line ? attempt->lines_size : reply.size;
+        client->sent_at_ms = attempt->sent_at_ms;
+        race->outcome = ETCD_ANSWERED;
+        race->is_over = true;
+        return;
+    }
     if (reply.size > LONGEST_REPLY_BYTES) {
         error_fill(race->error, ERROR_UNAVAILABLE, "the reply is too large");
         race->outcome = ETCD_TOO_LARGE;
@@ -194,14 +223,6 @@ static void judge(struct race *race, struct attempt *attempt, CURLcode code)
     } else if (code != CURLE_OK) {
         error_fill(race->error, ERROR_UNAVAILABLE, "%s",
                    attempt->problem[0] ? attempt->problem : client->curl->easy_strerror(code));
-    } else if (status == 200 && etcd_json_is_whole(reply) &&
-               (etcd_json_field(reply, "header").size || etcd_json_field(reply, "result").size)) {
-        client->pool->favourite = attempt->member;
-        client->reply = reply;
-        client->sent_at_ms = attempt->sent_at_ms;
-        race->outcome = ETCD_ANSWERED;
-        race->is_over = true;
-        return;
     } else {
         race->is_over = read_refusal(race, reply, status);
     }

@@ -22,6 +22,10 @@ struct etcd_call {
     const char *method; /* such as "kv/range" */
     int64_t timeout_ms;
     int64_t repeat_ms; /* the silence after which it is sent again */
+    /* For a stream, which has a message on each line: whether this one is the last that is wanted.
+     * The reply is then all the lines until its end, unchecked. */
+    bool (*is_last)(struct slice line, const void *context);
+    const void *context;
 };
 
 /* Zero all but the first four to begin. */

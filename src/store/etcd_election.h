@@ -2,7 +2,7 @@
  *
  * Each candidate keeps a key under a lease, and the one whose key is oldest leads. A key that is
  * the oldest stays so for as long as it exists, so its existence is the fence for every write.
- * Candidates read the keys several times a second. There is no watch to be lost or compacted. */
+ * Candidates read the keys several times a second. No watch is involved, so none can be lost. */
 #pragma once
 
 #include <uv.h>

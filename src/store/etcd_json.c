@@ -71,14 +71,34 @@ void etcd_json_ask_key(struct buffer *out, struct etcd_key key)
     buffer_append_text(out, "}");
 }
 
+static void put_range_end(struct buffer *out, const char *prefix)
+{
+    buffer_append_text(out, ",\"range_end\":");
+    put_joined(out, (struct slice){prefix, strlen(prefix) - 1}, SLICE("0")); /* '/' + 1 */
+}
+
 void etcd_json_ask_range(struct buffer *out, const char *prefix, struct slice from, int64_t limit,
                          int64_t revision)
 {
     buffer_append_text(out, "{\"key\":");
     put_joined(out, slice_of(prefix), from);
-    buffer_append_text(out, ",\"range_end\":");
-    put_joined(out, (struct slice){prefix, strlen(prefix) - 1}, SLICE("0")); /* '/' + 1 */
+    put_range_end(out, prefix);
     buffer_printf(out, ",\"limit\":\"%" PRId64 "\",\"revision\":\"%" PRId64 "\"}", limit, revision);
+}
+
+void etcd_json_ask_count(struct buffer *out, const char *prefix, int64_t revision)
+{
+    open_item(out, "", (struct etcd_key){prefix});
+    put_range_end(out, prefix);
+    buffer_printf(out, ",\"count_only\":true,\"revision\":\"%" PRId64 "\"}", revision);
+}
+
+void etcd_json_ask_changes(struct buffer *out, struct etcd_key first, const char *last_prefix,
+                           int64_t from_revision)
+{
+    open_item(out, "{\"create_request\":", first);
+    put_range_end(out, last_prefix);
+    buffer_printf(out, ",\"fragment\":true,\"start_revision\":\"%" PRId64 "\"}}", from_revision);
 }
 
 static struct json_scan open_scan(struct slice text)

@@ -29,6 +29,14 @@ void etcd_json_ask_key(struct buffer *out, struct etcd_key key);
 void etcd_json_ask_range(struct buffer *out, const char *prefix, struct slice from, int64_t limit,
                          int64_t revision);
 
+/* The same for the number of keys that begin with the prefix. */
+void etcd_json_ask_count(struct buffer *out, const char *prefix, int64_t revision);
+
+/* A request for a watch from one key to the last that begins with another, which ends with a slash.
+ */
+void etcd_json_ask_changes(struct buffer *out, struct etcd_key first, const char *last_prefix,
+                           int64_t from_revision);
+
 /* The readers give nothing, or 0, for what is absent or malformed, so they chain. */
 struct slice etcd_json_field(struct slice object, const char *name);
 int64_t etcd_json_int(struct slice object, const char *name);

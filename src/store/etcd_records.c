@@ -7,9 +7,6 @@
 #include "base/units.h"
 #include "store/etcd_json.h"
 
-#define HEAD_KEY "head"
-#define RECORDS "record/"
-
 enum {
     TIMEOUT_MS = 10000, /* a leader gives up sooner if it loses the lead */
     REPEAT_MS = 250,
@@ -22,22 +19,19 @@ enum {
     MOST_TRIES = 3,
 };
 
-struct head {
-    char text[sizeof((struct etcd_fence){0}.head)];
-    int64_t epoch;
-    int64_t revision; /* etcd's, when it was read */
-};
-
-static bool read_head(struct etcd_client *client, struct head *head, struct error *error)
+bool etcd_records_read_head(struct etcd_client *client, struct etcd_head *head, struct error *error)
 {
     const char *prefix = client->settings->prefix;
-    etcd_json_ask_key(&client->request, (struct etcd_key){prefix, HEAD_KEY});
+    etcd_json_ask_key(&client->request, (struct etcd_key){prefix, ETCD_HEAD_KEY});
     if (etcd_client_call(client, (struct etcd_call){"kv/range", TIMEOUT_MS, REPEAT_MS}, error) !=
         ETCD_ANSWERED)
         return false;
-    *head = (struct head){.revision =
-                              etcd_json_int(etcd_json_field(client->reply, "header"), "revision")};
     struct slice pair = etcd_json_first(client->reply, "kvs");
+    *head = (struct etcd_head){
+        .version = etcd_json_int(pair, "version"),
+        .written_at_revision = etcd_json_int(pair, "mod_revision"),
+        .read_at_revision = etcd_json_int(etcd_json_field(client->reply, "header"), "revision"),
+    };
     if (!pair.size)
         return true;
     struct buffer value = {0};
@@ -46,10 +40,11 @@ static bool read_head(struct etcd_client *client, struct head *head, struct erro
     snprintf(head->text, sizeof(head->text), "%.*s", SLICE_ARGS(rest));
     ok = ok && units_parse_integer(slice_cut(&rest, ' '), 1, INT64_C(1) << 53, &head->epoch, error);
     buffer_free(&value);
-    return ok || error_set(error, ERROR_FAILED,
-                           "%s" HEAD_KEY " in etcd was not written by tutti; give store.prefix "
-                           "another value",
-                           prefix);
+    return ok ||
+           error_set(error, ERROR_FAILED,
+                     "%s" ETCD_HEAD_KEY " in etcd was not written by tutti; give store.prefix "
+                     "another value",
+                     prefix);
 }
 
 static struct etcd_fence moved_on(const struct etcd_fence *fence, int64_t epoch,
@@ -65,7 +60,7 @@ static struct etcd_fence moved_on(const struct etcd_fence *fence, int64_t epoch,
 static void open_write(struct etcd_client *client, const struct etcd_fence *fence,
                        const struct etcd_fence *next)
 {
-    struct etcd_key head = {client->settings->prefix, HEAD_KEY};
+    struct etcd_key head = {client->settings->prefix, ETCD_HEAD_KEY};
     struct buffer *out = &client->request;
     buffer_append_text(out, "{\"compare\":[");
     etcd_json_if_created(out, (struct etcd_key){head.prefix, fence->term.key},
@@ -105,8 +100,9 @@ bool etcd_records_begin(struct etcd_client *client, struct etcd_fence *fence, co
                         int64_t *epoch, struct error *error)
 {
     fence->epoch = 0;
-    struct head head;
-    for (int tries = 0; tries < MOST_TRIES && read_head(client, &head, error); tries++) {
+    struct etcd_head head;
+    for (int tries = 0; tries < MOST_TRIES && etcd_records_read_head(client, &head, error);
+         tries++) {
         memcpy(fence->head, head.text, sizeof(head.text));
         struct etcd_fence next =
             moved_on(fence, (head.epoch > *epoch ? head.epoch : *epoch) + 1, 0);
@@ -131,7 +127,7 @@ bool etcd_records_commit(struct etcd_client *client, struct etcd_fence *fence,
         return error_set(error, ERROR_UNAVAILABLE, "the store must be loaded again first");
     struct etcd_fence next = moved_on(fence, fence->epoch, fence->commit_count + 1);
     open_write(client, fence, &next);
-    char *prefix = text_format("%s" RECORDS, client->settings->prefix);
+    char *prefix = text_format("%s" ETCD_RECORDS, client->settings->prefix);
     for (size_t i = 0; i < commit->count; i++) {
         const struct store_operation *operation = &commit->operations[i];
         struct etcd_key key = {prefix, operation->key};
@@ -197,19 +193,17 @@ static bool read_page(struct etcd_client *client, struct pager *pager, int64_t r
     return outcome == ETCD_ANSWERED && visit_page(pager, client->reply, error);
 }
 
-bool etcd_records_scan(struct etcd_client *client, int64_t *epoch, store_visit_fn *visit,
+bool etcd_records_scan(struct etcd_client *client, struct etcd_head *head, store_visit_fn *visit,
                        void *context, struct error *error)
 {
-    struct head head;
-    if (!read_head(client, &head, error))
+    if (!etcd_records_read_head(client, head, error))
         return false;
-    *epoch = head.epoch;
-    struct pager pager = {visit, context, text_format("%s" RECORDS, client->settings->prefix),
+    struct pager pager = {visit, context, text_format("%s" ETCD_RECORDS, client->settings->prefix),
                           .limit = FIRST_PAGE_KEYS, .has_more = true};
     buffer_append_text(&pager.key, pager.prefix);
     bool ok = true;
     while (ok && pager.has_more)
-        ok = read_page(client, &pager, head.revision, error);
+        ok = read_page(client, &pager, head->read_at_revision, error);
     buffer_free(&pager.key);
     buffer_free(&pager.value);
     free(pager.prefix);

@@ -13,13 +13,27 @@
 #include "store/etcd_election.h"
 #include "store/writer.h"
 
+#define ETCD_HEAD_KEY "head"
+#define ETCD_RECORDS "record/"
+
+struct etcd_head {
+    char text[96]; /* empty if there is none */
+    int64_t epoch;
+    int64_t version; /* how often it has been written */
+    int64_t written_at_revision;
+    int64_t read_at_revision;
+};
+
 /* What a leader's next write depends on. */
 struct etcd_fence {
     struct etcd_term term;
     int64_t epoch;
     int64_t commit_count;
-    char head[96]; /* empty if there is none */
+    char head[sizeof((struct etcd_head){0}.text)];
 };
+
+bool etcd_records_read_head(struct etcd_client *client, struct etcd_head *head,
+                            struct error *error);
 
 /* Begins an epoch as `load` of struct store does, under the fence's term. */
 bool etcd_records_begin(struct etcd_client *client, struct etcd_fence *fence, const char *cluster,
@@ -27,6 +41,6 @@ bool etcd_records_begin(struct etcd_client *client, struct etcd_fence *fence, co
 bool etcd_records_commit(struct etcd_client *client, struct etcd_fence *fence,
                          const struct store_commit *commit, struct error *error);
 
-/* In pages, all at one revision. */
-bool etcd_records_scan(struct etcd_client *client, int64_t *epoch, store_visit_fn *visit,
+/* In pages, all at the revision at which it reads the head. */
+bool etcd_records_scan(struct etcd_client *client, struct etcd_head *head, store_visit_fn *visit,
                        void *context, struct error *error);

@@ -312,8 +312,7 @@ static bool read_records(struct journal *journal, bool is_view, store_visit_fn *
     journal->is_view = is_view;
     struct store *store = journal->store;
     struct loader loader = {journal, visit, context};
-    bool ok = is_view ? store->scan(store, &(atomic_bool){false}, &journal->epoch, load_record,
-                                    &loader, error)
+    bool ok = is_view ? store->scan(store, NULL, &journal->epoch, load_record, &loader, error)
                       : store->load(store, &journal->epoch, load_record, &loader, error);
     bool tidies = ok && !is_view;
     if (tidies && !loader.has_format)

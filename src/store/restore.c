@@ -103,7 +103,7 @@ static bool ignore(void *context, struct slice key, struct slice value, struct e
 static bool take_over(struct restore *self, const struct archive *archive, bool replaces)
 {
     struct store *store = self->store;
-    if (!store->scan(store, &(atomic_bool){false}, &(int64_t){0}, note_key, self, self->error))
+    if (!store->scan(store, NULL, &(int64_t){0}, note_key, self, self->error))
         return false;
     if (self->old_keys.count && !self->is_unfinished && !replaces)
         return error_set(self->error, ERROR_FAILED,

@@ -117,7 +117,7 @@ static bool list(struct connection *connection, const atomic_bool *stop, store_v
     for (int status; ok && (status = sqlite3_step(query)) != SQLITE_DONE;) {
         if (status != SQLITE_ROW)
             ok = fail(connection, error);
-        else if (*stop)
+        else if (stop && *stop)
             ok = error_set(error, ERROR_FAILED, "the reading was stopped");
         else
             ok = visit(context, column(query, 0), column(query, 1), error);
@@ -209,8 +209,7 @@ static bool load(struct store *store, int64_t *epoch, store_visit_fn *visit, voi
     struct connection *connection = &self_of(store)->connection;
     /* On a full disk, this lets the log be written from its start again. */
     sqlite3_wal_checkpoint(connection->database, NULL);
-    return begin_epoch(connection, epoch, error) &&
-           list(connection, &(atomic_bool){false}, visit, context, error);
+    return begin_epoch(connection, epoch, error) && list(connection, NULL, visit, context, error);
 }
 
 static bool scan(struct store *store, const atomic_bool *stop, int64_t *epoch,

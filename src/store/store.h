@@ -68,7 +68,8 @@ struct store {
     void (*campaign)(struct store *store, const struct store_candidate *candidate);
 
     /* Visits every record as of one moment, in key order, and writes nothing. It blocks. Any thread
-     * may call it, beside any call but `close`, and may cut it short by setting `*stop`. */
+     * may call it, beside any call but `close`, and may cut it short by setting `*stop`, if there
+     * is one. */
     bool (*scan)(struct store *store, const atomic_bool *stop, int64_t *epoch,
                  store_visit_fn *visit, void *context, struct error *error);
 

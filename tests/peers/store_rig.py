@@ -1,4 +1,4 @@
-"""Runs store_driver.c, and puts a relay that misbehaves between it and etcd."""
+"""Runs store_driver.c.in, and puts a relay that misbehaves between it and etcd."""
 
 import contextlib
 import http.client
@@ -73,7 +73,7 @@ def driver_program(tmp_path_factory):
     program = tmp_path_factory.mktemp("driver") / "store_driver"
     packages = ["libuv", "libcrypto", "sqlite3", "hwloc", "yaml-0.1", "jansson", "libxxhash"]
     libraries = subprocess.check_output(["pkg-config", "--libs", *packages], text=True).split()
-    sources = [HERE / "store_driver.c", Path(BINARY).parent / "libtutti_core.a"]
+    sources = ["-xc", HERE / "store_driver.c.in", "-xnone", Path(BINARY).parent / "libtutti_core.a"]
     flags = ["-D_GNU_SOURCE", "-fno-lto", *shlex.split(os.environ.get("CFLAGS", ""))]
     subprocess.run(
         [
@@ -118,7 +118,9 @@ class Relay(http.server.ThreadingHTTPServer):
         self.target = urllib.parse.urlsplit(url).netloc
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.rule = lambda path, body: "pass"
+        self.edit = lambda line: line
         self.held = []
+        self.seen = []
         self.connections = 0
         threading.Thread(target=self.serve_forever, args=(0.02,)).start()
 
@@ -147,8 +149,12 @@ class Relaying(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         verdict = self.server.rule(self.path, body)
+        self.server.seen.append((self.path, body))
         if verdict == "hold":
             self.server.held.append((self.path, body))
+            return
+        if self.path.endswith("/watch"):
+            self.stream(body)
             return
         status, reply = self.server.forward(self.path, body)
         if verdict == "pass":
@@ -156,6 +162,16 @@ class Relaying(http.server.BaseHTTPRequestHandler):
             self.send_header("content-length", len(reply))
             self.end_headers()
             self.wfile.write(reply)
+
+    def stream(self, body):
+        """Line by line, through the server's `edit`, until there is a pause."""
+        self.close_connection = True
+        self.send_response(200)
+        self.end_headers()
+        with contextlib.closing(http.client.HTTPConnection(self.server.target, timeout=2)) as etcd:
+            etcd.request("POST", self.path, body)
+            for line in etcd.getresponse():
+                self.wfile.write(self.server.edit(line))
 
     def log_message(self, *_):
         pass

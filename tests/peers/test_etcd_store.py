@@ -1,5 +1,7 @@
 """The etcd back end and its election, against a real etcd."""
 
+import json
+import signal
 import subprocess
 
 import pytest
@@ -115,6 +117,46 @@ def test_a_revoked_lease_ends_the_term_and_a_commit_ends_before_the_next(etcd, r
     eventually(lambda: len(a.news) > 2 and a.leads())
     relay.rule = writes("pass")
     assert a.load() == (2, 0, 0)
+
+
+def lose(kind):
+    def edit(line):
+        message = json.loads(line)
+        events = message["result"].get("events", [])
+        if kind == "deletes":
+            events[:] = [event for event in events if "type" not in event]
+        elif events:
+            first = events[0]["kv"]["mod_revision"]
+            events[:] = [event for event in events if event["kv"]["mod_revision"] != first]
+        return json.dumps(message).encode() + b"\n"
+
+    return edit
+
+
+@pytest.mark.parametrize("fault", [None, "compaction", "deletes", "a revision"])
+def test_a_standby_leads_from_its_own_copy_unless_that_missed_something(
+    etcd, relay, drivers, fault
+):
+    def scans():
+        return sum(b'"limit":"1024"' in body for _, body in relay.seen)
+
+    a = drivers("a:1", endpoints=etcd.endpoints)
+    a.load()
+    assert a("put x 20 1") == "ok"
+    b = drivers("b:1", endpoints=[relay.url], lease="60s")
+    eventually(scans)
+    b.process.send_signal(signal.SIGSTOP)
+    for change in ("put x 10 2", "drop x 5", "put large 1 2500000", "put y 1 0"):
+        assert a(change) == "ok"
+    if fault == "compaction":
+        etcd.members[0].ctl("compact", str(etcd.members[0].status()["header"]["revision"]))
+    elif fault:
+        relay.edit = lose(fault)
+    a.stop()
+    b.process.send_signal(signal.SIGCONT)
+    assert b.load() == (2, 17, 5 * 2 + 10 + 2500000)
+    assert scans() == (2 if fault else 1)
+    b.stop()
 
 
 def test_another_clusters_prefix_and_a_missing_etcd_are_told_apart(etcd, drivers):

@@ -226,8 +226,8 @@ UNIT_TEST(a_store_that_cannot_be_written_can_be_viewed_and_backed_up)
     assert_true(journal_view(rig.journal, note_record, &rig.seen, &rig.error));
     assert_string_equal(buffer_text(&rig.seen), "aa");
     struct buffer bytes = {0};
-    assert_true(archive_write(rig.store, "ours", &(atomic_bool){false},
-                              &(struct archive_sink){keep, &bytes}, &rig.error));
+    assert_true(
+        archive_write(rig.store, "ours", NULL, &(struct archive_sink){keep, &bytes}, &rig.error));
     assert_true(bytes.size > 1200000);
     buffer_free(&bytes);
     plant(0, false);
@@ -243,8 +243,8 @@ static struct buffer make_backup(int count)
     struct buffer bytes = {0};
     open_rig(&rig);
     assert_true(load(&rig) && fill(&rig, 'n', count, 2));
-    assert_true(archive_write(rig.store, "ours", &(atomic_bool){false},
-                              &(struct archive_sink){keep, &bytes}, &rig.error));
+    assert_true(
+        archive_write(rig.store, "ours", NULL, &(struct archive_sink){keep, &bytes}, &rig.error));
     close_rig(&rig);
     return bytes;
 }
