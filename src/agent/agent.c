@@ -1,7 +1,9 @@
 #include "agent/agent.h"
 
+#include <unistd.h>
+
 #include "agent/members.h"
-#include "client/uplink.h"
+#include "auth/principal.h"
 #include "exec/process.h"
 #include "sense/sensors.h"
 
@@ -34,6 +36,10 @@ static void on_connected(void *context, struct rpc *rpc)
     char *boot_id = process_boot_id();
     msgpack_put_text(msgpack_field(map, "boot_id"), boot_id);
     free(boot_id);
+    msgpack_put_bool(msgpack_field(map, "only_observes"), agent->options.only_observes);
+    char *sole_user = geteuid() ? principal_name_of_user(geteuid()) : NULL;
+    msgpack_put_text(msgpack_field(map, "sole_user"), sole_user);
+    free(sole_user);
     size_t count;
     const struct layout_cpu *cpus = sensors_cpus(agent->sensors, &count);
     layout_encode_cpus(map, cpus, count);
@@ -46,7 +52,15 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
                       struct slice params)
 {
     struct agent *agent = context;
-    members_serve(agent->members, stream, method, params);
+    if (agent->options.only_observes && slice_is(method, "member.launch"))
+        rpc_fail(stream, &(struct error){ERROR_DENIED, "this agent only observes"});
+    else
+        members_serve(agent->members, stream, method, params);
+}
+
+static void on_answered(void *context, int64_t sent_at_ms)
+{
+    members_note_contact(((struct agent *)context)->members, sent_at_ms);
 }
 
 static void replay(void *context)
@@ -65,10 +79,10 @@ static void on_readings(void *context, const struct reading *readings, size_t co
 static void on_sensed(void *context)
 {
     struct agent *agent = context;
-    agent->uplink =
-        uplink_start(agent->loop, &(struct uplink_options){agent->options.state_dir, "agent",
-                                                           agent->options.host_name, &agent->feed,
-                                                           on_connected, on_called, agent});
+    agent->uplink = uplink_start(
+        agent->loop,
+        &(struct uplink_options){agent->options.origin, "agent", agent->options.host_name,
+                                 &agent->feed, on_connected, on_called, on_answered, agent});
 }
 
 static void stop(void *role)
@@ -88,7 +102,7 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
     *agent = (struct agent){*options, loop, {options->config->schema, replay, agent}};
     agent->members = members_start(loop,
                                    &(struct members_options){options->config,
-                                                             options->state_dir,
+                                                             options->origin.state_dir,
                                                              options->max_open_files,
                                                              on_member_ended,
                                                              {on_readings, agent}},

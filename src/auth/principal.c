@@ -1,47 +1,93 @@
 #include "auth/principal.h"
 
 #include <pwd.h>
+#include <stdio.h>
 
 #include "base/text.h"
 
-bool principal_of_local_user(uid_t peer, uid_t owner, struct principal *principal,
-                             struct error *error)
+enum {
+    ENTRY_BYTES = 16384
+};
+
+struct principal principal_create(const char *name, unsigned permissions, const char *way)
 {
-    if (peer != owner && peer != 0)
-        return error_set(error, ERROR_DENIED,
-                         "this broker serves only user %u; start your own with `tutti up`", owner);
-    principal->user = peer;
-    principal->permissions = PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL |
-                             PERMISSION_SERVE | PERMISSION_APPLY | PERMISSION_ADMINISTER;
-    return true;
+    struct principal principal = {permissions, .way = way};
+    snprintf(principal.name, sizeof(principal.name), "%s", name ? name : "");
+    return principal;
 }
 
-struct principal principal_of_token(uid_t owner, bool may_be_root)
+unsigned principal_permissions_of(enum token_role role)
 {
-    bool submits = owner != 0 || may_be_root;
-    return (struct principal){PERMISSION_READ | PERMISSION_CANCEL | PERMISSION_ADMINISTER |
-                                  (submits ? PERMISSION_SUBMIT : 0),
-                              owner};
+    static const unsigned permissions[TOKEN_ROLE_COUNT] = {
+        [TOKEN_VIEWER] = PERMISSION_READ,
+        [TOKEN_USER] = PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL,
+        [TOKEN_ADMIN] =
+            PERMISSION_READ | PERMISSION_SUBMIT | PERMISSION_CANCEL | PERMISSION_ADMINISTER,
+        [TOKEN_AGENT] = PERMISSION_JOIN,
+        [TOKEN_GATEWAY] = PERMISSION_JOIN,
+    };
+    return permissions[role];
+}
+
+static const char *advice(const struct principal *principal, unsigned needed)
+{
+    if (needed & PERMISSION_SERVE)
+        return "only an agent or a gateway may make this call, each for itself";
+    if (principal->permissions & PERMISSION_SERVE)
+        return "a host's certificate serves only its agent or gateway; use a token";
+    if (principal->permissions & PERMISSION_JOIN)
+        return "this token serves only to join; use one with the role viewer, user or admin";
+    switch (needed) {
+    case PERMISSION_JOIN:
+        return "joining takes a token made with --role agent or --role gateway";
+    case PERMISSION_BE_ROOT:
+        return "a token may not run commands as root; make one for another account with `tutti "
+               "token create`, or start the broker with --root-token";
+    case PERMISSION_APPLY:
+        return "a token may not make this call; run it on the leading broker's host, as the "
+               "broker's user and without TUTTI_ADDR";
+    case PERMISSION_ADMINISTER:
+        return "only an admin may do this";
+    default:
+        return "a viewer may only look; ask an admin for a token with the role user";
+    }
+}
+
+bool principal_check(const struct principal *principal, unsigned needed, struct error *error)
+{
+    return principal->permissions & needed ||
+           error_set(error, ERROR_DENIED, "%s", advice(principal, needed));
+}
+
+bool principal_stands_for(const struct principal *principal, const char *user)
+{
+    return principal->permissions & PERMISSION_ADMINISTER ||
+           (principal->permissions & PERMISSION_CANCEL && user &&
+            strcmp(principal->name, user) == 0);
 }
 
 char *principal_name_of_user(uid_t user)
 {
-    char room[16384];
+    char room[ENTRY_BYTES];
     struct passwd entry;
     struct passwd *found = NULL;
     getpwuid_r(user, &entry, room, sizeof(room), &found);
     return found ? text_copy(found->pw_name) : text_format("%u", user);
 }
 
-bool principal_check(struct principal principal, enum permission needed, struct error *error)
+static bool is_root(const char *user)
 {
-    if (principal.permissions & needed)
+    if (strcmp(user, "root") == 0 || user[strspn(user, "0")] == '\0')
         return true;
-    if (needed == PERMISSION_SUBMIT)
-        return error_set(error, ERROR_DENIED,
-                         "a token may not run jobs as root; start `tutti up` as another user, or "
-                         "with --root-token");
-    return error_set(
-        error, ERROR_DENIED,
-        "a token may not make this call; run it on the broker's host, without TUTTI_ADDR");
+    char room[ENTRY_BYTES];
+    struct passwd entry;
+    struct passwd *found = NULL;
+    getpwnam_r(user, &entry, room, sizeof(room), &found);
+    return found && found->pw_uid == 0;
+}
+
+bool principal_may_run_as(const struct principal *principal, const char *user, struct error *error)
+{
+    return principal->permissions & PERMISSION_BE_ROOT || !is_root(user) ||
+           principal_check(principal, PERMISSION_BE_ROOT, error);
 }

@@ -4,6 +4,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+/* In a broker's state folder. Every other key of the cluster is derived from it. */
+#define SECRET_CLUSTER_FILE "cluster.key"
+
 enum {
     SECRET_BYTES = 32
 };

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
+#include "broker/audit.h"
+#include "broker/bundles.h"
 #include "broker/inquiries.h"
 #include "broker/peer.h"
 #include "broker/proposal.h"
@@ -52,7 +55,13 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
     struct broker *broker = applying->broker;
     struct proposal *proposal = &applying->proposal;
     struct revisions *revisions = broker->options.revisions;
-    revisions_add(revisions, &proposal->revision, applying->author, now_ms);
+    revisions_add(revisions, &proposal->revision, applying->author.name, now_ms);
+    const struct revision *newest = revisions_newest(revisions);
+    char *subject = text_format("%s as revision %" PRId64,
+                                newest->path ? newest->path : "the defaults", newest->number);
+    audit_write(broker, &applying->author, "config.apply", slice_of(subject));
+    bundles_destroy(broker->bundles);
+    broker->bundles = bundles_create(proposal->config);
     revisions_save(revisions, broker->journal);
     ontology_restate(broker->ontology, proposal->config->ontology);
     bool is_new_policy = config_changes_policy(&broker->digests, &proposal->config->digests);
@@ -64,9 +73,8 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
         proposal->config = NULL;
     }
     step_run(broker, now_ms);
-    const struct revision *newest = revisions_newest(revisions);
-    log_info("applied %s as revision %" PRId64, newest->path ? newest->path : "the defaults",
-             newest->number);
+    log_info("applied %s", subject);
+    free(subject);
 }
 
 static void on_committed(void *context, struct slice result, const struct error *error)

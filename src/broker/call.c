@@ -1,5 +1,6 @@
 #include "broker/call.h"
 
+#include "broker/audit.h"
 #include "wire/msgpack.h"
 
 struct call *call_create(struct broker *broker, struct peer *peer,
@@ -15,7 +16,6 @@ static void destroy(struct call *call)
 {
     buffer_free(&call->items);
     buffer_free(&call->result);
-    buffer_free(&call->description);
     free(call);
 }
 
@@ -28,9 +28,12 @@ void call_defer(struct call *call, const struct call_deferral *deferral, void *s
 void call_describe(struct call *call, const char *format, ...)
 {
     va_list arguments;
+    struct buffer subject = {0};
     va_start(arguments, format);
-    buffer_vprintf(&call->description, format, arguments);
+    buffer_vprintf(&subject, format, arguments);
     va_end(arguments);
+    audit_write(call->broker, &call->principal, call->method, buffer_slice(&subject));
+    buffer_free(&subject);
 }
 
 void call_fail(struct call *call, const struct error *error)

@@ -29,11 +29,11 @@ struct call {
     const struct call_transport *transport;
     void *transport_state;
     struct principal principal;
+    const char *method;
     const struct call_deferral *deferral; /* NULL unless it is deferred */
     void *deferral_state;
     struct buffer items; /* values, one after another */
     struct buffer result;
-    struct buffer description;
     /* The rest is private. */
     size_t items_sent;
     struct journal_waiter waiter;
@@ -59,7 +59,8 @@ struct call *call_create(struct broker *broker, struct peer *peer,
 
 void call_defer(struct call *call, const struct call_deferral *deferral, void *state);
 
-/* Says what an audited call does, as in "gpu01 until 12:00". It must hold no secret. */
+/* Enters the call in the audit log, with what it does, as in "gpu01 until 12:00". Call it once the
+ * call cannot be refused, and before the change is written. It must hold no secret. */
 __attribute__((format(printf, 2, 3))) void call_describe(struct call *call, const char *format,
                                                          ...);
 

@@ -61,15 +61,16 @@ enum call_outcome entities_list_schema(struct call *call, struct slice params, s
 }
 
 /* What a peer means by a part. An agent speaks for its host, that host's devices, and the instances
- * that stand on no other host; a gateway only for instances. */
+ * that stand on it, or under `up` on no host; a gateway only for instances. */
 static bool resolve(const struct peer *peer, const struct reading *reading, struct entity *entity)
 {
     struct ontology *ontology = peer->broker->ontology;
     struct slice part = slice_of(reading->part);
     struct entity base;
     if (reading->part && ontology_find(ontology, ENTITY_INSTANCE, part, entity))
-        return !peer->machine || !ontology_host_of(ontology, *entity, &base) ||
-               base.row == peer->machine->entity.row;
+        return !peer->machine ||
+               (ontology_host_of(ontology, *entity, &base) ? base.row == peer->machine->entity.row
+                                                           : peer->local);
     if (!peer->machine)
         return false;
     *entity = reading->part ? ontology_add_device(ontology, peer->machine->entity, part)
@@ -97,9 +98,12 @@ static void record(void *context, const struct reading *readings, size_t count)
         struct entity entity;
         if (!resolve(peer, reading, &entity) ||
             !ontology_report(peer->broker->ontology, entity, reading->resource, reading->value,
-                             now_ms) ||
-            entity.kind != ENTITY_INSTANCE)
+                             now_ms))
             continue;
+        if (entity.kind != ENTITY_INSTANCE) {
+            scheduler_value_changed(&peer->broker->scheduler, peer->machine, reading->resource);
+            continue;
+        }
         *mark_of(peer, entity.row, reading->resource) = reading->value.type != VALUE_UNKNOWN;
         if (peer->machine)
             sharing_include(peer->broker->sharing, reading->resource);
@@ -108,13 +112,12 @@ static void record(void *context, const struct reading *readings, size_t count)
 
 enum call_outcome entities_report(struct call *call, struct slice params, struct error *error)
 {
-    if (call->peer->role == PEER_CLIENT)
-        return error_invalid(error, "only an agent or a gateway may report values");
+    (void)error;
     if (msgpack_get_flag(params, "reset"))
         entities_withdraw(call->peer);
     feed_read(params, call->broker->options.config->schema,
               (struct reading_sink){record, call->peer});
-    if (call->peer->machine)
+    if (call->peer->machine && msgpack_get_flag(params, "reset"))
         scheduler_host_changed(&call->broker->scheduler, call->peer->machine);
     return CALL_ANSWERED;
 }

@@ -11,9 +11,11 @@ static bool is_registered_agent(const struct peer *peer)
     return peer->machine && peer_of_agent(peer->broker, peer->machine) == peer->rpc;
 }
 
-static void announce(const struct broker *broker, const char *role)
+static void announce(const struct peer *peer)
 {
-    broker->options.joined(broker->options.context, role);
+    const struct broker_options *options = &peer->broker->options;
+    if (peer->local)
+        options->joined(options->context, peer_role_names[peer->role]);
 }
 
 enum call_outcome executors_register_agent(struct call *call, struct slice params,
@@ -21,8 +23,6 @@ enum call_outcome executors_register_agent(struct call *call, struct slice param
 {
     struct broker *broker = call->broker;
     struct machine *machine = call->peer->machine;
-    if (!machine)
-        return error_invalid(error, "only an agent may register a host");
     struct rpc *earlier = peer_of_agent(broker, machine);
     if (earlier && earlier != call->peer->rpc)
         return error_set(error, ERROR_DENIED, "%s already has an agent", machine->name);
@@ -34,29 +34,30 @@ enum call_outcome executors_register_agent(struct call *call, struct slice param
     for (struct slice item; msgpack_take(&rest, &item) && member_report_decode(&report, item);)
         ARRAY_PUSH(&reports, report);
     char *boot_id = slice_copy(msgpack_get_bytes(params, "boot_id"));
+    char *sole_user = msgpack_copy_text(msgpack_get(params, "sole_user"));
 
     int64_t now_ms = clock_wall_ms();
     map_put(&broker->agents, slice_of(machine->name), call->peer);
-    scheduler_host_up(
-        &broker->scheduler, machine,
-        &(struct registration){boot_id, cpus.items, cpus.count, reports.items, reports.count},
-        now_ms);
+    scheduler_host_up(&broker->scheduler, machine,
+                      &(struct registration){boot_id, cpus.items, cpus.count, reports.items,
+                                             reports.count,
+                                             msgpack_get_flag(params, "only_observes"), sole_user},
+                      now_ms);
     step_run(broker, now_ms);
+    free(sole_user);
     free(boot_id);
     ARRAY_FREE(&reports);
     ARRAY_FREE(&cpus);
-    announce(broker, "agent");
+    announce(call->peer);
     return CALL_ANSWERED;
 }
 
 enum call_outcome executors_register_gateway(struct call *call, struct slice params,
                                              struct error *error)
 {
-    (void)params;
-    if (call->peer->role != PEER_GATEWAY)
-        return error_invalid(error, "only a gateway may register as one");
+    (void)params, (void)error;
     sharing_attach(call->broker->sharing, call->peer->rpc);
-    announce(call->broker, "gateway");
+    announce(call->peer);
     return CALL_ANSWERED;
 }
 
@@ -69,6 +70,14 @@ enum call_outcome executors_report(struct call *call, struct slice params, struc
     scheduler_report(&call->broker->scheduler, call->peer->machine, &report, now_ms);
     step_run(call->broker, now_ms);
     return CALL_ANSWERED;
+}
+
+void executors_retire(struct broker *broker, const char *host)
+{
+    int64_t now_ms = clock_wall_ms();
+    scheduler_host_forget(&broker->scheduler,
+                          fleet_add(&broker->scheduler.fleet, slice_of(host), now_ms), now_ms);
+    step_run(broker, now_ms);
 }
 
 void executors_leave(struct peer *peer)

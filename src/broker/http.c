@@ -1,9 +1,8 @@
 #include "broker/http.h"
 
-#include <unistd.h>
-
 #include "base/text.h"
 #include "base/units.h"
+#include "broker/admission.h"
 #include "broker/metrics.h"
 #include "broker/peer.h"
 #include "broker/routes.h"
@@ -20,6 +19,8 @@ struct answer {
     struct buffer body;
     bool begun;
     size_t unacknowledged;
+    struct call *call;
+    struct list link; /* among the broker's `answers` */
 };
 
 static int status_of(const struct error *error)
@@ -75,6 +76,7 @@ static void send_item(struct call *call, struct slice item)
 
 static void free_answer(struct answer *answer)
 {
+    list_remove(&answer->link);
     buffer_free(&answer->body);
     free(answer);
 }
@@ -103,6 +105,28 @@ static void on_abandoned(void *context)
     struct call *call = context;
     free_answer(call->transport_state);
     call_abandon(call);
+}
+
+static void cut_off(struct answer *answer, const struct error *why)
+{
+    struct call *call = answer->call;
+    send_end(call, (struct slice){0}, why);
+    call_abandon(call);
+}
+
+void broker_http_patrol(struct broker *broker)
+{
+    struct error error;
+    LIST_EACH (struct answer, answer, &broker->answers, link) {
+        if (!admission_holds(&answer->call->principal, &error))
+            cut_off(answer, &error);
+    }
+}
+
+void broker_http_end_all(struct broker *broker)
+{
+    while (!list_is_empty(&broker->answers))
+        cut_off(CONTAINER_OF(broker->answers.next, struct answer, link), &broker->fault);
 }
 
 static bool method_is(const struct http_head *head, const char *method)
@@ -157,7 +181,7 @@ static struct buffer *add_parameter(struct msgpack_open params, const struct rou
     return NULL;
 }
 
-/* A query has no types, so `rank` and `follow` get theirs here. */
+/* A query has no types, so `rank`, `attempt` and `follow` get theirs here. */
 static bool put_query_value(struct buffer *out, struct slice name, struct slice text,
                             struct error *error)
 {
@@ -165,6 +189,10 @@ static bool put_query_value(struct buffer *out, struct slice name, struct slice 
     if (slice_is(name, "rank")) {
         if (!units_parse_integer(text, 0, REQUEST_MAX_MEMBERS - 1, &integer, error))
             return error_prefix(error, "rank");
+        msgpack_put_int(out, integer);
+    } else if (slice_is(name, "attempt")) {
+        if (!units_parse_integer(text, 1, INT32_MAX, &integer, error))
+            return error_prefix(error, "attempt");
         msgpack_put_int(out, integer);
     } else if (slice_is(name, "follow")) {
         if (!slice_is(text, "true") && !slice_is(text, "false"))
@@ -217,18 +245,21 @@ static bool read_body(struct msgpack_open params, const struct route *route, str
 }
 
 static void serve_route(struct broker *broker, struct http_exchange *exchange,
-                        const struct route *route, struct slice params)
+                        const struct principal *principal, const struct route *route,
+                        struct slice params)
 {
     static const struct call_transport transport = {has_room, send_item, send_end};
     struct answer *answer = MEMORY_NEW(struct answer);
     *answer = (struct answer){exchange, route->form};
-    struct call *call = call_create(broker, NULL, &transport, answer);
+    struct call *call = answer->call = call_create(broker, NULL, &transport, answer);
+    list_append(&broker->answers, &answer->link);
     http_exchange_listen(exchange, on_drained, on_abandoned, call);
-    route_serve(route, call, principal_of_token(geteuid(), broker->options.root_token), params);
+    route_serve(route, call, principal, params);
 }
 
 static void serve_api(struct broker *broker, struct http_exchange *exchange,
-                      const struct http_head *head, struct slice body)
+                      const struct principal *principal, const struct http_head *head,
+                      struct slice body)
 {
     struct slice id;
     struct error error;
@@ -244,7 +275,7 @@ static void serve_api(struct broker *broker, struct http_exchange *exchange,
     if (id.data)
         msgpack_put_string(msgpack_field(params, "id"), id);
     if (read_query(params, route, head->query, &error) && read_body(params, route, body, &error))
-        serve_route(broker, exchange, route, buffer_slice(&packed));
+        serve_route(broker, exchange, principal, route, buffer_slice(&packed));
     else
         http_exchange_refuse(exchange, 400, error.message);
     buffer_free(&packed);
@@ -255,32 +286,76 @@ static bool asks_for(const struct http_head *head, const char *path)
     return method_is(head, "GET") && slice_is(head->path, path);
 }
 
+/* Replies if it fails. */
+static bool admit(const struct broker *broker, struct http_exchange *exchange,
+                  const struct http_head *head, struct principal *principal)
+{
+    struct slice token = http_bearer_token(http_find_header(head, "authorization"));
+    struct error error;
+    if (http_exchange_is_exposed(exchange) && !admission_allows_plain(broker, &error))
+        http_exchange_refuse(exchange, 403, error.message);
+    else if (!token.size)
+        http_exchange_refuse(
+            exchange, 401,
+            "send 'Authorization: Bearer TOKEN', with one from `tutti token create`, "
+            "or the file `token` in the broker's state folder");
+    else if (!admission_of_bearer(broker, token, principal, &error))
+        http_exchange_refuse(exchange, error.code == ERROR_DENIED ? 401 : status_of(&error),
+                             error.message);
+    else
+        return true;
+    return false;
+}
+
+static void serve_metrics(struct broker *broker, struct http_exchange *exchange,
+                          const struct principal *principal)
+{
+    struct error error;
+    if (!principal_check(principal, PERMISSION_READ, &error)) {
+        http_exchange_refuse(exchange, 403, error.message);
+        return;
+    }
+    struct buffer page = {0};
+    buffer_printf(&page,
+                  "# HELP tutti_broker_leader Whether this broker leads.\n# TYPE "
+                  "tutti_broker_leader gauge\ntutti_broker_leader %d\n",
+                  broker->is_leader);
+    if (broker->is_leader)
+        metrics_write(broker, &page);
+    http_exchange_reply(exchange, 200, PROMETHEUS_CONTENT_TYPE, buffer_slice(&page));
+    buffer_free(&page);
+}
+
+/* The token is judged again, since the body may have taken a while. */
 static void on_request(void *context, struct http_exchange *exchange, const struct http_head *head,
                        struct slice body)
 {
     struct broker *broker = context;
+    struct principal principal;
     if (asks_for(head, "/healthz")) {
-        http_exchange_reply(exchange, broker->available ? 200 : 503, "text/plain",
-                            slice_of(broker->available ? "ok\n" : "the store has failed\n"));
+        const char *state = broker->available   ? "ok\n"
+                            : broker->is_leader ? "the store has failed\n"
+                                                : "standby\n";
+        http_exchange_reply(exchange, broker->available ? 200 : 503, "text/plain", slice_of(state));
+    } else if (!admit(broker, exchange, head, &principal)) {
+        return;
     } else if (asks_for(head, "/metrics")) {
-        struct buffer page = {0};
-        metrics_write(broker, &page);
-        http_exchange_reply(exchange, 200, PROMETHEUS_CONTENT_TYPE, buffer_slice(&page));
-        buffer_free(&page);
+        serve_metrics(broker, exchange, &principal);
     } else {
-        serve_api(broker, exchange, head, body);
+        serve_api(broker, exchange, &principal, head, body);
     }
 }
 
 static void screen(void *context, struct http_exchange *exchange, const struct http_head *head)
 {
-    struct broker *broker = context;
-    bool open_to_all = asks_for(head, "/healthz") && head->framing != HTTP_CHUNKED && !head->length;
-    if (!open_to_all &&
-        !secret_matches(&broker->token, http_bearer_token(http_find_header(head, "authorization"))))
-        http_exchange_refuse(exchange, 401,
-                             "send 'Authorization: Bearer TOKEN', with the contents of the file "
-                             "`token` in the broker's state folder");
+    if (!asks_for(head, "/healthz") || head->framing == HTTP_CHUNKED || head->length)
+        admit(context, exchange, head, &(struct principal){0});
 }
 
-const struct http_server_handlers broker_http_handlers = {screen, on_request, peer_accept_remote};
+static struct tls *secure(void *context, int fd)
+{
+    return authority_accept(((struct broker *)context)->authority, fd);
+}
+
+const struct http_server_handlers broker_http_handlers = {screen, on_request, peer_accept_remote,
+                                                          secure};

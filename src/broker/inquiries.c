@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "broker/revisions.h"
+#include "broker/submission.h"
 #include "os/clock.h"
 #include "schedule/plan.h"
 #include "schedule/standing.h"
@@ -25,6 +26,7 @@ enum call_outcome inquiries_plan(struct call *call, struct slice params, struct 
     if (!msgpack_get(request, "command").size)
         ARRAY_PUSH(&job->request.command, text_copy("plan"));
     bool ok = request_decode(&job->request, request, error) &&
+              submission_attribute(call->broker, &call->principal, job, error) &&
               plan_describe(&call->broker->scheduler, job, clock_wall_ms(), &call->result, error);
     job_destroy(job);
     return ok ? CALL_ANSWERED : CALL_FAILED;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "broker/step.h"
 #include "broker/subject.h"
 #include "os/clock.h"
@@ -28,7 +29,8 @@ static bool find(const struct broker *broker, struct slice params, struct subjec
 
 static enum call_outcome answer_with(struct call *call, struct subject subject)
 {
-    subject_describe(call->broker, subject, true, &call->result);
+    subject_describe(call->broker, subject,
+                     principal_stands_for(&call->principal, subject.job->user), &call->result);
     return CALL_ANSWERED;
 }
 
@@ -70,6 +72,12 @@ enum call_outcome jobs_get(struct call *call, struct slice params, struct error 
     return find(call->broker, params, &subject, error) ? answer_with(call, subject) : CALL_FAILED;
 }
 
+static bool is_over(struct subject subject, int64_t attempt)
+{
+    return subject.array ? !subject.array->live
+                         : job_has_ended(subject.job) || subject.job->attempt > attempt;
+}
+
 enum call_outcome jobs_cancel(struct call *call, struct slice params, struct error *error)
 {
     struct scheduler *scheduler = &call->broker->scheduler;
@@ -77,6 +85,9 @@ enum call_outcome jobs_cancel(struct call *call, struct slice params, struct err
     if (!find(call->broker, params, &subject, error))
         return CALL_FAILED;
     int64_t now_ms = clock_wall_ms();
+    if (!is_over(subject, INT64_MAX))
+        call_describe(call, "job %s, of %s", TEXT_SHOWN(msgpack_get_bytes(params, "id")),
+                      subject.job->user);
     for (int64_t i = 0; i < subject_size(subject); i++)
         scheduler_cancel(scheduler, scheduler_find(scheduler, subject.job->id + i),
                          stop_mode_decode(params), now_ms);
@@ -92,12 +103,6 @@ static struct slice key_of(const int64_t *id)
 static int64_t id_of(struct subject subject)
 {
     return subject.array ? -subject.array->id : subject.job->id;
-}
-
-static bool is_over(struct subject subject, int64_t attempt)
-{
-    return subject.array ? !subject.array->live
-                         : job_has_ended(subject.job) || subject.job->attempt > attempt;
 }
 
 static void end_wait(struct call *call)
@@ -137,11 +142,11 @@ enum call_outcome jobs_wait(struct call *call, struct slice params, struct error
 
 typedef ARRAY(struct call *) call_array;
 
-/* Ending a wait may free its group, so the calls are gathered first. With NULL, it takes all. */
-static void gather(call_array *calls, const struct job_waits *group, const struct subject *subject)
+/* Ending a wait may free its group, so the calls are gathered first. */
+static void gather(call_array *calls, const struct job_waits *group, struct subject subject)
 {
     LIST_EACH (struct job_wait, wait, &group->all, link) {
-        if (!subject || is_over(*subject, wait->attempt))
+        if (is_over(subject, wait->attempt))
             ARRAY_PUSH(calls, wait->call);
     }
 }
@@ -153,7 +158,7 @@ static void wake(struct broker *broker, struct subject subject)
     if (!group)
         return;
     call_array calls = {0};
-    gather(&calls, group, &subject);
+    gather(&calls, group, subject);
     ARRAY_EACH (call, &calls) {
         end_wait(*call);
         answer_with(*call, subject);
@@ -168,16 +173,4 @@ void jobs_wake(struct broker *broker, int64_t id)
     wake(broker, (struct subject){job});
     if (job->after.array)
         wake(broker, subject_around(job, &broker->scheduler));
-}
-
-void jobs_fail_waits(struct broker *broker, const struct error *error)
-{
-    call_array calls = {0};
-    MAP_EACH (entry, &broker->job_waits)
-        gather(&calls, entry->value, NULL);
-    ARRAY_EACH (call, &calls) {
-        end_wait(*call);
-        call_fail(*call, error);
-    }
-    ARRAY_FREE(&calls);
 }

@@ -19,6 +19,3 @@ struct job *jobs_named(struct broker *broker, struct slice params, struct error 
 
 /* Says that a change of the job is on disk. */
 void jobs_wake(struct broker *broker, int64_t id);
-
-/* Fails every call that waits for a job. */
-void jobs_fail_waits(struct broker *broker, const struct error *error);

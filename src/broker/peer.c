@@ -1,12 +1,25 @@
 #include "broker/peer.h"
 
-#include <unistd.h>
+#include <stdio.h>
 
 #include "base/text.h"
+#include "broker/admission.h"
+#include "broker/bundles.h"
+#include "broker/enrolments.h"
 #include "broker/executors.h"
 #include "broker/routes.h"
+#include "client/uplink.h"
+#include "config/bundle.h"
 #include "net/socket.h"
 #include "os/clock.h"
+#include "os/log.h"
+
+enum {
+    MOST_SILENT_PATROLS = 5, /* an agent or a gateway speaks each second */
+    SILENCE_S = 60,          /* for the rest, which may have nothing to say */
+};
+
+const char *const peer_role_names[] = {"client", "agent", "gateway"};
 
 static bool has_room(const struct call *call)
 {
@@ -54,52 +67,128 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
     }
     struct call *call = call_create(peer->broker, peer, &transport, stream);
     rpc_listen(stream, &handlers, call);
-    route_serve(route, call, peer->principal, params);
+    route_serve(route, call, &peer->principal, params);
 }
 
-static bool authenticate(struct peer *peer, struct slice hello, struct error *error)
+static bool is_server(const struct peer *peer)
 {
-    if (peer->local)
-        return principal_of_local_user(peer->user, geteuid(), &peer->principal, error);
-    if (!secret_matches(&peer->broker->token, slice_trim(msgpack_get_bytes(hello, "token"))))
-        return error_set(
-            error, ERROR_DENIED,
-            "the token is wrong; it is in the file `token` in the broker's state folder");
-    peer->principal = principal_of_token(geteuid(), peer->broker->options.root_token);
-    return true;
+    return peer->role != PEER_CLIENT && !peer->is_joining;
 }
 
-static bool take_role(struct peer *peer, struct slice hello, struct error *error)
+static bool admit_server(struct peer *peer, struct error *error)
 {
-    struct slice role = msgpack_get_bytes(hello, "role");
-    struct slice name = msgpack_get_bytes(hello, "name");
-    peer->role = slice_is(role, "agent")     ? PEER_AGENT
-                 : slice_is(role, "gateway") ? PEER_GATEWAY
-                                             : PEER_CLIENT;
-    if (peer->role != PEER_CLIENT && !principal_check(peer->principal, PERMISSION_SERVE, error))
+    if (!peer->local && !enrolments_admit(peer, error))
         return false;
-    if (peer->role != PEER_AGENT)
-        return true;
-    if (name.size == 0 || name.size > 255 || !text_is_utf8(name) || slice_holds(name, '\0'))
-        return error_invalid(error, "an agent must name its host");
-    peer->machine = fleet_add(&peer->broker->scheduler.fleet, name, clock_wall_ms());
+    peer->principal = principal_create(
+        peer->name, peer->role == PEER_AGENT ? PERMISSION_HOST : PERMISSION_GATEWAY,
+        peer->local ? "socket" : "certificate");
+    if (peer->role == PEER_AGENT)
+        peer->machine =
+            fleet_add(&peer->broker->scheduler.fleet, slice_of(peer->name), clock_wall_ms());
     return true;
+}
+
+static void lead(struct peer *peer)
+{
+    struct broker *broker = peer->broker;
+    struct buffer params = {0};
+    struct msgpack_open map = msgpack_begin_map(&params);
+    msgpack_put_int(msgpack_field(map, "epoch"), journal_epoch(broker->journal));
+    msgpack_put_string(msgpack_field(map, "brokers"), buffer_slice(&broker->brokers));
+    if (!peer->local)
+        msgpack_put_int(msgpack_field(map, "config"),
+                        bundle_digest(bundles_get(
+                            broker, peer->role == PEER_AGENT ? CONFIG_AGENT : CONFIG_GATEWAY)));
+    rpc_call(peer->rpc, UPLINK_LEAD_METHOD, buffer_slice(&params), NULL, NULL);
+    buffer_free(&params);
+}
+
+void peer_lead_all(struct broker *broker)
+{
+    LIST_EACH (struct peer, peer, &broker->peers, link) {
+        struct error error;
+        if (!is_server(peer))
+            continue;
+        if (peer->principal.permissions || admit_server(peer, &error))
+            lead(peer);
+        else
+            rpc_refuse(peer->rpc, &error);
+    }
+}
+
+static bool identify_server(struct peer *peer, struct slice hello, struct error *error)
+{
+    struct slice name = msgpack_get_bytes(hello, "name");
+    struct principal user;
+    peer->name = slice_copy(name);
+    snprintf(peer->release, sizeof(peer->release), "%.*s",
+             SLICE_ARGS(msgpack_get_bytes(hello, "release")));
+    if (peer->local)
+        return admission_of_local_user(peer->broker, peer->user, &user, error) &&
+               principal_check(&user, PERMISSION_APPLY, error) &&
+               ((name.size && name.size < PRINCIPAL_NAME_BYTES && text_is_utf8(name) &&
+                 !slice_holds(name, '\0')) ||
+                error_invalid(error, "an agent or a gateway must name its host"));
+    return authority_check_host(name, error) &&
+           (peer->is_joining || authority_check(peer->broker->authority, rpc_tls(peer->rpc),
+                                                peer->name, &peer->proof, error));
+}
+
+/* It lets nobody in, so it need not know who asks the way. */
+static void greet_as_standby(struct peer *peer)
+{
+    const struct broker *broker = peer->broker;
+    char *pass = peer->local && !is_server(peer) ? admission_write_pass(broker, peer->user) : NULL;
+    rpc_greet(peer->rpc,
+              &(struct frame_hello){"standby", broker->options.address, pass, broker->leader});
+    free(pass);
+}
+
+static bool admit_client(struct peer *peer, struct slice hello, struct error *error)
+{
+    const struct broker *broker = peer->broker;
+    if (!(peer->local ? admission_of_local_user(broker, peer->user, &peer->principal, error)
+                      : admission_of_bearer(broker, msgpack_get_bytes(hello, "token"),
+                                            &peer->principal, error)))
+        return false;
+    if (!broker->available)
+        *error = broker->fault;
+    return broker->available;
+}
+
+static bool welcome(struct peer *peer, struct slice hello, struct error *error)
+{
+    const struct broker *broker = peer->broker;
+    if (peer->is_exposed && !admission_allows_plain(broker, error))
+        return false;
+    if (peer->role != PEER_CLIENT && !identify_server(peer, hello, error))
+        return false;
+    if (!broker->is_leader || (is_server(peer) && !broker->available)) {
+        greet_as_standby(peer);
+        return true;
+    }
+    if (!is_server(peer) && !admit_client(peer, hello, error))
+        return false;
+    /* A server that has come by two addresses learns that from this, though it is then refused. */
+    rpc_greet(peer->rpc, &(struct frame_hello){"broker", broker->options.address});
+    if (is_server(peer) && admit_server(peer, error))
+        lead(peer);
+    return peer->principal.permissions != 0;
 }
 
 static bool on_greeted(void *context, struct slice hello, struct error *error)
 {
     struct peer *peer = context;
-    if (!authenticate(peer, hello, error))
-        return false;
-    if (!peer->broker->available) {
-        *error = peer->broker->fault;
-        return false;
+    for (enum peer_role role = PEER_AGENT; role <= PEER_GATEWAY; role++) {
+        if (slice_is(msgpack_get_bytes(hello, "role"), peer_role_names[role]))
+            peer->role = role;
     }
-    if (!take_role(peer, hello, error))
-        return false;
-    rpc_greet(peer->rpc,
-              &(struct frame_hello){"broker", .epoch = journal_epoch(peer->broker->journal)});
-    return true;
+    peer->is_joining = !peer->local && msgpack_get_bytes(hello, "token").size;
+    if (welcome(peer, hello, error))
+        return true;
+    if (error->code == ERROR_DENIED && !peer->local)
+        log_warning("refused a connection: %s", error->message);
+    return false;
 }
 
 static void on_closed(void *context, const struct error *why)
@@ -107,37 +196,58 @@ static void on_closed(void *context, const struct error *why)
     (void)why;
     struct peer *peer = context;
     list_remove(&peer->link);
+    enrolments_release(peer);
     executors_leave(peer);
     ARRAY_FREE(&peer->instance_marks);
+    free(peer->name);
     free(peer);
 }
 
-static struct peer *add_peer(struct broker *broker, int fd, struct slice preface)
+static struct peer *add_peer(struct broker *broker, struct connection connection)
 {
     static const struct rpc_handlers handlers = {on_greeted, on_called, on_closed};
     struct peer *peer = MEMORY_NEW(struct peer);
     peer->broker = broker;
-    peer->rpc = rpc_open(broker->loop, fd, RPC_ACCEPTED, preface, &handlers, peer);
+    peer->rpc = rpc_open(broker->loop, connection, RPC_ACCEPTED, &handlers, peer);
     list_append(&broker->peers, &peer->link);
     return peer;
 }
 
 void peer_accept_local(void *broker, int fd)
 {
-    struct peer *peer = add_peer(broker, fd, (struct slice){0});
+    struct peer *peer = add_peer(broker, (struct connection){fd});
     peer->local = true;
     peer->user = socket_peer_user(fd);
 }
 
-void peer_accept_remote(void *broker, int fd, struct slice preface)
+void peer_accept_remote(void *broker, struct connection connection)
 {
-    rpc_resume(add_peer(broker, fd, preface)->rpc);
+    struct peer *peer = add_peer(broker, connection);
+    peer->is_exposed = !connection.tls && !socket_peer_is_loopback(connection.fd);
+    socket_detect_silence(connection.fd, SILENCE_S, false);
+    rpc_resume(peer->rpc);
 }
 
-void peer_close_all(struct broker *broker, const char *why)
+/* Silence is counted in patrols, so that a broker that was itself held up blames nobody. */
+void peer_patrol(struct broker *broker)
+{
+    LIST_EACH (struct peer, peer, &broker->peers, link) {
+        struct error error;
+        if (peer->enrolment)
+            peer->silent_patrols = rpc_take_sign_of_life(peer->rpc) ? 0 : peer->silent_patrols + 1;
+        if (peer->silent_patrols >= MOST_SILENT_PATROLS) {
+            log_warning("the %s of %s has fallen silent", peer_role_names[peer->role], peer->name);
+            rpc_close(peer->rpc, "its host has fallen silent");
+        } else if (!admission_holds(&peer->principal, &error)) {
+            rpc_refuse(peer->rpc, &error);
+        }
+    }
+}
+
+void peer_close_all(struct broker *broker, const struct error *why)
 {
     LIST_EACH (struct peer, peer, &broker->peers, link)
-        rpc_close(peer->rpc, why);
+        rpc_refuse(peer->rpc, why);
 }
 
 struct rpc *peer_of_agent(const struct broker *broker, const struct machine *machine)

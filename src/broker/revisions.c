@@ -91,7 +91,7 @@ static int64_t number_in(struct slice key)
                : 0;
 }
 
-static bool decode(void *context, struct slice key, struct slice record, struct error *error)
+bool revisions_restore(void *context, struct slice key, struct slice record, struct error *error)
 {
     struct revisions *revisions = context;
     if (!slice_starts_with(key, REVISIONS_PREFIX))
@@ -126,7 +126,7 @@ bool revisions_open(struct revisions *revisions, uv_loop_t *loop, const char *st
     struct store *store = sqlite_store_open(loop, path, error);
     free(path);
     struct journal *journal = store ? journal_create(store, NULL, NULL) : NULL;
-    bool ok = journal && journal_load(journal, decode, revisions, error);
+    bool ok = journal && journal_load(journal, revisions_restore, revisions, error);
     journal_destroy(journal);
     return ok;
 }
@@ -138,6 +138,7 @@ void revisions_free(struct revisions *revisions)
     ARRAY_FREE(&revisions->all);
     ARRAY_FREE(&revisions->dropped);
     free(revisions->start_path);
+    *revisions = (struct revisions){0};
 }
 
 const struct revision *revisions_newest(const struct revisions *revisions)
@@ -196,6 +197,16 @@ const struct revision *revisions_to_resume(const struct revisions *revisions,
     return is_unedited && is_superseded ? newest : NULL;
 }
 
+const struct revision *revisions_to_share(const struct revisions *revisions,
+                                          const struct revision *file, int64_t written_at_ms)
+{
+    const struct revision *newest = revisions_newest(revisions);
+    bool is_new = !newest || written_at_ms > newest->at_ms;
+    ARRAY_EACH (revision, &revisions->all)
+        is_new &= !same_text(revision, file);
+    return is_new ? NULL : newest;
+}
+
 static void drop_oldest(struct revisions *revisions)
 {
     size_t bytes = 0;
@@ -210,7 +221,7 @@ static void drop_oldest(struct revisions *revisions)
     }
 }
 
-void revisions_add(struct revisions *revisions, struct revision *revision, struct principal author,
+void revisions_add(struct revisions *revisions, struct revision *revision, const char *author,
                    int64_t now_ms)
 {
     bool is_file = revision->origin != REVISION_RESTORE;
@@ -229,7 +240,7 @@ void revisions_add(struct revisions *revisions, struct revision *revision, struc
     }
     revision->number = count ? all[count - 1].number + 1 : 1;
     revision->at_ms = now_ms;
-    revision->user = principal_name_of_user(author.user);
+    revision->user = text_copy(author);
     ARRAY_PUSH(&revisions->all, *revision);
     *revision = (struct revision){0};
     drop_oldest(revisions);

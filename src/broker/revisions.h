@@ -8,7 +8,6 @@
 
 #include <uv.h>
 
-#include "auth/principal.h"
 #include "base/array.h"
 #include "store/journal.h"
 #include "wire/msgpack.h"
@@ -58,6 +57,11 @@ struct msgpack_open revision_describe(const struct revision *revision, struct bu
 /* Reads them from a state folder that the caller has locked, before any broker runs there. */
 bool revisions_open(struct revisions *revisions, uv_loop_t *loop, const char *state_dir,
                     struct error *error);
+
+/* Its context is the revisions. It passes over records that are not theirs. */
+store_visit_fn revisions_restore;
+
+/* Leaves them empty. */
 void revisions_free(struct revisions *revisions);
 
 /* NULL while there is none. Each lasts until the next is added. */
@@ -69,9 +73,14 @@ const struct revision *revisions_find(const struct revisions *revisions, struct 
 const struct revision *revisions_to_resume(const struct revisions *revisions,
                                            const struct revision *file);
 
+/* The same for a store that brokers share, where each has a file of its own that may be stale. It
+ * is taken only if it says something new, and was written since the newest was applied. */
+const struct revision *revisions_to_share(const struct revisions *revisions,
+                                          const struct revision *file, int64_t written_at_ms);
+
 /* Takes over a revision as the newest, leaving it empty. A file that is the newest already adds
  * nothing, so that applying it again and again does not push out the others. */
-void revisions_add(struct revisions *revisions, struct revision *revision, struct principal author,
+void revisions_add(struct revisions *revisions, struct revision *revision, const char *author,
                    int64_t now_ms);
 
 /* Memory has the last word, since it has what is in force. Around a load of the journal: forget

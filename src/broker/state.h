@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "auth/secret.h"
+#include "auth/authority.h"
 #include "broker/batches.h"
 #include "broker/broker.h"
 #include "ledger/ledger.h"
@@ -16,8 +16,13 @@
 struct broker {
     struct broker_options options;
     uv_loop_t *loop;
-    struct secret token;
+    char *account; /* that it runs as */
+    bool is_privileged;
+    struct secret token; /* its owner's */
+    struct secret cluster_key;
     struct secret environment_key;
+    struct secret cluster_id;
+    struct authority *authority;
     struct store *store; /* the journal's */
     struct journal *journal;
     /* The last that changed the policy, or NULL while the first's holds. Only its governance is
@@ -29,22 +34,30 @@ struct broker {
     struct scheduler scheduler;
     struct batches batches;
     struct ledger *ledger;
-    bool available;     /* false from a failed commit until the state has been read again */
-    struct error fault; /* why not */
+    struct keyring *keyring;
+    struct enrolments *enrolments;
+    struct audit *audit;
+    struct bundles *bundles;
+    bool is_leader;
+    char *leader;          /* its address, or NULL */
+    struct buffer brokers; /* the addresses of those that share the store, with commas between */
+    bool available;        /* it leads, and has read the state since its last failed commit */
+    struct error fault;    /* why not */
 
     struct ticker *tick;
-    struct ticker *next_turn; /* with the next two, see broker/step.c */
+    struct ticker *next_turn; /* with the next three, see broker/step.c */
     bool has_cycled;
     bool owes_cycle;
+    int64_t cycles_paid_until_us;
     int64_t next_tick_ms;
     int64_t history_saved_at_ms;
     struct listener *local;
     struct http_server *http;
     struct list peers;
+    struct list answers; /* see broker/http.c */
+    struct ticker *patrol;
     struct map agents;    /* the registered peers, by host name */
     struct map job_waits; /* see broker/jobs.c */
     struct sharing *sharing;
     uint64_t call_count;
-    uid_t last_submitter; /* with its name, since looking one up may ask a directory server */
-    char *last_submitter_name;
 };

@@ -43,17 +43,49 @@ static struct subject look_up(const struct scheduler *scheduler, struct slice na
 bool subject_find(const struct broker *broker, struct slice name, struct subject *subject,
                   struct error *error)
 {
+    *subject = look_up(&broker->scheduler, name);
+    int64_t id;
+    if (!subject->job &&
+        units_parse_integer(name, 1, scheduler_last_id(&broker->scheduler), &id, error))
+        return error_set(error, ERROR_NOT_FOUND,
+                         "job %" PRId64
+                         " has ended and been forgotten; `history` in the configuration says when",
+                         id);
+    return subject->job ||
+           error_set(error, ERROR_NOT_FOUND, "there is no job '%s'; `tutti jobs` lists them",
+                     TEXT_SHOWN(name));
+}
+
+bool subject_find_last(const struct broker *broker, const struct principal *caller,
+                       struct subject *subject, struct error *error)
+{
     const struct scheduler *scheduler = &broker->scheduler;
-    if (!slice_is(name, "last")) {
-        *subject = look_up(scheduler, name);
-        return subject->job ||
-               error_set(error, ERROR_NOT_FOUND, "there is no job '%s'; `tutti jobs` lists them",
-                         TEXT_SHOWN(name));
+    for (size_t i = scheduler->jobs.count; i--;) {
+        struct job *job = scheduler->jobs.items[i];
+        if (!(caller->permissions & PERMISSION_SUBMIT) ||
+            slice_is(slice_of(job->user), caller->name)) {
+            *subject = subject_around(job, scheduler);
+            return true;
+        }
     }
-    struct job *newest = scheduler_find(scheduler, scheduler_last_id(scheduler));
-    if (!newest)
-        return error_set(error, ERROR_NOT_FOUND, "there is no job yet; start one with `tutti run`");
-    *subject = subject_around(newest, scheduler);
+    return error_set(error, ERROR_NOT_FOUND,
+                     "there is no job of yours; start one with `tutti run`");
+}
+
+bool subject_settle_last(const struct broker *broker, const struct principal *caller,
+                         struct slice *params, struct buffer *room, struct error *error)
+{
+    struct slice id = msgpack_get(*params, "id");
+    struct subject subject;
+    if (!slice_is(msgpack_bytes(id), "last"))
+        return true;
+    if (!subject_find_last(broker, caller, &subject, error))
+        return false;
+    size_t before = (size_t)(id.data - params->data);
+    buffer_append(room, params->data, before);
+    after_put_target(room, subject_target(subject));
+    buffer_append_slice(room, slice_skip(*params, before + id.size));
+    *params = buffer_slice(room);
     return true;
 }
 
@@ -112,16 +144,9 @@ static void put_reason(struct scheduler *scheduler, const struct census *census,
     buffer_free(&reason);
 }
 
-static void put_time(struct buffer *out, int64_t ms)
-{
-    if (ms)
-        msgpack_put_double(out, (double)ms / 1000);
-    else
-        msgpack_put_nil(out);
-}
-
 /* Once it has ended, it has the state and status of its first job that is not done, if any. */
-static void describe_array(struct scheduler *scheduler, struct subject subject, struct buffer *out)
+static void describe_array(struct scheduler *scheduler, struct subject subject, bool in_full,
+                           struct buffer *out)
 {
     const struct job *first = subject.job;
     const char *name = first->request.name;
@@ -142,15 +167,16 @@ static void describe_array(struct scheduler *scheduler, struct subject subject, 
         msgpack_put_int(msgpack_field(map, "exit_code"), verdict->exit_code);
     else
         msgpack_put_nil(msgpack_field(map, "exit_code"));
-    put_time(msgpack_field(map, "submitted_at"), first->submitted_at_ms);
-    put_time(msgpack_field(map, "started_at"), census.started_at_ms);
-    put_time(msgpack_field(map, "ended_at"), census.ended_at_ms);
+    msgpack_put_time(msgpack_field(map, "submitted_at"), first->submitted_at_ms);
+    msgpack_put_time(msgpack_field(map, "started_at"), census.started_at_ms);
+    msgpack_put_time(msgpack_field(map, "ended_at"), census.ended_at_ms);
     struct msgpack_open counts = msgpack_begin_map(msgpack_field(map, "counts"));
     for (enum job_state each = 0; each < JOB_STATE_COUNT; each++) {
         if (census.counts[each])
             msgpack_put_int(msgpack_field(counts, job_state_name(each)), census.counts[each]);
     }
-    request_encode(&first->request, msgpack_field(map, "request"));
+    if (in_full)
+        request_encode(&first->request, msgpack_field(map, "request"));
     msgpack_put_bool(msgpack_field(map, "borrowing"), scheduler_is_borrowing(scheduler, first));
 }
 
@@ -158,7 +184,7 @@ void subject_describe(struct broker *broker, struct subject subject, bool in_ful
                       struct buffer *out)
 {
     if (subject.array)
-        describe_array(&broker->scheduler, subject, out);
+        describe_array(&broker->scheduler, subject, in_full, out);
     else
         describe_job(broker, subject.job, in_full, out);
 }

@@ -31,6 +31,7 @@ struct part {
 
 struct submission {
     struct broker *broker;
+    const struct principal *caller;
     int64_t now_ms;
     ARRAY(struct part) parts;
     struct sequence sequence;
@@ -53,6 +54,24 @@ static bool seal(const struct broker *broker, struct slice environment, struct b
             error_set(error, ERROR_FAILED, "OpenSSL could not encrypt the job's environment"));
 }
 
+bool submission_attribute(const struct broker *broker, const struct principal *caller,
+                          struct job *job, struct error *error)
+{
+    const struct consumer_tree *tree = broker->scheduler.governance->consumers;
+    struct request *request = &job->request;
+    job->user = text_copy(caller->name);
+    if (caller->permissions & PERMISSION_ADMINISTER)
+        return true;
+    const char *own = caller->token->consumers;
+    if (!request->consumer && !request->namespace && consumer_tree_leaf(tree, slice_of(own), error))
+        request->consumer = text_copy(own);
+    return consumer_tree_resolve(tree, request, error) &&
+           (token_has_consumer(caller->token, job_consumer(job)) ||
+            error_set(error, ERROR_DENIED,
+                      "%s may not use the share of %s; give --consumer, within %s", caller->name,
+                      TEXT_SHOWN(slice_of(job_consumer(job))), own));
+}
+
 static bool read_part(struct submission *submission, struct slice request, struct slice environment,
                       struct error *error)
 {
@@ -65,6 +84,7 @@ static bool read_part(struct submission *submission, struct slice request, struc
         (model->request.array &&
          !indexes_parse(slice_of(model->request.array), &part->indexes, error)) ||
         (environment.size && !seal(broker, environment, &model->environment, error)) ||
+        !submission_attribute(broker, submission->caller, model, error) ||
         !scheduler_check(&broker->scheduler, model, submission->now_ms, error))
         return false;
     sequence_add(&submission->sequence, &model->request);
@@ -111,7 +131,9 @@ static bool find_targets(struct submission *submission, struct error *error)
         struct part *part = &submission->parts.items[i];
         ARRAY_EACH (id, &step->ids) {
             struct subject subject;
-            if (!subject_find(submission->broker, *id, &subject, error)) {
+            if (!(slice_is(*id, "last")
+                      ? subject_find_last(submission->broker, submission->caller, &subject, error)
+                      : subject_find(submission->broker, *id, &subject, error))) {
                 error->code = ERROR_INVALID;
                 return submission->parts.count > 1
                            ? error_prefix(error, "request %zu: after", i + 1)
@@ -136,16 +158,6 @@ static bool read_submission(struct submission *submission, struct slice params, 
     return read_parts(submission, params, error) &&
            sequence_settle(&submission->sequence, true, error) && find_targets(submission, error) &&
            seal(submission->broker, msgpack_get(params, "env"), &submission->environment, error);
-}
-
-static const char *name_of_submitter(struct broker *broker, struct principal principal)
-{
-    if (!broker->last_submitter_name || broker->last_submitter != principal.user) {
-        free(broker->last_submitter_name);
-        broker->last_submitter = principal.user;
-        broker->last_submitter_name = principal_name_of_user(principal.user);
-    }
-    return broker->last_submitter_name;
 }
 
 /* What `after` and `array` said is in the job's own terms from here on. */
@@ -173,7 +185,7 @@ static struct job *make_job(const struct part *part, size_t position)
 }
 
 /* The first job takes over the key. */
-static void submit_part(struct submission *submission, size_t number, const char *user, char **key)
+static void submit_part(struct submission *submission, size_t number, char **key)
 {
     struct scheduler *scheduler = &submission->broker->scheduler;
     struct part *part = &submission->parts.items[number];
@@ -182,7 +194,7 @@ static void submit_part(struct submission *submission, size_t number, const char
         ARRAY_PUSH(&part->model->after.targets, submission->parts.items[*other].made);
     for (int64_t i = 0; i < jobs_in(part); i++) {
         struct job *job = make_job(part, (size_t)i);
-        job->user = text_copy(user);
+        job->user = text_copy(part->model->user);
         job->submission_key = *key;
         *key = NULL;
         bool ok = scheduler_submit(scheduler, job, submission->now_ms, &(struct error){0});
@@ -190,7 +202,7 @@ static void submit_part(struct submission *submission, size_t number, const char
     }
 }
 
-static void submit(struct submission *submission, const char *user, char *key)
+static void submit(struct submission *submission, char *key)
 {
     struct broker *broker = submission->broker;
     int64_t first = scheduler_last_id(&broker->scheduler) + 1;
@@ -203,7 +215,7 @@ static void submit(struct submission *submission, const char *user, char *key)
         records_save_batch(broker->journal, batch);
     ARRAY_EACH (number, &submission->sequence.order) {
         submission->parts.items[*number].model->after.batch_id = batch ? first : 0;
-        submit_part(submission, *number, user, &key);
+        submit_part(submission, *number, &key);
     }
     after_cancel_if_any_refused(&broker->scheduler, first);
     step_run(broker, submission->now_ms);
@@ -254,17 +266,32 @@ static void answer_with_batch(struct call *call, struct job *first)
     msgpack_put_bool(msgpack_field(map, "borrowing"), is_borrowing);
 }
 
+static void describe(struct call *call, const struct submission *submission, int64_t first)
+{
+    const struct job *model = submission->parts.items[0].model;
+    if (submission->jobs == 1)
+        call_describe(call, "job %" PRId64 " (%s), in %s", first, model->request.name,
+                      job_consumer(model));
+    else
+        call_describe(call, "jobs %" PRId64 " to %" PRId64, first, first + submission->jobs - 1);
+}
+
 enum call_outcome submission_take(struct call *call, struct slice params, struct error *error)
 {
     struct broker *broker = call->broker;
     struct scheduler *scheduler = &broker->scheduler;
     struct job *first = map_get(&scheduler->jobs_by_key, msgpack_get_bytes(params, "key"));
+    if (first && !slice_is(slice_of(first->user), call->principal.name))
+        return error_invalid(error, "key: another user has taken it; choose one at random");
+    if (!principal_may_run_as(&call->principal, call->principal.name, error))
+        return CALL_FAILED;
     if (!first) {
-        struct submission submission = {broker, clock_wall_ms()};
+        struct submission submission = {broker, &call->principal, clock_wall_ms()};
         int64_t id = scheduler_last_id(scheduler) + 1;
-        if (read_submission(&submission, params, error))
-            submit(&submission, name_of_submitter(broker, call->principal),
-                   msgpack_copy_text(msgpack_get(params, "key")));
+        if (read_submission(&submission, params, error)) {
+            describe(call, &submission, id);
+            submit(&submission, msgpack_copy_text(msgpack_get(params, "key")));
+        }
         submission_free(&submission);
         first = scheduler_find(scheduler, id);
     }

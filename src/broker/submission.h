@@ -11,3 +11,8 @@
  *
  * A key that was seen before gives what it made then. */
 call_handler_fn submission_take;
+
+/* Makes the job the caller's, and checks that they may use its consumer. One who has only one need
+ * not name it. */
+bool submission_attribute(const struct broker *broker, const struct principal *caller,
+                          struct job *job, struct error *error);

@@ -1,6 +1,5 @@
 /* apply and revisions. */
 #include <inttypes.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -86,14 +85,12 @@ int command_apply(struct invocation *invocation, struct error *error)
 
 static void add_revision(struct table *table, struct slice revision, bool is_in_force)
 {
-    char when[64] = "";
-    struct tm parts;
-    time_t seconds = (time_t)msgpack_number(msgpack_get(revision, "applied_at"), 0);
-    if (localtime_r(&seconds, &parts))
-        strftime(when, sizeof(when), "%F %T %Z", &parts);
+    struct buffer when = {0};
+    print_format_time(&when, msgpack_number(msgpack_get(revision, "applied_at"), 0));
     table_addf(table, "%" PRId64 "%s", msgpack_get_int(revision, "revision", 0),
                is_in_force ? " (in force)" : "");
-    table_add(table, slice_of(when));
+    table_take(table, &when);
+    buffer_free(&when);
     table_add(table, msgpack_get_bytes(revision, "user"));
     int64_t restores = msgpack_get_int(revision, "restores", 0);
     if (restores)

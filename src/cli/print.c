@@ -1,6 +1,7 @@
 #include "cli/print.h"
 
 #include <stdio.h>
+#include <time.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -62,6 +63,15 @@ void print_json_list(struct slice values)
     size_t count = 0;
     print_json_items(values, &count);
     print_json_end(count);
+}
+
+void print_format_time(struct buffer *out, double seconds)
+{
+    char when[64] = "";
+    struct tm parts;
+    if (localtime_r(&(time_t){(time_t)seconds}, &parts))
+        strftime(when, sizeof(when), "%F %T %Z", &parts);
+    buffer_append_text(out, when);
 }
 
 void table_add(struct table *table, struct slice cell)

@@ -16,6 +16,9 @@ void print_json_list(struct slice values);
 void print_json_items(struct slice values, size_t *count);
 void print_json_end(size_t count);
 
+/* Appends seconds since the epoch as a local date and time. */
+void print_format_time(struct buffer *out, double seconds);
+
 /* Columns as wide as their widest cell. Fill the cells row by row; a zeroed table is empty. */
 struct table {
     size_t columns;

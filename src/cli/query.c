@@ -10,11 +10,11 @@ static const struct {
     const char *live_columns;
     const char *file_columns; /* a file has no load to show */
 } kinds[] = {
-    [ENTITY_HOST] = {"hosts.list", "status,ncpus,r15s,mem,maxmem,ngpus,gpu_model,gpu_util",
+    [ENTITY_HOST] = {"hosts.list", "host_state,ncpus,r15s,mem,maxmem,ngpus,gpu_model,gpu_util,drain_reason",
                      "ncpus,maxmem,ngpus,gpu_model"},
     [ENTITY_DEVICE] =
         {"devices.list",
-         "gpu_model,gpu_healthy,gpu_util,gpu_mem_free,gpu_mem_total,gpu_power,gpu_temperature",
+         "gpu_model,device_state,gpu_util,gpu_mem_free,gpu_mem_total,gpu_power,gpu_temperature,drain_reason",
          "gpu_model,gpu_mem_total"},
     [ENTITY_INSTANCE] =
         {"instances.list",

@@ -1,8 +1,10 @@
 #include "cli/up_config.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "auth/principal.h"
 #include "base/text.h"
 #include "cli/site.h"
 #include "config/change.h"
@@ -12,7 +14,7 @@
 
 static bool add_backends(const struct up_config *self, struct config *config, struct error *error)
 {
-    ARRAY_EACH (flag, &self->invocation->own_values) {
+    ARRAY_EACH (flag, &self->daemon->invocation->own_values) {
         if (strcmp(flag->name, "backend") == 0 &&
             !config_add_backend(config, NULL, slice_of(flag->value), error))
             return error_prefix(error, "--backend");
@@ -29,7 +31,8 @@ static bool add_backends(const struct up_config *self, struct config *config, st
 /* A server on loopback stands on this host, unless the configuration says where it does. */
 static void attach_local_instances(const struct up_config *self, struct config *config)
 {
-    struct entity host = ontology_add_host(config->ontology, slice_of(self->host_name));
+    struct entity host =
+        ontology_add_host(config->ontology, slice_of(self->daemon->system.nodename));
     ARRAY_EACH (stated, &config->instances) {
         struct entity instance = ontology_add_instance(config->ontology, slice_of(stated->name));
         struct entity base;
@@ -39,81 +42,117 @@ static void attach_local_instances(const struct up_config *self, struct config *
     }
 }
 
-static bool check_exposure(const struct up_config *self, const struct config *config,
-                           struct error *error)
-{
-    if (!self->gateway_is_exposed || invocation_value(self->invocation, "insecure") ||
-        (config->gateway.cert_pem && config->gateway.keys.count))
-        return true;
-    return error_invalid(
-        error, "--gateway can be reached from other machines, so it needs gateway.tls and "
-               "gateway.keys; or use 127.0.0.1, or add --insecure on a network that you trust");
-}
-
-static struct config *read_text(void *context, const char *path, struct slice text,
+static struct config *read_text(const struct up_config *self, const char *path, struct slice text,
                                 struct error *error)
 {
-    const struct up_config *self = context;
     struct config *config = site_read_text(path, text, error);
-    if (config && add_backends(self, config, error) && check_exposure(self, config, error) &&
-        (!self->first || config_check_change(self->first, config, error))) {
-        attach_local_instances(self, config);
+    if (config && add_backends(self, config, error) &&
+        daemon_check_exposure(self->daemon, config, error)) {
+        if (self->daemon->roles & DAEMON_AGENT)
+            attach_local_instances(self, config);
         return config;
     }
     config_destroy(config);
     return NULL;
 }
 
-static bool resume(struct up_config *self, const struct revision *revision, struct error *error)
+static struct config *read_change(void *context, const char *path, struct slice text,
+                                  struct error *error)
 {
-    const char *given = invocation_value(self->invocation, "config");
-    self->first = read_text(self, revision->path, buffer_slice(&revision->text), error);
-    if (!self->first && revision->path) {
+    const struct up_config *self = context;
+    struct config *config = read_text(self, path, text, error);
+    if (config && config_check_change(self->adopted ? self->adopted : self->first, config, error))
+        return config;
+    config_destroy(config);
+    return NULL;
+}
+
+static struct config *resume(const struct up_config *self, const struct revision *revision,
+                             struct error *error)
+{
+    const char *given = invocation_value(self->daemon->invocation, "config");
+    struct config *config = read_text(self, revision->path, buffer_slice(&revision->text), error);
+    if (!config && revision->path) {
         error_fill_prefix(error, "cannot go on with revision %" PRId64, revision->number);
         error_append(error, "; put that right, or start with -c and a new or edited file");
-    } else if (self->first && given) {
+    } else if (config && given &&
+               !slice_equal(buffer_slice(&revision->text), buffer_slice(&self->file.text))) {
         log_warning("going on with revision %" PRId64 ", not with %s, which has not been edited "
                     "since; `tutti apply %s` puts that in force",
                     revision->number, given, given);
-    } else if (self->first && revision->path) {
+    } else if (config && revision->path) {
         log_info("going on with revision %" PRId64 ", from %s", revision->number, revision->path);
     }
-    return self->first != NULL;
+    return config;
 }
 
-static bool take_file(struct up_config *self, struct revision *file, struct error *error)
+static struct config *read_file(const struct up_config *self, struct error *error)
 {
-    if (!(self->first = read_text(self, invocation_value(self->invocation, "config"),
-                                  buffer_slice(&file->text), error)))
-        return false;
+    return read_text(self, invocation_value(self->daemon->invocation, "config"),
+                     buffer_slice(&self->file.text), error);
+}
+
+static void add_file_as_revision(struct up_config *self)
+{
     const struct revision *last = revisions_newest(&self->revisions);
     int64_t before = last ? last->number : 0;
-    revisions_add(&self->revisions, file, (struct principal){.user = geteuid()}, clock_wall_ms());
+    struct revision file = {.origin = REVISION_UP, .path = text_copy(self->file.path)};
+    buffer_append_slice(&file.text, buffer_slice(&self->file.text));
+    char *user = principal_name_of_user(geteuid());
+    revisions_add(&self->revisions, &file, user, clock_wall_ms());
+    free(user);
     last = revisions_newest(&self->revisions);
     if (before && last->number != before)
         log_info("%s is new or edited, so it becomes revision %" PRId64 "; `tutti apply "
                  "--revision %" PRId64 "` goes back",
                  last->path, last->number, before);
-    return true;
 }
 
-bool up_config_read_first(struct up_config *self, uv_loop_t *loop, const char *state_dir,
-                          struct error *error)
+/* With NULL, the file. */
+static struct config *take(struct up_config *self, const struct revision *revision,
+                           struct error *error)
 {
-    struct revision file = {.origin = REVISION_UP};
-    bool ok = revision_read_file(&file, invocation_value(self->invocation, "config"), error) &&
-              revisions_open(&self->revisions, loop, state_dir, error);
-    if (ok) {
-        const struct revision *last = revisions_to_resume(&self->revisions, &file);
-        ok = last ? resume(self, last, error) : take_file(self, &file, error);
-    }
-    revision_free(&file);
-    return ok;
+    struct config *config = revision ? resume(self, revision, error) : read_file(self, error);
+    if (config && !revision)
+        add_file_as_revision(self);
+    return config;
+}
+
+static bool prepare_to_share(struct up_config *self, struct error *error)
+{
+    struct stat status;
+    if (self->daemon->roles != DAEMON_BROKER)
+        return error_invalid(error, "`tutti up` keeps its store in SQLite; with etcd, run `tutti "
+                                    "broker`, `tutti agent` and `tutti gateway`");
+    if (stat(self->file.path, &status) == 0)
+        self->file_written_at_ms = status.st_mtim.tv_sec * 1000 + status.st_mtim.tv_nsec / 1000000;
+    return (self->first = read_file(self, error)) != NULL;
+}
+
+bool up_config_read_first(struct up_config *self, uv_loop_t *loop, struct error *error)
+{
+    if (!revision_read_file(&self->file, invocation_value(self->daemon->invocation, "config"),
+                            error))
+        return false;
+    if (config_text_names_etcd(buffer_slice(&self->file.text)))
+        return prepare_to_share(self, error);
+    return revisions_open(&self->revisions, loop, self->daemon->state_dir, error) &&
+           (self->first = take(self, revisions_to_resume(&self->revisions, &self->file), error));
+}
+
+const struct config *up_config_adopt(struct up_config *self, struct error *error)
+{
+    config_destroy(self->adopted);
+    return self->adopted = take(
+               self, revisions_to_share(&self->revisions, &self->file, self->file_written_at_ms),
+               error);
 }
 
 void up_config_free(struct up_config *self)
 {
+    config_destroy(self->adopted);
     config_destroy(self->first);
+    revision_free(&self->file);
     revisions_free(&self->revisions);
     for (size_t i = 0; i < UP_DEMO_COUNT; i++)
         free(self->demo_urls[i]);
@@ -121,5 +160,5 @@ void up_config_free(struct up_config *self)
 
 struct config_source up_config_source(struct up_config *self)
 {
-    return (struct config_source){read_text, self};
+    return (struct config_source){read_change, self};
 }

@@ -1,66 +1,18 @@
 #include "client/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "net/socket.h"
-
 enum {
-    READ_BYTES = 64 << 10,
-    GREETING_TIMEOUT_MS = 10000,
+    READ_BYTES = 64 << 10
 };
-
-static int connect_remote(const struct client_target *target, struct error *error)
-{
-    struct url url;
-    if (!url_parse(slice_of(target->address), &url, error))
-        error_prefix(error, "TUTTI_ADDR");
-    else if (url.is_tls)
-        error_invalid(error, "TUTTI_ADDR: the broker's API has no TLS; write HOST:PORT");
-    else if (!target->token || strlen(target->token) > FRAME_MAX_HELLO_BYTES / 2)
-        error_invalid(error, "with TUTTI_ADDR, set TUTTI_TOKEN to the contents of the file `token` "
-                             "in the broker's state folder");
-    else
-        return socket_connect_tcp(&url, error);
-    return -1;
-}
-
-static int connect_local(const char *state_dir, struct error *error)
-{
-    int fd = socket_connect_local(state_dir, CLIENT_SOCKET_NAME, error);
-    if (fd < 0 && error->code == ERROR_UNAVAILABLE)
-        error_set(error, ERROR_UNAVAILABLE, "no broker is running in %s; start one with `tutti up`",
-                  state_dir);
-    /* A submission carries the user's environment, so it matters who listens. */
-    uid_t listener = fd < 0 ? 0 : socket_peer_user(fd);
-    if (listener != 0 && listener != geteuid() && geteuid() != 0) {
-        error_set(error, ERROR_DENIED,
-                  "the broker in %s belongs to user %u; start your own with `tutti up`", state_dir,
-                  listener);
-        close(fd);
-        return -1;
-    }
-    return fd;
-}
-
-bool client_connect(struct client *client, struct error *error)
-{
-    const struct client_target *target = &client->target;
-    client_close(client);
-    client->fd =
-        target->address ? connect_remote(target, error) : connect_local(target->state_dir, error);
-    client->connected = client->fd >= 0;
-    if (client->connected)
-        frame_write_hello(
-            &client->output,
-            &(struct frame_hello){"client", .token = target->address ? target->token : NULL});
-    return client->connected;
-}
 
 void client_close(struct client *client)
 {
+    tls_destroy(client->tls);
     if (client->connected)
         close(client->fd);
     buffer_free(&client->input);
@@ -75,46 +27,78 @@ uint32_t client_start(struct client *client, const char *method, struct slice pa
     return client->last_stream;
 }
 
+/* How much of it went; all of it if the connection has failed. */
+static size_t send_some(struct client *client, struct slice bytes)
+{
+    if (!client->tls) {
+        ssize_t sent = send(client->fd, bytes.data, bytes.size, MSG_NOSIGNAL);
+        return sent >= 0 ? (size_t)sent : errno == EAGAIN || errno == EINTR ? 0 : bytes.size;
+    }
+    struct slice piece = {bytes.data, bytes.size < READ_BYTES ? bytes.size : READ_BYTES};
+    enum tls_status status = tls_write(client->tls, piece);
+    client->awaits_handshake = status == TLS_WANTS_INPUT || status == TLS_YIELDS;
+    return status == TLS_DONE ? piece.size : status == TLS_BROKEN ? bytes.size : 0;
+}
+
 /* A failure to send shows as the end of the input, after whatever the broker said about it. */
 void client_flush(struct client *client)
 {
     struct buffer *output = &client->output;
-    if (output->size == 0)
-        return;
-    ssize_t sent = send(client->fd, output->data + client->sent, output->size - client->sent,
-                        MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent < 0 && (errno == EAGAIN || errno == EINTR))
-        return;
-    client->sent = sent < 0 ? output->size : client->sent + (size_t)sent;
+    for (size_t sent = 1; sent && client->sent < output->size; client->sent += sent)
+        sent = send_some(client, slice_skip(buffer_slice(output), client->sent));
     if (client->sent == output->size)
         client->sent = output->size = 0;
 }
 
+/* False once nothing more can come. */
+static bool receive(struct client *client)
+{
+    struct buffer *input = &client->input;
+    size_t before = input->size;
+    if (!client->tls) {
+        char *end = buffer_reserve(input, READ_BYTES);
+        ssize_t got = read(client->fd, end, input->capacity - input->size);
+        input->size += got > 0 ? (size_t)got : 0;
+        return got > 0 || (got < 0 && errno == EAGAIN);
+    }
+    enum tls_status status = TLS_DONE;
+    for (size_t got; status == TLS_DONE; input->size += got)
+        status = tls_read(client->tls, buffer_reserve(input, READ_BYTES), READ_BYTES, &got);
+    return input->size > before || (status != TLS_ENDED && status != TLS_BROKEN);
+}
+
+static bool fail_as_lost(const struct client *client, struct error *error)
+{
+    if (!client->tls || tls_fault(client->tls) == TLS_FAULT_CONNECTION)
+        return error_set(error, ERROR_UNAVAILABLE, "the connection to the broker was lost");
+    error->code = ERROR_FAILED;
+    tls_describe_fault(client->tls, error->message, sizeof(error->message));
+    return false;
+}
+
 /* Sends and receives until there is more input, or an interruption. */
-static bool exchange(struct client *client, bool *interrupted, struct error *error)
+static bool exchange(struct client *client, int timeout_ms, bool *interrupted, struct error *error)
 {
     buffer_consume(&client->input, client->taken);
     client->taken = 0;
-    for (;;) {
+    for (size_t before = client->input.size; client->input.size == before;) {
         client_flush(client);
-        struct pollfd polled[] = {{client->fd, client->output.size ? POLLIN | POLLOUT : POLLIN},
+        if (client->tls && tls_fault(client->tls) != TLS_FAULT_CONNECTION)
+            return fail_as_lost(client, error);
+        bool wants_room = client->output.size && !client->awaits_handshake;
+        struct pollfd polled[] = {{client->fd, wants_room ? POLLIN | POLLOUT : POLLIN},
                                   {client->interrupt_fd, POLLIN}};
-        if (poll(polled, 2, client->greeted ? -1 : GREETING_TIMEOUT_MS) == 0)
+        if (poll(polled, timeout_ms < 0 ? 2 : 1, timeout_ms) == 0)
             return error_set(error, ERROR_UNAVAILABLE, "the broker does not answer");
         if ((*interrupted = polled[1].revents != 0))
             return true;
-        if (polled[0].revents & ~POLLOUT)
-            break;
+        if (polled[0].revents & ~POLLOUT && !receive(client))
+            return fail_as_lost(client, error);
     }
-    char *end = buffer_reserve(&client->input, READ_BYTES);
-    ssize_t got = read(client->fd, end, client->input.capacity - client->input.size);
-    if (got <= 0)
-        return error_set(error, ERROR_UNAVAILABLE, "the connection to the broker was lost");
-    client->input.size += (size_t)got;
     return true;
 }
 
-bool client_next(struct client *client, struct frame *frame, struct error *error)
+static bool next_frame(struct client *client, int timeout_ms, struct frame *frame, struct error *error)
 {
     for (bool interrupted = false; !interrupted;) {
         struct slice rest = slice_skip(buffer_slice(&client->input), client->taken);
@@ -123,20 +107,43 @@ bool client_next(struct client *client, struct frame *frame, struct error *error
         if (status == FRAME_BAD)
             return error_set(error, ERROR_FAILED,
                              "what answered is not a tutti broker; check the address");
-        if (status == FRAME_PARTIAL) {
-            if (!exchange(client, &interrupted, error))
-                return false;
-        } else if (!client->greeted) {
-            client->refused = frame->type == FRAME_FAIL;
-            if (!(client->greeted = frame_check_hello(frame, error)))
-                return false;
-        } else {
-            if (frame->type == FRAME_ITEM)
-                frame_write_credit(&client->output, frame->stream, frame->payload.size);
-            return true;
+        if (status == FRAME_COMPLETE && frame->stream == 0 && frame->type == FRAME_FAIL) {
+            client->refused = true;
+            return frame_read_fail(frame->payload, error);
         }
+        if (status == FRAME_COMPLETE)
+            return true;
+        if (!exchange(client, timeout_ms, &interrupted, error))
+            return false;
     }
     *frame = (struct frame){0};
+    return true;
+}
+
+bool client_greet(struct client *client, int fd, struct tls *tls, const struct frame_hello *hello,
+                  int timeout_ms, struct slice *answer, struct error *error)
+{
+    client_close(client);
+    client->fd = fd;
+    client->tls = tls;
+    client->connected = true;
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    frame_write_hello(&client->output, hello);
+    struct frame frame;
+    if (!next_frame(client, timeout_ms, &frame, error) || !frame_check_hello(&frame, error))
+        return false;
+    *answer = frame.payload;
+    return true;
+}
+
+bool client_next(struct client *client, struct frame *frame, struct error *error)
+{
+    if (!next_frame(client, -1, frame, error)) {
+        client->refused = false; /* it may have acted on the call before it sent us away */
+        return false;
+    }
+    if (frame->type == FRAME_ITEM)
+        frame_write_credit(&client->output, frame->stream, frame->payload.size);
     return true;
 }
 

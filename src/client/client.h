@@ -1,14 +1,20 @@
 /* Calling a broker from a command: blocking, and with no event loop to set up. */
 #pragma once
 
+#include "net/tls.h"
 #include "wire/frame.h"
 
 #define CLIENT_SOCKET_NAME "broker.sock"
 
+/* What these point at must outlive the client. */
 struct client_target {
     const char *state_dir; /* of a local broker, used unless there is an address */
-    const char *address;
-    const char *token;
+    const char *address;   /* or several, with commas between */
+    const char *token;     /* one that pins the brokers' authority brings TLS with it */
+    /* For an agent or a gateway; else NULL. */
+    const char *role;
+    const char *name;
+    struct tls_context *tls;
 };
 
 /* A client is ready to connect once it is zeroed but for `target` and `interrupt_fd`. */
@@ -18,8 +24,9 @@ struct client {
     bool refused;     /* the broker itself turned down this connection, or the last client_call() */
     /* The rest is private. */
     int fd;
+    struct tls *tls;
+    bool awaits_handshake;
     bool connected;
-    bool greeted;
     uint32_t last_stream;
     struct buffer input;
     size_t taken; /* of `input` */
@@ -27,7 +34,8 @@ struct client {
     size_t sent; /* of `output` */
 };
 
-/* ERROR_UNAVAILABLE, here and below, means that the broker is away, and may be tried again. */
+/* Finds the leader, and waits a while for one if the brokers are choosing.
+ * ERROR_UNAVAILABLE, here and below, means that the broker is away, and may be tried again. */
 bool client_connect(struct client *client, struct error *error);
 
 /* Safe to repeat, and the client may connect again. */
@@ -46,3 +54,8 @@ bool client_next(struct client *client, struct frame *frame, struct error *error
 /* One whole call. The items, and the result, are appended to buffers that may be NULL. */
 bool client_call(struct client *client, const char *method, struct slice params,
                  struct buffer *items, struct buffer *result, struct error *error);
+
+/* For client/seek.c: takes over a connection, greets, and waits for the greeting in return, which
+ * lasts until the next call. */
+bool client_greet(struct client *client, int fd, struct tls *tls, const struct frame_hello *hello,
+                  int timeout_ms, struct slice *answer, struct error *error);

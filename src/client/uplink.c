@@ -1,88 +1,184 @@
 #include "client/uplink.h"
 
-#include "base/memory.h"
-#include "client/client.h"
-#include "net/socket.h"
+#include "client/tether.h"
 #include "net/ticker.h"
+#include "os/clock.h"
 #include "os/log.h"
 #include "wire/msgpack.h"
 
 enum {
-    FIRST_RETRY_MS = 50,
-    LONGEST_RETRY_MS = 1000,
+    BEAT_MS = 1000,
+    MOST_SILENT_BEATS = 15, /* a broker's loop may be held up for some seconds by a large change */
+    MOST_OPEN_BEATS = 64,
+    RENEWAL_RETRY_MS = 60000,
 };
 
 struct uplink {
     struct uplink_options options;
     uv_loop_t *loop;
-    struct ticker *retry; /* NULL once stopping */
-    int64_t retry_ms;
-    struct rpc *rpc;
-    bool greeted;
+    ARRAY(struct tether *) tethers; /* in the order of the badge's brokers */
+    struct tether *leader;
     int64_t epoch;
+    struct ticker *beat;
+    unsigned silent_beats;
+    unsigned open_beats; /* that the leader has yet to answer... */
+    int64_t beat_at_ms;  /* ...and when the first of those was sent */
+    int64_t renew_after_ms;
 };
 
-static bool on_greeted(void *context, struct slice hello, struct error *error)
+static void on_beat_answered(void *context, struct slice result, const struct error *error)
 {
+    (void)result;
     struct uplink *uplink = context;
-    int64_t epoch = msgpack_get_int(hello, "epoch", 0);
-    if (epoch < uplink->epoch)
-        return error_set(error, ERROR_DENIED, "a later broker has taken over");
-    uplink->epoch = epoch;
-    uplink->greeted = true;
-    uplink->retry_ms = FIRST_RETRY_MS;
-    feed_attach(uplink->options.feed, uplink->rpc);
-    uplink->options.connected(uplink->options.context, uplink->rpc);
-    return true;
+    uplink->open_beats--;
+    if (!error && uplink->options.answered)
+        uplink->options.answered(uplink->options.context, uplink->beat_at_ms);
 }
 
-static void on_called(void *context, struct rpc_stream *stream, struct slice method,
-                      struct slice params)
+static void on_renewed(void *context, struct slice result, const struct error *error)
 {
     struct uplink *uplink = context;
-    uplink->options.called(uplink->options.context, stream, method, params);
+    struct error cause;
+    if (!error && badge_store_certificate(uplink->options.origin.badge, msgpack_get_bytes(result, "certificate"), &cause))
+        uplink->renew_after_ms = 0;
+    else
+        log_warning("cannot renew the certificate: %s", error ? error->message : cause.message);
 }
 
-static void retry_later(struct uplink *uplink)
+static void renew(struct uplink *uplink)
 {
-    ticker_once(uplink->retry, uplink->retry_ms);
-    uplink->retry_ms =
-        uplink->retry_ms < LONGEST_RETRY_MS / 2 ? 2 * uplink->retry_ms : LONGEST_RETRY_MS;
-}
-
-static void on_closed(void *context, const struct error *why)
-{
-    struct uplink *uplink = context;
-    if (uplink->retry && uplink->greeted)
-        log_warning("the %s lost the broker: %s", uplink->options.role, why->message);
-    uplink->rpc = NULL;
-    uplink->greeted = false;
-    feed_attach(uplink->options.feed, NULL);
-    if (uplink->retry)
-        retry_later(uplink);
-}
-
-static void connect_now(void *context)
-{
-    static const struct rpc_handlers handlers = {on_greeted, on_called, on_closed};
-    struct uplink *uplink = context;
+    static const struct rpc_stream_handlers handlers = {.ended = on_renewed};
     struct error error;
-    int fd = socket_connect_local(uplink->options.state_dir, CLIENT_SOCKET_NAME, &error);
-    if (fd < 0) {
-        retry_later(uplink);
+    char *key = badge_public_key(uplink->options.origin.badge, &error);
+    uplink->renew_after_ms = clock_steady_ms() + RENEWAL_RETRY_MS;
+    if (!key) {
+        on_renewed(uplink, (struct slice){0}, &error);
         return;
     }
-    uplink->rpc = rpc_open(uplink->loop, fd, RPC_CONNECTED, (struct slice){0}, &handlers, uplink);
-    rpc_greet(uplink->rpc, &(struct frame_hello){uplink->options.role, uplink->options.name,
-                                                 .epoch = uplink->epoch});
+    struct buffer params = {0};
+    msgpack_put_text(msgpack_field(msgpack_begin_map(&params), "public_key"), key);
+    rpc_call(uplink->leader->rpc, "fleet.renew", buffer_slice(&params), &handlers, uplink);
+    buffer_free(&params);
+    free(key);
+}
+
+static void on_beat(void *context)
+{
+    static const struct rpc_stream_handlers handlers = {.ended = on_beat_answered};
+    struct uplink *uplink = context;
+    struct badge *badge = uplink->options.origin.badge;
+    struct rpc *rpc = uplink_rpc(uplink);
+    if (!rpc)
+        return;
+    uplink->silent_beats = rpc_take_sign_of_life(rpc) ? 0 : uplink->silent_beats + 1;
+    if (badge && uplink->silent_beats >= MOST_SILENT_BEATS) {
+        rpc_close(rpc, "the broker has fallen silent");
+        return;
+    }
+    if (!uplink->open_beats)
+        uplink->beat_at_ms = clock_steady_ms();
+    if (uplink->open_beats < MOST_OPEN_BEATS) {
+        uplink->open_beats++;
+        rpc_call(rpc, "ping", (struct slice){0}, &handlers, uplink);
+    }
+    if (badge && badge_is_due(badge) && clock_steady_ms() >= uplink->renew_after_ms)
+        renew(uplink);
+}
+
+static void add_tethers(struct uplink *uplink);
+
+/* One that has gone is not forgotten, since it may be the only one to come back. */
+static void learn_brokers(struct uplink *uplink, struct slice list)
+{
+    struct badge *badge = uplink->options.origin.badge;
+    size_t known = badge->brokers.all.count;
+    struct error error;
+    if (list.size && (!addresses_add(&badge->brokers, list, &error) ||
+                      (badge->brokers.all.count > known && !badge_save(badge, &error))))
+        log_warning("cannot keep the brokers' addresses: %s", error.message);
+    add_tethers(uplink);
+}
+
+static void follow(struct uplink *uplink, struct tether *tether, struct slice lead)
+{
+    const struct uplink_options *options = &uplink->options;
+    int64_t epoch = msgpack_get_int(lead, "epoch", 0);
+    if (epoch < uplink->epoch) {
+        rpc_close(tether->rpc, "a later broker has taken over");
+        return;
+    }
+    uplink->epoch = epoch;
+    if (uplink->leader && uplink->leader != tether)
+        rpc_close(uplink->leader->rpc, "a later broker has taken over");
+    tether_note_success(tether);
+    if (options->origin.badge) {
+        learn_brokers(uplink, msgpack_get_bytes(lead, "brokers"));
+        if (msgpack_get_int(lead, "config", 0) != options->origin.config_digest) {
+            options->origin.restart(options->origin.context);
+            return;
+        }
+    }
+    if (uplink->leader)
+        return;
+    if (options->origin.badge)
+        log_info("the %s of %s follows the broker at %s", options->role, options->name, tether->address.authority);
+    uplink->leader = tether;
+    uplink->renew_after_ms = 0;
+    feed_attach(options->feed, tether->rpc);
+    options->connected(options->context, tether->rpc);
+    on_beat(uplink);
+}
+
+static void on_called(void *context, struct tether *tether, struct rpc_stream *stream,
+                      struct slice method, struct slice params)
+{
+    struct uplink *uplink = context;
+    if (slice_is(method, UPLINK_LEAD_METHOD)) {
+        rpc_reply(stream, (struct slice){0});
+        follow(uplink, tether, params);
+    } else if (tether == uplink->leader) {
+        uplink->options.called(uplink->options.context, stream, method, params);
+    } else {
+        rpc_fail(stream, &(struct error){ERROR_DENIED, "only the leader may give orders"});
+    }
+}
+
+static void on_closed(void *context, struct tether *tether)
+{
+    struct uplink *uplink = context;
+    if (tether == uplink->leader) {
+        uplink->leader = NULL;
+        feed_attach(uplink->options.feed, NULL);
+    }
+}
+
+static bool is_held(void *context, const struct tether *asker, const char *broker)
+{
+    const struct uplink *uplink = context;
+    ARRAY_EACH (tether, &uplink->tethers) {
+        if (*tether != asker && (*tether)->is_greeted && slice_is(slice_of((*tether)->broker), broker))
+            return true;
+    }
+    return false;
+}
+
+static void add_tethers(struct uplink *uplink)
+{
+    const struct uplink_options *own = &uplink->options;
+    struct badge *badge = own->origin.badge;
+    struct tether_options options = {own->origin.state_dir, badge, own->role, own->name, is_held, on_called, on_closed, uplink};
+    for (size_t i = uplink->tethers.count; i < (badge ? badge->brokers.all.count : 1); i++) {
+        struct tether *tether = tether_create(uplink->loop, badge ? &badge->brokers.all.items[i] : NULL, &options);
+        ARRAY_PUSH(&uplink->tethers, tether);
+    }
 }
 
 struct uplink *uplink_start(uv_loop_t *loop, const struct uplink_options *options)
 {
     struct uplink *uplink = MEMORY_NEW(struct uplink);
-    *uplink =
-        (struct uplink){*options, loop, ticker_create(loop, connect_now, uplink), FIRST_RETRY_MS};
-    connect_now(uplink);
+    *uplink = (struct uplink){*options, loop, .beat = ticker_create(loop, on_beat, uplink)};
+    ticker_every(uplink->beat, BEAT_MS);
+    add_tethers(uplink);
     return uplink;
 }
 
@@ -90,14 +186,14 @@ void uplink_stop(struct uplink *uplink)
 {
     if (!uplink)
         return;
-    ticker_destroy(uplink->retry);
-    uplink->retry = NULL;
-    if (uplink->rpc)
-        rpc_close(uplink->rpc, "stopping");
+    ticker_destroy(uplink->beat);
+    while (uplink->tethers.count)
+        tether_destroy(uplink->tethers.items[--uplink->tethers.count]);
+    ARRAY_FREE(&uplink->tethers);
     free(uplink);
 }
 
 struct rpc *uplink_rpc(const struct uplink *uplink)
 {
-    return uplink && uplink->greeted ? uplink->rpc : NULL;
+    return uplink && uplink->leader ? uplink->leader->rpc : NULL;
 }

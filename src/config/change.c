@@ -10,29 +10,54 @@ enum reach {
     REACH_GATEWAY,
 };
 
+enum {
+    AGENT = 1 << CONFIG_AGENT,
+    GATEWAY = 1 << CONFIG_GATEWAY,
+};
+
 static const struct {
     const char *name;
     enum reach reach;
+    unsigned readers; /* beside the broker */
 } sections[] = {
-    {"resource_files", REACH_RESTART},
-    {"resources", REACH_RESTART},
-    {"metrics", REACH_RESTART},
-    {"elim_dirs", REACH_RESTART},
-    {"exporters", REACH_RESTART},
-    {"hosts", REACH_SCHEDULER},
-    {"groups", REACH_SCHEDULER},
-    {"consumers", REACH_SCHEDULER},
-    {"plans", REACH_SCHEDULER},
-    {"fairshare", REACH_SCHEDULER},
-    {"instances", REACH_GATEWAY},
-    {"gateway", REACH_GATEWAY},
-    {"topology_files", REACH_SCHEDULER},
-    {"execution", REACH_RESTART},
+    {"resource_files", REACH_RESTART, AGENT | GATEWAY},
+    {"resources", REACH_RESTART, AGENT | GATEWAY},
+    {"metrics", REACH_RESTART, AGENT | GATEWAY},
+    {"elim_dirs", REACH_RESTART, AGENT},
+    {"exporters", REACH_RESTART, AGENT},
+    {"hosts", REACH_SCHEDULER, GATEWAY},
+    {"groups", REACH_SCHEDULER, GATEWAY},
+    {"consumers", REACH_SCHEDULER, GATEWAY},
+    {"plans", REACH_SCHEDULER, GATEWAY},
+    {"fairshare", REACH_SCHEDULER, GATEWAY},
+    {"instances", REACH_GATEWAY, GATEWAY},
+    {"gateway", REACH_GATEWAY, GATEWAY},
+    {"topology_files", REACH_SCHEDULER, GATEWAY},
+    {"execution", REACH_RESTART, AGENT},
     {"store", REACH_RESTART},
+    {"broker", REACH_RESTART},
     {"lost_after", REACH_SCHEDULER},
     {"health", REACH_SCHEDULER},
     {"history", REACH_SCHEDULER},
 };
+
+bool config_section_concerns(const char *name, enum config_use use)
+{
+    bool concerns = use == CONFIG_LIVE || use == CONFIG_SCENARIO;
+    for (size_t i = 0; i < COUNT_OF(sections); i++)
+        concerns |= sections[i].readers & 1U << use && strcmp(sections[i].name, name) == 0;
+    return concerns;
+}
+
+uint64_t config_digest_for(const struct config_digests *digests, enum config_use use)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        if (digests->of[i] && sections[i].readers & 1U << use)
+            digest += XXH64(sections[i].name, strlen(sections[i].name), digests->of[i]);
+    }
+    return digest;
+}
 
 /* Of what a node says, however it is laid out. */
 static uint64_t digest_of(const struct yaml_node *node, uint64_t digest)

@@ -25,3 +25,7 @@ void config_describe_sections(const struct config_digests *old, const struct con
 /* Puts [{name, change, in_force}] for the plans that are "added", "changed" or "removed". */
 void config_describe_plans(const struct governance *old, const struct governance *next,
                            int64_t local_ms, struct buffer *out);
+
+/* Whether that use reads the section; and a digest of all that an agent or a gateway reads. */
+bool config_section_concerns(const char *name, enum config_use use);
+uint64_t config_digest_for(const struct config_digests *digests, enum config_use use);

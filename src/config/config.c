@@ -98,6 +98,7 @@ static const struct field sections[] = {
     {"exporters", read_exporters},
     {"execution", execution_read, offsetof(struct config, execution)},
     {"store", store_section_read, offsetof(struct config, store)},
+    {"broker", broker_section_read, offsetof(struct config, broker)},
     {"topology_files", topology_files_read},
     {"hosts", hosts_read},
     {"groups", groups_read},
@@ -153,6 +154,24 @@ bool config_text_is_request(struct slice text)
     return answer;
 }
 
+bool config_text_names_etcd(struct slice text)
+{
+    struct yaml_tree *tree = yaml_tree_read("", text, &(struct error){0});
+    size_t count = 0;
+    const struct yaml_node *const *documents = tree ? yaml_tree_documents(tree, &count) : NULL;
+    const struct yaml_pair *store = count ? yaml_find(documents[0], "store") : NULL;
+    bool answer =
+        store && store->value->count && !slice_is_any_case(yaml_slice(store->value), "sqlite");
+    yaml_tree_destroy(tree);
+    return answer;
+}
+
+static bool pass_over(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    (void)reader, (void)node, (void)target;
+    return true;
+}
+
 static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
 {
     size_t count;
@@ -170,7 +189,13 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
                            "a configuration is one document; remove the '---' above");
     reader->root = documents[0];
     reader->config->digests = change_digest_sections(documents[0]);
-    return reader_fields(reader, documents[0], sections, reader->config) &&
+    struct field wanted[COUNT_OF(sections)];
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        wanted[i] = sections[i];
+        if (wanted[i].name && !config_section_concerns(wanted[i].name, reader->use))
+            wanted[i].read = pass_over;
+    }
+    return reader_fields(reader, documents[0], wanted, reader->config) &&
            scenario_check(reader, documents[0]);
 }
 
@@ -193,6 +218,8 @@ struct config *config_read_text(const char *path, struct slice text, enum config
     config->ontology = ontology_create(config->schema);
     governance_init(&config->governance);
     config->metrics = metric_map_create(config->schema);
+    config->broker = broker_settings_default();
+    msgpack_begin_map(&config->files_read);
     config->execution = execution_default();
     config->gateway.routing = route_settings_default();
     config->scenario.until_ms = SCENARIO_NEVER;
@@ -233,6 +260,7 @@ void config_destroy(struct config *config)
     ARRAY_FREE(&config->gateway.keys);
     ARRAY_FREE(&config->gateway.routing.resource_weights);
     ARRAY_FREE(&config->warnings);
+    buffer_free(&config->files_read);
     execution_free(&config->execution);
     store_settings_free(&config->store);
     scenario_free(&config->scenario);

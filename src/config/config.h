@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "config/blueprint.h"
+#include "config/broker_section.h"
 #include "config/execution.h"
 #include "config/scenario.h"
 #include "config/store_section.h"
@@ -60,6 +61,7 @@ struct config {
     ARRAY(struct url) exporters; /* metrics pages that describe this host's devices */
     struct execution execution;
     struct store_settings store;
+    struct broker_settings broker;
     ARRAY(struct config_instance) instances;
     struct {
         struct route_settings routing;
@@ -74,7 +76,8 @@ struct config {
     struct scenario scenario;
     ARRAY(const char *) warnings; /* as FILE:LINE:COLUMN: sentence */
     struct config_digests digests;
-    struct arena arena; /* holds the strings above */
+    struct buffer files_read; /* those that it names, as a map from paths to contents */
+    struct arena arena;       /* holds the strings above */
 };
 
 /* How the reader, which is pure, sees files. The calls are those of os/file.h. */
@@ -83,11 +86,14 @@ struct config_files {
     bool (*is_folder)(const char *path);
     /* That of sense/machine_file.h. Only scenarios need it. */
     bool (*describe_machine)(struct slice xml, struct buffer *record, struct error *error);
+    struct slice packed; /* in place of `read`: a map like `files_read` */
 };
 
 enum config_use {
     CONFIG_LIVE,     /* for a broker: hosts are sensed, so they may not state their hardware */
     CONFIG_SCENARIO, /* for --cluster and validate: either kind of file */
+    CONFIG_AGENT,    /* these two read only their own sections; see config/bundle.h */
+    CONFIG_GATEWAY,
 };
 
 /* A NULL path gives the defaults. Errors start with FILE:LINE:COLUMN. */
@@ -101,6 +107,9 @@ void config_destroy(struct config *config);
 
 /* Whether a file is meant as a request, and so is refused as a configuration. */
 bool config_text_is_request(struct slice text);
+
+/* Whether a file, which may be faulty in other ways, has a `store` that is not SQLite. */
+bool config_text_names_etcd(struct slice text);
 
 /* The file that a stated host's processors come from, or NULL. */
 const struct blueprint *config_blueprint_of(const struct config *config, struct entity host);

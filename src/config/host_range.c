@@ -139,3 +139,35 @@ bool host_range_expand(struct slice pattern, bool (*take)(void *context, struct 
     buffer_free(&expansion.name);
     return ok;
 }
+
+/* The last star takes one more character whenever what follows it fails. */
+static bool matches(struct slice glob, struct slice name)
+{
+    size_t at = 0, star = SIZE_MAX, taken = 0;
+    for (size_t i = 0; i < name.size;) {
+        if (at < glob.size && glob.data[at] == '*') {
+            star = ++at;
+            taken = i;
+        } else if (at < glob.size && glob.data[at] == name.data[i]) {
+            at++, i++;
+        } else if (star == SIZE_MAX) {
+            return false;
+        } else {
+            at = star;
+            i = ++taken;
+        }
+    }
+    while (at < glob.size && glob.data[at] == '*')
+        at++;
+    return at == glob.size;
+}
+
+static bool differs(void *name, struct slice glob)
+{
+    return !matches(glob, *(struct slice *)name);
+}
+
+bool host_range_holds(struct slice pattern, struct slice name)
+{
+    return !host_range_expand(pattern, differs, &name);
+}

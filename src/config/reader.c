@@ -36,6 +36,23 @@ void reader_warn(struct reader *reader, const struct yaml_node *node, const char
     buffer_free(&text);
 }
 
+bool reader_file(struct reader *reader, const char *path, size_t limit, struct buffer *out)
+{
+    struct slice packed = reader->files->packed;
+    if (packed.size) {
+        out->size = 0;
+        buffer_append_slice(out, msgpack_get_bytes(packed, path));
+        if (!msgpack_get(packed, path).size)
+            return error_set(reader->error, ERROR_NOT_FOUND, "the broker did not send %s", path);
+    } else if (!reader->files->read(path, limit, out, reader->error)) {
+        return false;
+    }
+    struct msgpack_open kept = {&reader->config->files_read};
+    if (reader->use != CONFIG_SCENARIO)
+        msgpack_put_binary(msgpack_field(kept, path), buffer_slice(out));
+    return true;
+}
+
 const char *reader_keep(struct reader *reader, const char *text)
 {
     return arena_copy(&reader->config->arena, slice_of(text));
@@ -64,6 +81,11 @@ static bool check_key(struct reader *reader, const struct yaml_node *key,
     for (const struct field *field = fields; field->name; field++) {
         if (strcmp(field->name, key->text) == 0)
             return true;
+    }
+    if (reader->files->packed.size) {
+        reader_warn(reader, key, "this release does not know '%s', so it has no effect on this host",
+                    TEXT_SHOWN(suggestion.word));
+        return true;
     }
     for (const struct field *field = fields; field->name; field++)
         suggest_offer(&suggestion, field->name);

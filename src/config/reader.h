@@ -78,6 +78,9 @@ struct resreq *reader_resreq(struct reader *reader, const struct yaml_node *node
 /* The node's path, taken from the folder of the configuration file; or NULL. It is kept. */
 const char *reader_path(struct reader *reader, const struct yaml_node *node);
 
+/* Reads a file that the configuration names. It does not place its error. */
+bool reader_file(struct reader *reader, const char *path, size_t limit, struct buffer *out);
+
 /* Names go into headers, logs and labels, so they hold only letters, digits and `punctuation`. */
 bool reader_check_name(struct slice name, const char *punctuation, struct error *error);
 

@@ -293,7 +293,7 @@ static bool read_file(struct reader *reader, const struct yaml_node *node, void 
     struct buffer bytes = {0};
     struct buffer decoded = {0};
     bool ok = inner.path &&
-              (reader->files->read(inner.path, YAML_MAX_BYTES, &bytes, reader->error) ||
+              (reader_file(reader, inner.path, YAML_MAX_BYTES, &bytes) ||
                reader_blame(reader, node)) &&
               read_blocks(&inner, charset_decode(buffer_slice(&bytes), &decoded));
     buffer_free(&decoded);

@@ -42,7 +42,7 @@ static bool read_checked(struct reader *reader, const struct yaml_node *node, si
         return false;
     struct buffer bytes = {0};
     struct buffer decoded = {0};
-    bool ok = reader->files->read(path, limit, &bytes, reader->error);
+    bool ok = reader_file(reader, path, limit, &bytes);
     if (ok) {
         struct slice text = slice_trim(charset_decode(buffer_slice(&bytes), &decoded));
         ok = check(text, path, reader->error);

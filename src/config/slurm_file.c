@@ -160,7 +160,7 @@ static bool read_line(struct scanner *scanner, struct slice line)
 static bool load(struct reader *reader, const struct yaml_node *node, const char *path,
                  struct slurm_listener *listener, struct buffer *bytes)
 {
-    if (!reader->files->read(path, YAML_MAX_BYTES, bytes, reader->error))
+    if (!reader_file(reader, path, YAML_MAX_BYTES, bytes))
         return reader_blame(reader, node);
     listener->bytes += bytes->size;
     return (++listener->files <= MOST_FILES && listener->bytes <= YAML_MAX_BYTES) ||

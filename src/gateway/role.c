@@ -1,13 +1,13 @@
 #include "gateway/role.h"
 
-#include "client/uplink.h"
 #include "gateway/courier.h"
 #include "gateway/gateway.h"
 #include "wire/msgpack.h"
 
 struct role {
     uv_loop_t *loop;
-    const char *state_dir;
+    struct uplink_origin origin;
+    const char *host_name;
     struct feed feed;
     struct config_source source;
     struct buffer text;           /* of the next configuration, as far as it has come */
@@ -106,8 +106,8 @@ static void on_ready(void *context)
 {
     struct role *role = context;
     role->uplink = uplink_start(
-        role->loop, &(struct uplink_options){role->state_dir, "gateway", NULL, &role->feed,
-                                             on_connected, on_called, role});
+        role->loop, &(struct uplink_options){role->origin, "gateway", role->host_name, &role->feed,
+                                             on_connected, on_called, .context = role});
 }
 
 static void on_readings(void *context, const struct reading *readings, size_t count)
@@ -138,8 +138,11 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
 {
     const struct gateway_role_options *options = role_options;
     struct role *role = MEMORY_NEW(struct role);
-    *role = (struct role){
-        loop, options->state_dir, {options->config->schema, replay, role}, options->source};
+    *role = (struct role){loop,
+                          options->origin,
+                          options->host_name,
+                          {options->config->schema, replay, role},
+                          options->source};
     role->gateway = gateway_start(loop,
                                   &(struct gateway_options){.config = options->config,
                                                             .listener = options->listener,
@@ -155,7 +158,7 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
         return NULL;
     }
     role->courier =
-        courier_start(loop, gateway_books(role->gateway), role->state_dir, broker_of, role);
+        courier_start(loop, gateway_books(role->gateway), role->origin.state_dir, broker_of, role);
     return role;
 }
 

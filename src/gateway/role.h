@@ -1,6 +1,7 @@
 /* The gateway as a role of its own: it trades values with the broker, and routes on without it. */
 #pragma once
 
+#include "client/uplink.h"
 #include "config/source.h"
 #include "gateway/drain.h"
 #include "net/loop_thread.h"
@@ -8,7 +9,8 @@
 /* What these point at must outlive the role. */
 struct gateway_role_options {
     const struct config *config;
-    const char *state_dir;
+    struct uplink_origin origin;
+    const char *host_name;
     int listener;
     unsigned threads;
     struct config_source source;

@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "base/buffer.h"
+#include "net/tls.h"
 
 struct channel;
 
@@ -15,6 +16,8 @@ struct channel_handlers {
     void (*drained)(struct channel *channel);  /* a backlog of output has gone; may be NULL */
     void (*broken)(struct channel *channel);   /* hung up, failed or timed out: close it */
     void (*released)(struct channel *channel); /* after closing: free the owner */
+    /* May be NULL. The peer has opened with a TLS handshake; without a session it is broken. */
+    struct tls *(*secure)(struct channel *channel, int fd);
 };
 
 struct channel {
@@ -22,6 +25,9 @@ struct channel {
     struct buffer output; /* append, then flush */
     size_t sent;          /* of `output` */
     struct watch *watch;  /* NULL once closed */
+    struct tls *tls;      /* or NULL; the owner may set it before any use, and the channel frees it */
+    bool has_heard;
+    bool handshake_wants_room;
     uv_timer_t timer;
     const struct channel_handlers *handlers;
 };
@@ -33,8 +39,15 @@ void channel_open(struct channel *channel, uv_loop_t *loop, int fd,
 /* Drops unsent output. Safe to repeat. */
 void channel_close(struct channel *channel);
 
-/* Closes the channel but not its descriptor, which it returns. */
-int channel_release(struct channel *channel);
+/* A socket on its way from one owner to the next. */
+struct connection {
+    int fd;
+    struct tls *tls;      /* or NULL */
+    struct slice preface; /* bytes that have been read from it already */
+};
+
+/* Closes the channel but not its connection, whose preface lasts until the loop next turns. */
+struct connection channel_release(struct channel *channel);
 
 /* Sends what it can now and the rest when the socket has room. */
 void channel_flush(struct channel *channel);

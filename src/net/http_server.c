@@ -7,8 +7,8 @@
 #include "net/http_server.h"
 
 #include "base/list.h"
-#include "net/channel.h"
 #include "net/listener.h"
+#include "net/socket.h"
 #include "net/ticker.h"
 #include "net/watch.h"
 #include "wire/msgpack.h"
@@ -88,6 +88,8 @@ static void hang_up_when_sent(struct http_exchange *exchange)
 {
     bool sent = !channel_backlog(&exchange->channel);
     channel_set_timeout(&exchange->channel, sent ? LINGER_MS : READ_TIMEOUT_MS);
+    if (sent && exchange->channel.tls)
+        tls_finish(exchange->channel.tls);
     if (sent)
         shutdown(watch_fd(exchange->channel.watch), SHUT_WR);
 }
@@ -186,6 +188,11 @@ bool http_exchange_has_backlog(const struct http_exchange *exchange)
     return channel_backlog(&exchange->channel) > 0;
 }
 
+bool http_exchange_is_exposed(const struct http_exchange *exchange)
+{
+    return !exchange->channel.tls && !socket_peer_is_loopback(watch_fd(exchange->channel.watch));
+}
+
 void http_exchange_listen(struct http_exchange *exchange, void (*drained)(void *context),
                           void (*abandoned)(void *context), void *context)
 {
@@ -277,8 +284,7 @@ static void on_received(struct channel *channel)
     struct http_server *server = exchange->server;
     if (exchange->fresh && channel->input.data[0] == '\0' && server->handlers->foreign) {
         leave_server(exchange);
-        server->handlers->foreign(server->context, channel_release(channel),
-                                  buffer_slice(&channel->input));
+        server->handlers->foreign(server->context, channel_release(channel));
         return;
     }
     exchange->fresh = false;
@@ -300,10 +306,16 @@ static void on_drained(struct channel *channel)
         take_turn(exchange);
 }
 
+static struct tls *secure(struct channel *channel, int fd)
+{
+    const struct http_server *server = CONTAINER_OF(channel, struct http_exchange, channel)->server;
+    return server->handlers->secure ? server->handlers->secure(server->context, fd) : NULL;
+}
+
 static void on_accepted(void *context, int fd)
 {
     static const struct channel_handlers handlers = {on_received, on_drained, on_broken,
-                                                     on_released};
+                                                     on_released, secure};
     struct http_server *server = context;
     struct http_exchange *exchange = MEMORY_NEW(struct http_exchange);
     exchange->server = server;

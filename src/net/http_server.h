@@ -4,6 +4,7 @@
 
 #include <uv.h>
 
+#include "net/channel.h"
 #include "wire/http.h"
 
 enum {
@@ -19,8 +20,10 @@ struct http_server_handlers {
     /* The head and body last only for the call; the reply may come later. */
     void (*request)(void *context, struct http_exchange *exchange, const struct http_head *head,
                     struct slice body);
-    /* May be NULL. Takes over a connection whose first byte is 0, with what was read of it. */
-    void (*foreign)(void *context, int fd, struct slice preface);
+    /* May be NULL. Takes over a connection whose first byte is 0. */
+    void (*foreign)(void *context, struct connection connection);
+    /* May be NULL. For a client that opens with TLS; the port serves plain HTTP as well. */
+    struct tls *(*secure)(void *context, int fd);
 };
 
 /* Takes over a listening socket. */
@@ -45,3 +48,6 @@ void http_exchange_write(struct http_exchange *exchange, struct slice piece);
 void http_exchange_end(struct http_exchange *exchange, bool whole);
 
 bool http_exchange_has_backlog(const struct http_exchange *exchange);
+
+/* Whether others on the network could have read the request. */
+bool http_exchange_is_exposed(const struct http_exchange *exchange);

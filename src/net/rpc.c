@@ -5,7 +5,6 @@
 #include "base/list.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "net/channel.h"
 #include "wire/msgpack.h"
 
 enum {
@@ -23,6 +22,7 @@ struct rpc {
     struct list streams;
     uint32_t next_id;
     bool greeted;
+    bool has_sign_of_life;
     bool dispatching; /* output is flushed once, when the frames at hand are done */
 };
 
@@ -96,6 +96,24 @@ void rpc_close(struct rpc *rpc, const char *why)
     close_with(rpc, &error);
 }
 
+void rpc_refuse(struct rpc *rpc, const struct error *why)
+{
+    frame_write_fail(&rpc->channel.output, 0, why);
+    close_with(rpc, why);
+}
+
+bool rpc_take_sign_of_life(struct rpc *rpc)
+{
+    bool has_sign = rpc->has_sign_of_life;
+    rpc->has_sign_of_life = false;
+    return has_sign;
+}
+
+const struct tls *rpc_tls(const struct rpc *rpc)
+{
+    return rpc->channel.tls;
+}
+
 static void take_greeting(struct rpc *rpc, const struct frame *frame)
 {
     struct error error;
@@ -104,8 +122,7 @@ static void take_greeting(struct rpc *rpc, const struct frame *frame)
         rpc->greeted = true;
         channel_set_timeout(&rpc->channel, 0);
     } else {
-        frame_write_fail(&rpc->channel.output, 0, &error);
-        close_with(rpc, &error);
+        rpc_refuse(rpc, &error);
     }
 }
 
@@ -163,6 +180,12 @@ static bool take_frame(struct rpc *rpc, const struct frame *frame)
         take_greeting(rpc, frame);
         return true;
     }
+    if (frame->stream == 0 && frame->type == FRAME_FAIL) {
+        struct error why;
+        frame_read_fail(frame->payload, &why);
+        close_with(rpc, &why);
+        return true;
+    }
     struct rpc_stream *stream = map_get(&rpc->streams_by_id, key_of(&frame->stream));
     if (!stream) /* other frames crossed the stream's end on the way */
         return frame->type != FRAME_CALL || take_call(rpc, frame);
@@ -174,7 +197,7 @@ void rpc_resume(struct rpc *rpc)
 {
     struct channel *channel = &rpc->channel;
     struct slice rest = buffer_slice(&channel->input);
-    rpc->dispatching = true;
+    rpc->dispatching = rpc->has_sign_of_life = true;
     while (channel_is_open(channel)) {
         struct frame frame;
         size_t limit = rpc->greeted ? FRAME_MAX_PAYLOAD_BYTES : FRAME_MAX_HELLO_BYTES;
@@ -196,7 +219,10 @@ static void on_received(struct channel *channel)
 
 static void on_broken(struct channel *channel)
 {
-    rpc_close(CONTAINER_OF(channel, struct rpc, channel), "the connection was lost");
+    char why[300] = "the connection was lost";
+    if (channel->tls && tls_fault(channel->tls) != TLS_FAULT_CONNECTION)
+        tls_describe_fault(channel->tls, why, sizeof(why));
+    rpc_close(CONTAINER_OF(channel, struct rpc, channel), why);
 }
 
 static void on_released(struct channel *channel)
@@ -206,7 +232,7 @@ static void on_released(struct channel *channel)
     free(rpc);
 }
 
-struct rpc *rpc_open(uv_loop_t *loop, int fd, enum rpc_side side, struct slice preface,
+struct rpc *rpc_open(uv_loop_t *loop, struct connection connection, enum rpc_side side,
                      const struct rpc_handlers *handlers, void *context)
 {
     static const struct channel_handlers channel_handlers = {
@@ -214,9 +240,10 @@ struct rpc *rpc_open(uv_loop_t *loop, int fd, enum rpc_side side, struct slice p
     struct rpc *rpc = MEMORY_NEW(struct rpc);
     *rpc = (struct rpc){.handlers = handlers, .context = context, .next_id = side};
     list_init(&rpc->streams);
-    channel_open(&rpc->channel, loop, fd, &channel_handlers);
+    channel_open(&rpc->channel, loop, connection.fd, &channel_handlers);
+    rpc->channel.tls = connection.tls;
     channel_set_timeout(&rpc->channel, GREETING_TIMEOUT_MS);
-    buffer_append_slice(&rpc->channel.input, preface);
+    buffer_append_slice(&rpc->channel.input, connection.preface);
     return rpc;
 }
 

@@ -7,13 +7,14 @@
 
 #include <uv.h>
 
+#include "net/channel.h"
 #include "wire/frame.h"
 
 struct rpc;
 struct rpc_stream;
 
 struct rpc_handlers {
-    /* The peer's greeting, whose version is ours. Returning false refuses the connection. */
+    /* The peer's greeting, whose version suits ours. Returning false refuses the connection. */
     bool (*greeted)(void *context, struct slice hello, struct error *error);
     void (*called)(void *context, struct rpc_stream *stream, struct slice method,
                    struct slice params);
@@ -36,14 +37,22 @@ enum rpc_side {
     RPC_ACCEPTED = 2,
 };
 
-/* Takes over the descriptor. `preface` holds bytes that were already read from it; they are
- * handled when more arrive, or by rpc_resume(). */
-struct rpc *rpc_open(uv_loop_t *loop, int fd, enum rpc_side side, struct slice preface,
+/* Takes over the connection. Its preface is handled when more arrives, or by rpc_resume(). */
+struct rpc *rpc_open(uv_loop_t *loop, struct connection connection, enum rpc_side side,
                      const struct rpc_handlers *handlers, void *context);
 void rpc_resume(struct rpc *rpc);
 
 /* Ends every stream and calls `closed`, before it returns. */
 void rpc_close(struct rpc *rpc, const char *why);
+
+/* Likewise, having told the peer why. */
+void rpc_refuse(struct rpc *rpc, const struct error *why);
+
+/* Whether anything has arrived since this was last asked. */
+bool rpc_take_sign_of_life(struct rpc *rpc);
+
+/* NULL if it has none. */
+const struct tls *rpc_tls(const struct rpc *rpc);
 
 void rpc_greet(struct rpc *rpc, const struct frame_hello *hello);
 

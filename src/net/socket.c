@@ -13,7 +13,7 @@
 #include "base/text.h"
 
 enum {
-    CONNECT_TIMEOUT_S = 10
+    LOCAL_TIMEOUT_MS = 10000
 };
 
 static bool start_listening(int fd, const struct sockaddr *address, socklen_t size)
@@ -23,22 +23,25 @@ static bool start_listening(int fd, const struct sockaddr *address, socklen_t si
            fcntl(fd, F_SETFL, O_NONBLOCK) == 0;
 }
 
-static bool start_connection(int fd, const struct sockaddr *address, socklen_t size)
+static bool start_connection(int fd, const struct sockaddr *address, socklen_t size, int timeout_ms)
 {
-    struct timeval timeout = {.tv_sec = CONNECT_TIMEOUT_S};
+    struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000L};
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-    return connect(fd, address, size) == 0;
+    if (connect(fd, address, size) == 0)
+        return true;
+    errno = errno == EINPROGRESS ? ETIMEDOUT : errno;
+    return false;
 }
 
-/* Leaves the cause of a failure in errno. */
-static int open_socket(const struct sockaddr *address, socklen_t size, bool listening)
+/* With no timeout it listens. Leaves the cause of a failure in errno. */
+static int open_socket(const struct sockaddr *address, socklen_t size, int timeout_ms)
 {
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
     if (address->sa_family != AF_UNIX) /* accepted sockets inherit it */
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (listening ? start_listening(fd, address, size) : start_connection(fd, address, size))
+    if (timeout_ms ? start_connection(fd, address, size, timeout_ms) : start_listening(fd, address, size))
         return fd;
     int cause = errno;
     close(fd);
@@ -46,8 +49,9 @@ static int open_socket(const struct sockaddr *address, socklen_t size, bool list
     return -1;
 }
 
-static int open_tcp(const struct url *url, bool listening, struct error *error)
+static int open_tcp(const struct url *url, int timeout_ms, struct error *error)
 {
+    bool listening = !timeout_ms;
     char port[8];
     snprintf(port, sizeof(port), "%u", url->port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
@@ -59,7 +63,7 @@ static int open_tcp(const struct url *url, bool listening, struct error *error)
     }
     int fd = -1;
     for (struct addrinfo *address = found; address && fd < 0; address = address->ai_next) {
-        fd = open_socket(address->ai_addr, address->ai_addrlen, listening);
+        fd = open_socket(address->ai_addr, address->ai_addrlen, timeout_ms);
         if (fd < 0 && errno == EADDRINUSE)
             break;
     }
@@ -73,12 +77,23 @@ static int open_tcp(const struct url *url, bool listening, struct error *error)
 
 int socket_listen_tcp(const struct url *address, struct error *error)
 {
-    return open_tcp(address, true, error);
+    return open_tcp(address, 0, error);
 }
 
-int socket_connect_tcp(const struct url *address, struct error *error)
+int socket_connect_tcp(const struct url *address, int timeout_ms, struct error *error)
 {
-    return open_tcp(address, false, error);
+    return open_tcp(address, timeout_ms, error);
+}
+
+void socket_detect_silence(int fd, int seconds, bool while_sending)
+{
+    int third = (seconds + 2) / 3;
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &third, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &third, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){2}, sizeof(int));
+    if (while_sending)
+        setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){1000 * seconds}, sizeof(int));
 }
 
 /* A socket's address holds only 107 bytes, so the folder is named through a descriptor. */
@@ -92,7 +107,7 @@ static int open_local(const char *folder, const char *name, bool listening, stru
                  name);
         if (listening)
             unlinkat(folder_fd, name, 0);
-        fd = open_socket((struct sockaddr *)&address, sizeof(address), listening);
+        fd = open_socket((struct sockaddr *)&address, sizeof(address), listening ? 0 : LOCAL_TIMEOUT_MS);
     }
     if (fd < 0) {
         error_system(error, "cannot %s %s/%s", listening ? "listen on" : "connect to", folder,
@@ -132,4 +147,14 @@ uid_t socket_peer_user(int fd)
     struct ucred peer;
     socklen_t size = sizeof(peer);
     return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.uid : (uid_t)-1;
+}
+
+bool socket_peer_is_loopback(int fd)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof(address);
+    char host[NI_MAXHOST] = "";
+    if (getpeername(fd, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof(host), NULL, 0, NI_NUMERICHOST);
+    return url_host_is_loopback(host + (slice_starts_with(slice_of(host), "::ffff:") ? strlen("::ffff:") : 0));
 }

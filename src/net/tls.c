@@ -143,6 +143,16 @@ bool tls_is_established(const struct tls *tls)
     return library_of(tls)->SSL_is_init_finished(tls->session);
 }
 
+X509 *tls_peer_certificate(const struct tls *tls)
+{
+    return library_of(tls)->SSL_get0_peer_certificate(tls->session);
+}
+
+STACK_OF(X509) * tls_peer_issuers(const struct tls *tls)
+{
+    return library_of(tls)->SSL_get_peer_cert_chain(tls->session);
+}
+
 /* False if the session is over. OpenSSL takes any error left on this thread for the next call's. */
 static bool begin_call(struct tls *tls)
 {
@@ -248,7 +258,10 @@ void tls_describe_fault(const struct tls *tls, char *room, size_t size)
 {
     long verdict = library_of(tls)->SSL_get_verify_result(tls->session);
     const char *reason = ERR_reason_error_string(tls->reason);
-    if (verdict != X509_V_OK)
+    if (verdict == X509_V_ERR_APPLICATION_VERIFICATION)
+        snprintf(room, size, "its certificate is not from the cluster that the token pins; check "
+                             "the address, or get a token from that cluster");
+    else if (verdict != X509_V_OK)
         snprintf(room, size, "its certificate is refused: %s; %s",
                  X509_verify_cert_error_string(verdict), fix_for(verdict));
     else if (ERR_GET_REASON(tls->reason) == SSL_R_WRONG_VERSION_NUMBER)

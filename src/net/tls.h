@@ -47,6 +47,10 @@ enum tls_status tls_finish(struct tls *tls);
 
 bool tls_is_established(const struct tls *tls);
 
+/* What a client showed, or NULL; and those that it says vouch for that. The session keeps them. */
+struct x509_st *tls_peer_certificate(const struct tls *tls);
+struct stack_st_X509 *tls_peer_issuers(const struct tls *tls);
+
 /* Both are for after TLS_BROKEN. The description gives the cause and, if one is known, the fix. */
 enum tls_fault tls_fault(const struct tls *tls);
 void tls_describe_fault(const struct tls *tls, char *room, size_t size);

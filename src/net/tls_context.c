@@ -1,12 +1,13 @@
 #include "net/tls_context.h"
 
 #include <openssl/err.h>
-#include <openssl/pem.h>
 
 #include "base/memory.h"
 #include "base/slice.h"
 #include "net/tls_library.h"
 #include "os/log.h"
+
+#define RPC_PROTOCOL "tutti"
 
 struct tls_context *tls_context_hold(struct tls_context *context)
 {
@@ -52,59 +53,14 @@ static bool set_up(struct tls_context *context, struct error *error)
     return true;
 }
 
-/* Without this OpenSSL would ask at the terminal. */
-static int refuse_passphrase(char *room, int size, int is_writing, void *was_asked)
-{
-    (void)room, (void)size, (void)is_writing;
-    *(bool *)was_asked = true;
-    return -1;
-}
-
-/* At least one, or NULL. Other things in the text, such as a key, are passed over. */
-static STACK_OF(X509) * read_certificates(const char *pem, const char *field, struct error *error)
-{
-    STACK_OF(X509) *all = sk_X509_new_null();
-    BIO *text = BIO_new_mem_buf(pem, -1);
-    for (X509 *one; (one = PEM_read_bio_X509_AUX(text, NULL, refuse_passphrase, &(bool){0}));)
-        sk_X509_push(all, one);
-    BIO_free(text);
-    bool is_whole = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
-    ERR_clear_error();
-    if (is_whole && sk_X509_num(all) > 0)
-        return all;
-    if (is_whole)
-        error_invalid(error, "%s holds no certificate; name a file with BEGIN CERTIFICATE", field);
-    else
-        error_invalid(error, "certificate %d in %s is damaged; copy the file again",
-                      sk_X509_num(all) + 1, field);
-    sk_X509_pop_free(all, X509_free);
-    return NULL;
-}
-
-static EVP_PKEY *read_key(const char *pem, struct error *error)
-{
-    bool is_encrypted = false;
-    BIO *text = BIO_new_mem_buf(pem, -1);
-    EVP_PKEY *key = PEM_read_bio_PrivateKey(text, NULL, refuse_passphrase, &is_encrypted);
-    BIO_free(text);
-    ERR_clear_error();
-    if (!key && is_encrypted)
-        error_invalid(error, "key_file is encrypted; write a copy without the passphrase with "
-                             "`openssl pkey -in KEY -out COPY`, and name that");
-    else if (!key)
-        error_invalid(error, "key_file holds no private key that can be read; name a file with "
-                             "BEGIN PRIVATE KEY");
-    return key;
-}
-
 static bool use_identity(struct tls_context *context, const char *cert_pem, const char *key_pem,
                          struct error *error)
 {
-    STACK_OF(X509) *chain = read_certificates(cert_pem, "cert_file", error);
+    STACK_OF(X509) *chain = certificate_read_all(cert_pem, "cert_file", error);
     if (!chain)
         return false;
     X509 *own = sk_X509_shift(chain);
-    EVP_PKEY *key = read_key(key_pem, error);
+    EVP_PKEY *key = certificate_read_key(key_pem, error);
     bool ok = key != NULL;
     if (ok && X509_check_private_key(own, key) != 1)
         ok = error_invalid(error, "key_file does not match the first certificate in cert_file; "
@@ -123,19 +79,20 @@ static bool use_identity(struct tls_context *context, const char *cert_pem, cons
     return ok;
 }
 
-/* The offer is a series of names, each after its length (RFC 7301). */
+/* The offer is a series of names, each after its length (RFC 7301). Only a broker has a library. */
 static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned char *chosen_size,
-                           const unsigned char *offer, unsigned offer_size, void *unused)
+                           const unsigned char *offer, unsigned offer_size, void *library)
 {
-    static const char *const spoken[] = {"http/1.1", "http/1.0"};
-    (void)session, (void)unused;
-    for (size_t i = 0; i < COUNT_OF(spoken); i++) {
+    static const char *const spoken[] = {RPC_PROTOCOL, "http/1.1", "http/1.0"};
+    for (size_t i = library ? 0 : 1; i < COUNT_OF(spoken); i++) {
         for (unsigned at = 0; at < offer_size && offer[at] < offer_size - at; at += 1 + offer[at]) {
-            if (slice_is((struct slice){(const char *)offer + at + 1, offer[at]}, spoken[i])) {
-                *chosen = offer + at + 1;
-                *chosen_size = offer[at];
-                return SSL_TLSEXT_ERR_OK;
-            }
+            if (!slice_is((struct slice){(const char *)offer + at + 1, offer[at]}, spoken[i]))
+                continue;
+            *chosen = offer + at + 1;
+            *chosen_size = offer[at];
+            if (i == 0)
+                ((struct tls_library *)library)->SSL_set_verify(session, SSL_VERIFY_PEER, NULL);
+            return SSL_TLSEXT_ERR_OK;
         }
     }
     return SSL_TLSEXT_ERR_ALERT_FATAL;
@@ -153,13 +110,53 @@ struct tls_context *tls_context_for_server(const char *cert_pem, const char *key
     return context;
 }
 
+/* A refusal in the handshake could not say why. */
+static int judge_later(X509_STORE_CTX *check, void *unused)
+{
+    (void)check, (void)unused;
+    return 1;
+}
+
+struct tls_context *tls_context_for_broker(const char *cert_pem, const char *key_pem,
+                                           struct error *error)
+{
+    struct tls_context *context = tls_context_for_server(cert_pem, key_pem, error);
+    if (!context)
+        return NULL;
+    struct tls_library *library = &context->library;
+    library->SSL_CTX_set_alpn_select_cb(context->settings, choose_protocol, library);
+    library->SSL_CTX_set_cert_verify_callback(context->settings, judge_later, NULL);
+    library->SSL_CTX_set_options(context->settings, SSL_OP_NO_TICKET);
+    library->SSL_CTX_set_num_tickets(context->settings, 0);
+    return context;
+}
+
+struct tls_context *tls_context_for_pin(const struct pin *pin, const char *cert_pem,
+                                        const char *key_pem, struct error *error)
+{
+    static const unsigned char offer[] = "\x05" RPC_PROTOCOL;
+    struct tls_context *context = MEMORY_NEW(struct tls_context);
+    const struct tls_library *library = &context->library;
+    if (!set_up(context, error) || (cert_pem && !use_identity(context, cert_pem, key_pem, error))) {
+        tls_context_drop(context);
+        return NULL;
+    }
+    context->pin = *pin;
+    /* Earlier versions would show the client's name to anyone on the way. */
+    control(context, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION);
+    library->SSL_CTX_set_verify(context->settings, SSL_VERIFY_PEER, NULL);
+    library->SSL_CTX_set_cert_verify_callback(context->settings, certificate_verify_pinned, &context->pin);
+    library->SSL_CTX_set_alpn_protos(context->settings, offer, sizeof(offer) - 1);
+    return context;
+}
+
 static bool use_authorities(struct tls_context *context, const char *ca_pem, struct error *error)
 {
     if (!ca_pem)
         return context->library.SSL_CTX_set_default_verify_paths(context->settings) == 1 ||
                error_set(error, ERROR_FAILED, "cannot read the system's authorities: %s",
                          tls_library_reason());
-    STACK_OF(X509) *all = read_certificates(ca_pem, "ca_file", error);
+    STACK_OF(X509) *all = certificate_read_all(ca_pem, "ca_file", error);
     if (!all)
         return false;
     X509_STORE *store = context->library.SSL_CTX_get_cert_store(context->settings);

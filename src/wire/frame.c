@@ -60,10 +60,11 @@ void frame_write_hello(struct buffer *out, const struct frame_hello *hello)
     size_t start = begin(out, FRAME_HELLO, 0);
     struct msgpack_open map = msgpack_begin_map(out);
     msgpack_put_int(msgpack_field(map, "version"), FRAME_VERSION);
+    msgpack_put_text(msgpack_field(map, "release"), TUTTI_VERSION);
     msgpack_put_text(msgpack_field(map, "role"), hello->role);
     msgpack_put_text(msgpack_field(map, "name"), hello->name);
     msgpack_put_text(msgpack_field(map, "token"), hello->token);
-    msgpack_put_int(msgpack_field(map, "epoch"), hello->epoch);
+    msgpack_put_text(msgpack_field(map, "leader"), hello->leader);
     finish(out, start);
 }
 
@@ -118,11 +119,7 @@ bool frame_check_hello(const struct frame *frame, struct error *error)
     if (frame->type != FRAME_HELLO)
         return error_set(error, ERROR_FAILED, "the peer did not open with a greeting");
     int64_t version = msgpack_get_int(frame->payload, "version", 0);
-    if (version != FRAME_VERSION)
-        return error_set(error, ERROR_FAILED,
-                         "RPC versions %" PRId64
-                         " and %d do not match; use one release of tutti on "
-                         "both sides",
-                         version, FRAME_VERSION);
+    if (version < 1 || version < FRAME_VERSION - 1 || version > FRAME_VERSION + 1)
+        return error_set(error, ERROR_FAILED, "RPC versions %" PRId64 " and %d are too far apart; upgrade the older side one release at a time", version, FRAME_VERSION);
     return true;
 }

@@ -7,7 +7,8 @@
  * ITEMs, then END or FAIL. It may send an ITEM only while the stream has credit, which starts at
  * FRAME_WINDOW_BYTES, falls by each ITEM's size, and rises by the caller's CREDITs.
  *
- * Readers ignore keys that they do not know, so that a message can grow within one version. The
+ * Readers ignore keys that they do not know, and a method that is unknown fails only its own call,
+ * so most changes need no new version. A release speaks its own version and the one before. The
  * first byte of a frame is always 0, which tells RPC from HTTP on a port that serves both. */
 #pragma once
 
@@ -16,8 +17,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#ifndef FRAME_VERSION /* the tests of upgrades build later ones */
+#define FRAME_VERSION 1
+#endif
+
 enum {
-    FRAME_VERSION = 1,
     FRAME_HEADER_BYTES = 9,
     FRAME_MAX_PAYLOAD_BYTES = 8 << 20,
     FRAME_MAX_HELLO_BYTES = 4096,
@@ -25,7 +29,7 @@ enum {
 };
 
 enum frame_type {
-    FRAME_HELLO = 1, /* {version, role, name, token, epoch} */
+    FRAME_HELLO = 1, /* see struct frame_hello */
     FRAME_CALL,      /* [method, params] */
     FRAME_ITEM,
     FRAME_END,    /* the result */
@@ -46,12 +50,12 @@ enum frame_status {
     FRAME_BAD,
 };
 
-/* Who opens a connection, or answers it. Absent parts are NULL or 0. */
+/* Who opens a connection, or answers it. Absent parts are NULL. `version` and `release` go too. */
 struct frame_hello {
-    const char *role; /* "client", "agent", "gateway" or "broker" */
-    const char *name;
-    const char *token;
-    int64_t epoch; /* the latest leader's that the sender knows */
+    const char *role; /* "client", "agent", "gateway", "broker" or "standby" */
+    const char *name;   /* a host's, or a broker's own address */
+    const char *token;  /* from a standby, a pass with which a local user may go to the leader */
+    const char *leader; /* from a standby, the leader's address */
 };
 
 /* Takes one frame off `input`. A payload over `limit` is refused as soon as the header is there. */
@@ -70,5 +74,5 @@ bool frame_read_call(struct slice payload, struct slice *method, struct slice *p
 /* Fills the error from a FAIL's payload, and returns false. */
 bool frame_read_fail(struct slice payload, struct error *error);
 
-/* Accepts only a HELLO of this version. A FAIL gives the peer's own error. */
+/* Accepts only a HELLO of this version or an adjacent one. A FAIL gives the peer's own error. */
 bool frame_check_hello(const struct frame *frame, struct error *error);

@@ -60,6 +60,14 @@ void msgpack_put_binary(struct buffer *out, struct slice bytes)
     buffer_append_slice(out, bytes);
 }
 
+void msgpack_put_time(struct buffer *out, int64_t ms)
+{
+    if (ms)
+        msgpack_put_double(out, (double)ms / 1000);
+    else
+        msgpack_put_nil(out);
+}
+
 void msgpack_put_text(struct buffer *out, const char *text)
 {
     if (text)

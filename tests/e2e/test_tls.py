@@ -8,70 +8,12 @@ import json
 import random
 import socket
 import ssl
-import subprocess
 import time
 
 import pytest
 from fake_engine import DONE, TOKEN, Call, hold
 from harness import chat, eventually
-
-LOCAL = "DNS:localhost,IP:127.0.0.1"
-
-
-class Papers:
-    """A root, an issuer under it, and servers' certificates: NAME.crt, NAME.key and NAME.chain."""
-
-    def __init__(self, folder):
-        self.dir = folder
-        self.issue("root", None, "basicConstraints=critical,CA:TRUE")
-        self.issue("issuer", "root", "basicConstraints=critical,CA:TRUE")
-        for name, hosts in ("good", LOCAL), ("renewed", LOCAL), ("misnamed", "DNS:other.test"):
-            self.issue(name, "issuer", f"subjectAltName={hosts}")
-        self.issue("stranger", None, f"subjectAltName={LOCAL}")
-        self.issue("expired", None, f"subjectAltName={LOCAL}")
-        self.openssl("x509 -in expired.crt -key expired.key -days 0 -out expired.chain")
-        self.openssl("pkey -in good.key -aes128 -passout pass:secret -out encrypted.key")
-        self.openssl("genpkey -algorithm ed25519 -out edwards.key")
-        lines = (folder / "good.chain").read_text().splitlines(keepends=True)
-        (folder / "damaged.chain").write_text("".join(lines[:-4] + lines[-3:]))
-
-    def __getitem__(self, name):
-        return str(self.dir / name)
-
-    def openssl(self, words):
-        subprocess.run(["openssl", *words.split()], cwd=self.dir, check=True, capture_output=True)
-
-    def issue(self, name, issuer, extension):
-        signer = f"-CA {issuer}.crt -CAkey {issuer}.key" if issuer else ""
-        usage = "keyCertSign" if "CA:TRUE" in extension else "digitalSignature"
-        self.openssl(
-            f"req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
-            f"-subj /CN={name} -keyout {name}.key -out {name}.crt {signer} -addext {extension} "
-            f"-addext keyUsage={usage} -addext subjectKeyIdentifier=hash "
-            f"-addext authorityKeyIdentifier=keyid"
-        )
-        parts = [(self.dir / f"{part}.crt").read_text() for part in (name, issuer) if part]
-        (self.dir / f"{name}.chain").write_text("".join(parts))
-
-    def identity(self, name):
-        return {"cert_file": self[f"{name}.chain"], "key_file": self[f"{name}.key"]}
-
-    def client(self):
-        return ssl.create_default_context(cafile=self["root.crt"])
-
-    def secure(self, engine, name="good", host="localhost"):
-        """Makes an engine's new connections TLS, and returns its entry under `instances`."""
-        engine.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        engine.tls.load_cert_chain(*self.identity(name).values())
-        engine.names = set()
-        engine.tls.sni_callback = lambda _, asked, __: engine.names.add(asked)
-
-        def accept():
-            plain, peer = engine.server.socket.accept()
-            return engine.tls.wrap_socket(plain, True, do_handshake_on_connect=False), peer
-
-        engine.server.get_request = accept
-        return {"url": f"https://{host}:{engine.port}", "ca_file": self["root.crt"]}
+from papers import Papers
 
 
 @pytest.fixture(scope="module")
@@ -443,8 +385,8 @@ def test_probes_and_scrapes_carry_the_instance_s_key(cluster, engine, papers):
     assert "sk-" not in log(cluster)
 
 
-def test_the_broker_s_address_may_not_promise_tls(cluster):
+def test_tls_to_the_broker_needs_a_token_that_pins_it(cluster):
     cluster.up()
     env = {"TUTTI_ADDR": f"https://{cluster.api.netloc}", "TUTTI_TOKEN": cluster.token}
     done = cluster.tutti("hosts", env=env)
-    assert done.returncode != 0 and "has no TLS" in done.stderr
+    assert done.returncode != 0 and "pins no certificate" in done.stderr

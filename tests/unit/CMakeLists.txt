@@ -17,3 +17,11 @@ foreach(source ${fakes})
   add_library(${name} MODULE ${source})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endforeach()
+
+# The executable as the next two releases would be if each raised the version of RPC.
+foreach(version 2 3)
+  add_executable(tutti_rpc${version} ${PROJECT_SOURCE_DIR}/src/cli/main.c
+                 ${PROJECT_SOURCE_DIR}/src/wire/frame.c)
+  target_compile_definitions(tutti_rpc${version} PRIVATE FRAME_VERSION=${version})
+  target_link_libraries(tutti_rpc${version} PRIVATE tutti_core)
+endforeach()

@@ -141,8 +141,8 @@ static void connect_pair(struct pair *pair)
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
     uv_loop_init(&pair->loop);
     pair->caller =
-        rpc_open(&pair->loop, ends[0], RPC_CONNECTED, (struct slice){0}, &handlers, pair);
-    pair->callee = rpc_open(&pair->loop, ends[1], RPC_ACCEPTED, (struct slice){0}, &handlers, pair);
+        rpc_open(&pair->loop, (struct connection){ends[0]}, RPC_CONNECTED, &handlers, pair);
+    pair->callee = rpc_open(&pair->loop, (struct connection){ends[1]}, RPC_ACCEPTED, &handlers, pair);
     rpc_greet(pair->caller, &(struct frame_hello){"client"});
     rpc_greet(pair->callee, &(struct frame_hello){"broker"});
 }

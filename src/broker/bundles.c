@@ -1,0 +1,47 @@
+#include "broker/bundles.h"
+
+#include "broker/inquiries.h"
+#include "config/bundle.h"
+#include "os/log.h"
+
+struct bundles {
+    struct buffer files;
+    struct buffer of_agents;
+    struct buffer of_gateways;
+};
+
+struct bundles *bundles_create(const struct config *config)
+{
+    struct bundles *bundles = MEMORY_NEW(struct bundles);
+    buffer_append_slice(&bundles->files, buffer_slice(&config->files_read));
+    return bundles;
+}
+
+void bundles_destroy(struct bundles *bundles)
+{
+    buffer_free(&bundles->files);
+    buffer_free(&bundles->of_agents);
+    buffer_free(&bundles->of_gateways);
+    free(bundles);
+}
+
+struct slice bundles_get(struct broker *broker, enum config_use role)
+{
+    struct bundles *bundles = broker->bundles;
+    struct buffer *bundle = role == CONFIG_AGENT ? &bundles->of_agents : &bundles->of_gateways;
+    const struct revision *revision = revisions_newest(broker->options.revisions);
+    struct error error;
+    if (!bundle->size && !bundle_pack(revision->path, buffer_slice(&revision->text),
+                                      buffer_slice(&bundles->files), role, bundle, &error))
+        log_error("cannot send the configuration to other hosts: %s", error.message);
+    return buffer_slice(bundle);
+}
+
+enum call_outcome bundles_fetch(struct call *call, struct slice params, struct error *error)
+{
+    (void)params, (void)error;
+    enum config_use role =
+        call->principal.permissions & PERMISSION_GATEWAY ? CONFIG_GATEWAY : CONFIG_AGENT;
+    inquiries_answer_in_pieces(call, bundles_get(call->broker, role));
+    return CALL_ANSWERED;
+}

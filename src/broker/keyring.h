@@ -1,0 +1,18 @@
+/* The cluster's tokens. Each is the record token/ID; see auth/token.h. One that has ended stays for
+ * a month, and its memory for the whole term, so a principal may point at it. */
+#pragma once
+
+#include "auth/principal.h"
+#include "broker/state.h"
+
+#define KEYRING_PREFIX "token/"
+
+struct keyring *keyring_create(void);
+void keyring_destroy(struct keyring *keyring);
+bool keyring_restore(struct broker *broker, struct slice id, struct slice record);
+
+/* The one with that id and secret, valid or not; or NULL. */
+const struct token *keyring_find(const struct keyring *keyring, const struct token_text *text);
+
+/* The newest valid one that names the account, or NULL. */
+const struct token *keyring_of_user(const struct keyring *keyring, const char *user, int64_t now_ms);

@@ -1,0 +1,12 @@
+/* A broker's time as the leader. A term begins with reading the store, and ends when a commit fails
+ * or the lead is lost. Its state then stays in memory, untouched, until the next begins. */
+#pragma once
+
+#include "broker/state.h"
+
+/* Makes the state of a broker that has never led, and frees it. */
+void term_init(struct broker *broker);
+void term_free(struct broker *broker);
+
+/* Opens the store, and either begins a term or stands for election. */
+bool term_open(struct broker *broker, struct error *error);

@@ -1,0 +1,11 @@
+/* How an agent or a gateway gets its certificate and its configuration, before its role starts. */
+#pragma once
+
+#include "client/badge.h"
+#include "config/config.h"
+
+/* Joins with the token, which may be NULL, if the badge is missing or no longer gets in. Then it
+ * replaces `bundle` with the leader's, and keeps a copy in the state folder as ROLE.config; while
+ * the brokers are away, that copy serves. It blocks, and ERROR_UNAVAILABLE is worth trying again.
+ */
+bool enrol(struct badge *badge, const char *token, struct buffer *bundle, struct error *error);

@@ -1,0 +1,23 @@
+/* The `broker` section. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct reader;
+struct yaml_node;
+
+struct broker_settings {
+    int64_t certificate_lifetime_ms;
+    int64_t audit_entries; /* how many are kept about jobs, and how many about all else */
+    /* The site's own authority and the broker's certificate from it: all three, or none. They are
+     * paths, since the site renews the files while the broker runs. */
+    const char *ca_file;
+    const char *cert_file;
+    const char *key_file;
+};
+
+struct broker_settings broker_settings_default(void);
+
+/* A reader_function. */
+bool broker_section_read(struct reader *reader, const struct yaml_node *node, void *target);
