@@ -1,13 +1,35 @@
-/* The `execution` section: how agents run members. */
+/* The `execution` section: how agents run members. Its strings last as the configuration does. */
 #pragma once
 
 #include <stdbool.h>
 
+#include "base/array.h"
+#include "govern/boundary.h"
+
 struct reader;
 struct yaml_node;
 
+/* For a program that is not to be used, though it may be installed. */
+#define EXECUTION_NO_PROGRAM "none"
+
 struct execution {
-    bool is_stated;
+    bool uses_cgroups;
+    const char *cgroup_parent; /* as /proc/PID/cgroup spells it; NULL for the agent's own */
+    const char *resctrl;       /* where it is mounted */
+    struct boundaries boundaries;
+
+    int64_t member_log_bytes;
+    int64_t total_log_bytes;
+    int64_t keep_logs_ms;
+
+    const char *prolog; /* or NULL, as is the next */
+    const char *epilog;
+    int64_t hook_timeout_ms;
+
+    /* Each program is a path, a name on the PATH, or NULL for the first that is found. */
+    const char *container_program;
+    ARRAY(const char *) container_arguments;
+    const char *conda_program;
 };
 
 struct execution execution_default(void);
