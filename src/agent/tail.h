@@ -23,3 +23,6 @@ void tails_open(struct tails *tails, struct rpc_stream *stream, struct slice par
 
 /* Says that a member has ended. */
 void tails_wake(struct tails *tails, struct member_id id);
+
+/* Says that a member is likely to write something very soon. */
+void tails_hurry(struct tails *tails, struct member_id id);

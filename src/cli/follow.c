@@ -8,8 +8,6 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "base/units.h"
-#include "cli/commands.h"
 #include "cli/job_view.h"
 #include "cli/print.h"
 #include "os/clock.h"
@@ -30,13 +28,25 @@ static struct slice job_of(const struct follower *follower)
 
 static int64_t attempt_of(const struct follower *follower)
 {
-    return msgpack_get_int(job_of(follower), "attempt", 0);
+    return follower->only_attempt ? follower->only_attempt
+                                  : msgpack_get_int(job_of(follower), "attempt", 0);
 }
 
 /* How many members have started in this attempt, which for an elastic job grows. */
 static int64_t ranks_of(const struct follower *follower)
 {
-    return msgpack_get_int(job_of(follower), "ranks", 0);
+    if (!follower->only_attempt)
+        return msgpack_get_int(job_of(follower), "ranks", 0);
+    int64_t ranks = 0;
+    struct slice attempts = msgpack_items(msgpack_get(job_of(follower), "requeued"));
+    for (struct slice attempt; msgpack_take(&attempts, &attempt);) {
+        if (msgpack_get_int(attempt, "attempt", 0) != follower->only_attempt)
+            continue;
+        struct slice hosts = msgpack_items(msgpack_get(attempt, "hosts"));
+        for (struct slice host; msgpack_take(&hosts, &host);)
+            ranks += msgpack_get_int(host, "ranks", 0);
+    }
+    return ranks ? ranks : 1; /* for the broker to say what is wrong */
 }
 
 static struct msgpack_open name_attempt(const struct follower *follower, struct buffer *params)
@@ -96,7 +106,7 @@ static void take_signal(struct follower *follower)
 
 static bool next_frame(struct follower *follower, struct frame *frame, struct error *error)
 {
-    while (client_next(&follower->session->client, frame, error)) {
+    while (console_next(follower->console, &follower->session->client, frame, error)) {
         if (frame->stream)
             return true;
         take_signal(follower);
@@ -153,11 +163,24 @@ static bool write_output(struct follower *follower, int fd, struct slice bytes)
     return true;
 }
 
+/* Standard error has not been through the job's terminal, so its lines lack their returns. */
+static bool write_record(struct follower *follower, struct output_record record)
+{
+    struct slice rest = record.bytes;
+    while (record.stream == STDERR_FILENO && console_is_raw(follower->console) &&
+           slice_holds(rest, '\n')) {
+        if (!write_output(follower, record.stream, slice_cut(&rest, '\n')) ||
+            !write_output(follower, record.stream, SLICE("\r\n")))
+            return false;
+    }
+    return write_output(follower, record.stream, rest);
+}
+
 static bool write_records(struct follower *follower, struct slice records, struct error *error)
 {
     for (struct output_record record;
          !follower->output_dropped && output_read(&records, &record);) {
-        if (write_output(follower, record.stream, record.bytes))
+        if (write_record(follower, record))
             continue;
         if (follower->session->client.interrupt_fd < 0)
             return error_system(error, "cannot write the job's output");
@@ -175,6 +198,8 @@ static bool copy_output(struct follower *follower, size_t first, size_t count, b
                         struct error *error)
 {
     uint32_t last_stream = 0;
+    if (attempt_of(follower))
+        console_resume(follower->console);
     for (size_t rank = first; rank < first + count; rank++) {
         while (follower->offsets.count <= rank)
             ARRAY_PUSH(&follower->offsets, 0);
@@ -197,7 +222,8 @@ static bool copy_output(struct follower *follower, size_t first, size_t count, b
         if (frame.type == FRAME_FAIL)
             return frame_read_fail(frame.payload, error);
         struct slice records = msgpack_bytes(frame.payload);
-        follower->offsets.items[first + count - 1 - from_last] += (int64_t)records.size;
+        int64_t *offset = &follower->offsets.items[first + count - 1 - from_last];
+        *offset = output_advance(*offset, records);
         if (!write_records(follower, records, error))
             return false;
         open -= frame.type == FRAME_END;
@@ -254,14 +280,24 @@ static bool follow_to_end(struct follower *follower, struct error *error)
             follower->shows_output && !follower->output_ended && !follower->output_dropped;
         if (!owes_output && job_view_has_ended(job_of(follower)))
             return true;
-        if (owes_output ? (follower->output_ended = copy_attempt(follower, true, error))
-                        : await_change(follower, error))
+        bool ok = owes_output ? (follower->output_ended = copy_attempt(follower, true, error))
+                              : await_change(follower, error);
+        console_pause(follower->console); /* so that Ctrl-C is ours again */
+        if (ok)
             continue;
         if (!follower_reconnect(follower, 0, error))
             return false;
         if (follower->interruptions)
             send_cancel(follower);
     }
+}
+
+bool follower_show(struct follower *follower, bool follow, struct error *error)
+{
+    if (follower->only_attempt == msgpack_get_int(job_of(follower), "attempt", 0))
+        follower->only_attempt = 0;
+    return follow && !follower->only_attempt ? follow_to_end(follower, error)
+                                             : copy_attempt(follower, false, error);
 }
 
 /* A command that merely failed has spoken for itself, and an interrupted one needs no comment. */
@@ -293,58 +329,7 @@ int follower_run(struct follower *follower, struct error *error)
 
 void follower_free(struct follower *follower)
 {
+    console_destroy(follower->console);
     buffer_free(&follower->job);
     ARRAY_FREE(&follower->offsets);
-}
-
-/* Every id is checked before any wait, and "last" is fixed as what it then means. */
-int command_wait(struct invocation *invocation, struct error *error)
-{
-    struct session session;
-    size_t count = invocation->operands.count;
-    struct follower *followers = memory_zeroed(count, sizeof(*followers));
-    bool ok = session_open(&session, invocation, error);
-    for (size_t i = 0; ok && i < count; i++) {
-        followers[i] = (struct follower){&session, .only_rank = -1};
-        ok = session_call_job(&session, "jobs.get", invocation->operands.items[i],
-                              &followers[i].job, error);
-    }
-    int first_failure = 0;
-    for (size_t i = 0; i < count; i++) {
-        int status = ok ? follower_run(&followers[i], error) : COMMAND_FAILED;
-        ok = status != COMMAND_FAILED;
-        first_failure = first_failure ? first_failure : status;
-        if (ok && invocation->json)
-            print_json(job_of(&followers[i]));
-        follower_free(&followers[i]);
-    }
-    free(followers);
-    session_close(&session);
-    return ok ? first_failure : COMMAND_FAILED;
-}
-
-int command_logs(struct invocation *invocation, struct error *error)
-{
-    struct session session;
-    struct follower follower = {&session, .shows_output = true, .only_rank = -1};
-    if (invocation->rank &&
-        !units_parse_integer(slice_of(invocation->rank), 0, REQUEST_MAX_MEMBERS - 1,
-                             &follower.only_rank, error)) {
-        error_prefix(error, "--rank");
-        return COMMAND_FAILED;
-    }
-    bool ok =
-        session_open(&session, invocation, error) &&
-        session_call_job(&session, "jobs.get", invocation->operands.items[0], &follower.job, error);
-    struct slice id = msgpack_get_bytes(job_of(&follower), "id");
-    if (job_view_is_array(job_of(&follower)))
-        ok = error_invalid(error, "%.*s is an array; name one of its jobs, as %.*s.INDEX",
-                           SLICE_ARGS(id), SLICE_ARGS(id));
-    if (ok && attempt_of(&follower) == 0)
-        job_view_notice(job_of(&follower));
-    ok = ok && (invocation->follow ? follow_to_end(&follower, error)
-                                   : copy_attempt(&follower, false, error));
-    follower_free(&follower);
-    session_close(&session);
-    return ok ? EXIT_SUCCESS : COMMAND_FAILED;
 }

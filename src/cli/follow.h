@@ -1,13 +1,16 @@
 /* Follows a job to its end, across its attempts and across restarts of the broker. */
 #pragma once
 
+#include "cli/console.h"
 #include "cli/session.h"
 
 struct follower {
     struct session *session;
-    struct buffer job; /* its latest description */
-    bool shows_output; /* on our own stdout and stderr */
-    int64_t only_rank; /* or -1 for all */
+    struct buffer job;       /* its latest description */
+    bool shows_output;       /* on our own stdout and stderr */
+    int64_t only_rank;       /* or -1 for all */
+    int64_t only_attempt;    /* an earlier one, or 0 */
+    struct console *console; /* for the job's input, or NULL; it is freed with the follower */
     /* The rest is private. */
     ARRAY(int64_t) offsets; /* by rank, in the attempt that `job` describes */
     bool output_ended;
@@ -24,6 +27,9 @@ void follower_take_signals(struct follower *follower);
 /* Waits out a broker that has gone, for at most `limit_ms`, or for ever if that is 0. Fails with
  * the error that it was given if that is not one of being unavailable. */
 bool follower_reconnect(struct follower *follower, int64_t limit_ms, struct error *error);
+
+/* Shows the output of one attempt, to its present end or with `follow` to the job's. */
+bool follower_show(struct follower *follower, bool follow, struct error *error);
 
 /* Returns the job's exit status, or COMMAND_FAILED. */
 int follower_run(struct follower *follower, struct error *error);

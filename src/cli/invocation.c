@@ -17,12 +17,15 @@ struct flag {
 };
 
 static const struct flag common_flags[] = {
+    {FLAGS_RUN, "interactive", NULL,
+     "give it our terminal, or our standard input; it is not requeued", AT(interactive), 'i'},
     {FLAGS_JOB, "set", "FIELD=VALUE",
      "a field of the request, such as cpu.isa=avx512; `tutti fields` lists them", AT(settings)},
     {FLAGS_JOB, "file", "FILE", "a request file, which these flags override; - is standard input",
      AT(file), 'f'},
     {FLAGS_LOGS, "follow", NULL, "keep printing until the job ends", AT(follow), 'f'},
     {FLAGS_LOGS, "rank", "N", "only this member of a gang", AT(rank)},
+    {FLAGS_LOGS, "attempt", "N", "an earlier attempt, from 1 (the latest)", AT(attempt)},
     {FLAGS_COLUMNS, "columns", "A,B", "the values to show", AT(columns)},
     {FLAGS_COLUMNS, "all", NULL, "show every value, with its age", AT(all), 'a'},
     {FLAGS_APPLY, "dry-run", NULL, "show what would change, and change nothing", AT(dry_run)},
@@ -64,8 +67,10 @@ static struct flags flags_of(const struct command *command)
             ARRAY_PUSH(&flags.all, (struct flag){FLAGS_JOB, field->flag, field->placeholder,
                                                  field->help, 0, field->letter, field});
     }
+    unsigned sets =
+        command->flags | (command->flags & FLAGS_JOB && command->exits_as_job ? FLAGS_RUN : 0);
     for (size_t i = 0; i < COUNT_OF(common_flags); i++) {
-        if (!common_flags[i].set || command->flags & common_flags[i].set)
+        if (!common_flags[i].set || sets & common_flags[i].set)
             ARRAY_PUSH(&flags.all, common_flags[i]);
     }
     return flags;

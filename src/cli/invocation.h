@@ -18,6 +18,7 @@ enum flag_set {
     FLAGS_CLUSTER = 1 << 2,
     FLAGS_COLUMNS = 1 << 3,
     FLAGS_LOGS = 1 << 4,
+    FLAGS_RUN = 1 << 5, /* implied by FLAGS_JOB in a command that exits as the job does */
     FLAGS_JOB = 1 << 6, /* the request's fields; the first operand then ends the flags */
     FLAGS_FIELDS = 1 << 9,
     FLAGS_SIM = 1 << 10,
@@ -84,6 +85,7 @@ struct invocation {
     const char *until;
     const char *subtree;
     const char *rank;
+    const char *attempt;
     const char *revision;
     const char *asset;
     bool dry_run;
@@ -95,6 +97,7 @@ struct invocation {
     bool attempts;
     bool all;
     bool follow;
+    bool interactive;
 };
 
 /* `arguments` follow the command's name and end with NULL. Free the invocation in either case. */

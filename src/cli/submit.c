@@ -57,13 +57,12 @@ static bool put_request(struct msgpack_open params, struct request *request, str
     return true;
 }
 
-static bool encode_submission(const struct request_file *file, struct buffer *params,
-                              struct error *error)
+static bool encode_submission(const struct request_file *file, const struct secret *key,
+                              struct buffer *params, struct error *error)
 {
     struct request_document *first = file->documents.items;
     struct msgpack_open map = msgpack_begin_map(params);
-    struct secret key = secret_generate();
-    msgpack_put_text(msgpack_field(map, "key"), key.text);
+    msgpack_put_text(msgpack_field(map, "key"), key->text);
     if (file->documents.count == 1)
         return put_request(map, &first->request, error) &&
                put_environment(map, first, environ, error);
@@ -120,15 +119,42 @@ static bool place_refusal(const struct invocation *invocation, const struct requ
     return request_file_place(file, key, error);
 }
 
+static void ask_for_input(struct request *request)
+{
+    struct console_size size = console_size();
+    request->has_input = true;
+    request->requeue = false;
+    if (size.rows) {
+        request->terminal_rows = size.rows;
+        request->terminal_columns = size.columns;
+    }
+}
+
+static bool open_console(struct follower *follower, const struct secret *key, struct error *error)
+{
+    struct buffer target = {0};
+    struct msgpack_open map =
+        session_name_job(&target, msgpack_get_bytes(buffer_slice(&follower->job), "id"));
+    msgpack_put_text(msgpack_field(map, "key"), key->text);
+    follower->console = console_create(&follower->session->client, buffer_slice(&target));
+    bool ok = follower->console ||
+              error_system(error, "the job was submitted, but its input cannot be watched");
+    buffer_free(&target);
+    return ok;
+}
+
 static bool submit(struct invocation *invocation, struct follower *follower, bool stays,
                    struct error *error)
 {
     struct buffer params = {0};
     struct request_file file;
     bool ok = requests_gather(invocation, &file, error) && request_file_check_order(&file, error) &&
-              (!stays || check_is_one_job(&file, error)) &&
-              encode_submission(&file, &params, error) &&
-              session_open(follower->session, invocation, error);
+              (!stays || check_is_one_job(&file, error));
+    if (ok && invocation->interactive)
+        ask_for_input(&file.documents.items->request);
+    struct secret key = secret_generate();
+    ok = ok && encode_submission(&file, &key, &params, error) &&
+         session_open(follower->session, invocation, error);
     if (ok && stays)
         follower_take_signals(follower);
     ok = ok && (send_submission(follower, buffer_slice(&params), error) ||
@@ -137,7 +163,7 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
     buffer_free(&params);
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))
         print_notice("the job will run on borrowed capacity, so it may be evicted");
-    return ok;
+    return ok && (!invocation->interactive || open_console(follower, &key, error));
 }
 
 int command_run(struct invocation *invocation, struct error *error)

@@ -2,124 +2,164 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/array.h"
-#include "base/map.h"
-#include "base/text.h"
 #include "exec/bind.h"
-#include "exec/shim.h"
+#include "exec/environment.h"
+#include "exec/wrapper.h"
 #include "os/file.h"
+#include "request/signals.h"
 
-struct words {
-    ARRAY(char *) all;
+enum {
+    HIGH_FD = 200 /* above all that a command inherits */
 };
 
-/* The first of each name wins. */
-static void add_variables(struct words *words, struct map *seen, struct slice map)
+/* The streams become the user's, who could not otherwise open /dev/stdout or /dev/tty anew. */
+static void take_streams(const struct cell *cell, const int streams[3])
 {
-    struct slice rest = msgpack_items(map);
-    for (struct slice key, value; msgpack_take(&rest, &key) && msgpack_take(&rest, &value);) {
-        struct slice name = msgpack_bytes(key);
-        struct slice text = msgpack_bytes(value);
-        if (!map_put(seen, name, words))
-            ARRAY_PUSH(&words->all, text_format("%.*s=%.*s", SLICE_ARGS(name), SLICE_ARGS(text)));
+    for (int stream = 0; stream <= 2; stream++) {
+        if (streams[stream] < 0)
+            continue;
+        dup2(streams[stream], stream);
+        if (!cell->account.is_ours && fchown(stream, cell->account.uid, (gid_t)-1) != 0)
+            continue; /* it still has them open */
     }
+    if (isatty(STDIN_FILENO) && setsid() > 0)
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    else
+        setpgid(0, 0);
 }
 
-static char **environment_of(struct slice launch, const char *claim_path, const struct pmi *pmi)
-{
-    struct buffer for_mpi = {0};
-    pmi_bequeath(pmi, &for_mpi);
-    struct words words = {0};
-    struct map seen = {0};
-    map_put(&seen, SLICE(SHIM_MARK), &words);
-    ARRAY_PUSH(&words.all, text_format(SHIM_MARK "=%s", claim_path));
-    add_variables(&words, &seen, buffer_slice(&for_mpi));
-    add_variables(&words, &seen, msgpack_get(launch, "variables"));
-    add_variables(&words, &seen, msgpack_get(launch, "env"));
-    ARRAY_PUSH(&words.all, NULL);
-    map_free(&seen);
-    buffer_free(&for_mpi);
-    return words.all.items;
-}
-
-static char **arguments_of(struct slice launch)
-{
-    struct words words = {0};
-    struct slice rest = msgpack_items(msgpack_get(launch, "command"));
-    for (struct slice word; msgpack_take(&rest, &word);)
-        ARRAY_PUSH(&words.all, slice_copy(msgpack_bytes(word)));
-    ARRAY_PUSH(&words.all, NULL);
-    return words.all.items;
-}
-
-static void set_limits(struct slice order, struct slice launch)
+static void set_limits(const struct cell *cell)
 {
     struct rlimit files;
-    int64_t most = msgpack_get_int(order, "max_open_files", 0);
+    int64_t most = msgpack_get_int(cell->site, "max_open_files", 0);
     if (most > 0 && getrlimit(RLIMIT_NOFILE, &files) == 0 && (rlim_t)most <= files.rlim_max) {
         files.rlim_cur = (rlim_t)most;
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    int64_t mask = msgpack_get_int(launch, "umask", -1);
+    int64_t mask = msgpack_get_int(cell->launch, "umask", -1);
     if (mask >= 0)
         umask((mode_t)mask);
 }
 
-/* Runs in the child, and returns only what went wrong. */
-static struct member_report become(struct slice order, const char *claim_path, const int outputs[2],
-                                   const struct pmi *pmi)
+/* Podman passes on only a run of descriptors, so the holes in it are filled. Returns the last. */
+static int fill_descriptors(void)
 {
-    struct slice launch = msgpack_get(order, "launch");
-    struct member_id id = member_id_decode(launch);
-    setpgid(0, 0);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    dup2(outputs[0], STDOUT_FILENO);
-    dup2(outputs[1], STDERR_FILENO);
-    set_limits(order, launch);
+    int last = HIGH_FD - 1;
+    while (last > STDERR_FILENO && fcntl(last, F_GETFD) != 0)
+        last--;
+    int empty = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    for (int fd = STDERR_FILENO + 1; fd < last; fd++) {
+        if (fcntl(fd, F_GETFD) != 0 && dup2(empty, fd) >= 0)
+            fcntl(fd, F_SETFD, 0);
+    }
+    return last;
+}
+
+static struct words environment_for(const struct cell *cell, const struct command_order *order)
+{
+    struct buffer extra = {0};
+    pmi_bequeath(order->pmi, &extra);
+    if (order->term.size)
+        msgpack_put_string(msgpack_field(msgpack_begin_map(&extra), "TERM"), order->term);
+    return environment_of_member(cell, buffer_slice(&extra));
+}
+
+static void add_shell(const struct cell *cell, struct words *words)
+{
+    const char *shell = getenv("SHELL");
+    words_add(words, "%s",
+              msgpack_get_bytes(cell->launch, "image").size ? "/bin/sh"
+              : shell && shell[0]                           ? shell
+                                                            : cell->account.shell);
+}
+
+static bool enter_workdir(const struct cell *cell, struct error *error)
+{
+    const char *workdir = msgpack_copy_text(msgpack_get(cell->launch, "workdir"));
+    return !workdir || chdir(workdir) == 0 ||
+           error_system(error, "could not enter %.300s", workdir);
+}
+
+/* Runs in the child, and returns only what went wrong. */
+static struct member_report become(const struct cell *cell, const struct command_order *order,
+                                   int failure)
+{
     struct error error;
-    if (!bind_self(launch, &error))
-        return member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS, "%.300s", error.message);
-    const char *workdir = msgpack_copy_text(msgpack_get(launch, "workdir"));
-    if (workdir && chdir(workdir) != 0)
-        return member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS, "could not enter %.300s: %s",
-                                 workdir, strerror(errno));
-    char **arguments = arguments_of(launch);
-    const char *program = arguments[0] ? arguments[0] : "";
-    environ = environment_of(launch, claim_path, pmi); /* whose PATH is the one to search */
+    take_streams(cell, order->streams);
+    if (!bind_self(cell->launch, &error) || !cell_enter(cell, failure, &error) ||
+        !enter_workdir(cell, &error))
+        return member_report_end(cell->id, MEMBER_EXITED, MEMBER_EXIT_OURS, "%.390s",
+                                 error.message);
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* which a change of user clears */
+    struct words environment = environment_for(cell, order);
+    environ = environment.all.items; /* whose PATH is the one to search */
+    struct wrapping wrapping = {&environment, order->is_visitor, order->streams[0] >= 0,
+                                isatty(STDIN_FILENO),
+                                order->pmi && wrapper_is_podman(cell) ? fill_descriptors() : 0};
+    struct words words = {0};
+    if (!wrapper_add_words(cell, &wrapping, &words, &error))
+        return member_report_end(cell->id, MEMBER_EXITED, MEMBER_EXIT_OURS, "%.390s",
+                                 error.message);
+    words_add_array(&words, order->words);
+    if (!msgpack_count(order->words))
+        add_shell(cell, &words);
+    set_limits(cell);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    execvp(program, arguments);
+    execvp(words.all.items[0], words.all.items);
     bool missing = errno == ENOENT;
-    return member_report_end(
-        id, MEMBER_EXITED, missing ? MEMBER_EXIT_NOT_FOUND : MEMBER_EXIT_NOT_EXECUTABLE,
-        "could not run %.300s: %s", program, missing ? "command not found" : strerror(errno));
+    return member_report_end(cell->id, MEMBER_EXITED,
+                             missing ? MEMBER_EXIT_NOT_FOUND : MEMBER_EXIT_NOT_EXECUTABLE,
+                             "could not run %.300s: %s", words.all.items[0],
+                             missing ? "command not found" : strerror(errno));
 }
 
-pid_t command_start(struct slice order, const char *claim_path, const int outputs[2],
-                    const struct pmi *pmi, struct member_report *report)
+bool command_start(struct command_process *process, const struct cell *cell,
+                   const struct command_order *order)
 {
-    int failure[2] = {-1, -1}; /* closed unwritten by a successful exec */
-    pid_t pid = pipe2(failure, O_CLOEXEC) == 0 ? fork() : -1;
+    int ends[2]; /* closed unwritten by a successful exec */
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+        return false;
+    int failure;
+    pid_t pid = cell_fork(cell, &cell->cgroup, &failure);
     if (pid == 0) {
-        struct member_report why = become(order, claim_path, outputs, pmi);
-        file_write_all(failure[1], (struct slice){(const char *)&why, sizeof(why)});
+        int high = wrapper_is_podman(cell) ? fcntl(ends[1], F_DUPFD_CLOEXEC, HIGH_FD) : ends[1];
+        struct member_report why = become(cell, order, failure);
+        file_write_all(high, (struct slice){(const char *)&why, sizeof(why)});
         _exit(MEMBER_EXIT_OURS);
     }
+    int cause = errno;
+    close(ends[1]);
     if (pid < 0)
-        *report = member_report_end(report->id, MEMBER_EXITED, MEMBER_EXIT_OURS,
-                                    "could not be started: %s", strerror(errno));
-    close(failure[1]);
-    if (pid > 0 && read(failure[0], report, sizeof(*report)) == sizeof(*report)) {
-        waitpid(pid, NULL, 0);
-        pid = -1;
-    }
-    close(failure[0]);
-    return pid;
+        close(ends[0]);
+    else
+        *process = (struct command_process){pid, ends[0]};
+    errno = cause;
+    return pid > 0;
+}
+
+struct member_report command_finish(struct command_process *process, struct member_id id,
+                                    int status, bool *has_run)
+{
+    struct member_report report;
+    *has_run = read(process->failure_fd, &report, sizeof(report)) != sizeof(report);
+    close(process->failure_fd);
+    *process = (struct command_process){0};
+    if (!*has_run)
+        return report;
+    if (WIFEXITED(status))
+        return member_report_end(id, MEMBER_EXITED, WEXITSTATUS(status), "exited with status %d",
+                                 WEXITSTATUS(status));
+    const char *name = signals_name(WTERMSIG(status));
+    return member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_SIGNAL + WTERMSIG(status),
+                             "was killed by %s", name ? name : "a signal");
 }

@@ -2,9 +2,12 @@
 
 #include <glob.h>
 #include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -12,7 +15,8 @@
 #include "wire/msgpack.h"
 
 enum {
-    SESSION_DEPTH = 4 /* ompi.HOST.USER/jf.HIGH/LOW/RANK */
+    CLEAR_UP_MS = 2000,
+    SESSION_DEPTH = 4, /* ompi.HOST.USER/jf.HIGH/LOW/RANK */
 };
 
 __asm__(".pushsection .rodata\n"
@@ -55,7 +59,7 @@ static void remove_matches(char *pattern, int parents)
     free(pattern);
 }
 
-void open_mpi_clear_up(const struct pmi_gang *gang, struct slice launch)
+static void remove_files(const struct pmi_gang *gang, struct slice launch)
 {
     uint32_t number = open_mpi_job_number(gang);
     struct slice position = msgpack_get_bytes(msgpack_get(launch, "variables"), "MPI_LOCALRANKID");
@@ -67,4 +71,23 @@ void open_mpi_clear_up(const struct pmi_gang *gang, struct slice launch)
                                SLICE_ARGS(folder), getuid(), number >> 16, number & 0xffff,
                                gang->rank),
                    SESSION_DEPTH - 1);
+}
+
+/* The paths are the user's to choose, so they are removed as the user; who may suspend that. */
+void open_mpi_clear_up(const struct pmi_gang *gang, const struct cell *cell)
+{
+    pid_t pid = fork();
+    if (pid == 0) {
+        struct error ignored;
+        if (account_become(&cell->account, &ignored))
+            remove_files(gang, cell->launch);
+        _exit(0);
+    }
+    if (pid < 0)
+        return;
+    int pidfd = process_open(pid);
+    poll(&(struct pollfd){pidfd, POLLIN}, 1, CLEAR_UP_MS);
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+    close(pidfd);
 }

@@ -5,6 +5,7 @@
  * It loads a library that speaks PMI-1. The executable carries one, from exec/libpmi/. */
 #pragma once
 
+#include "exec/cell.h"
 #include "exec/pmi_gang.h"
 
 /* A descriptor of a copy of that library in memory, closed on exec; or -1. */
@@ -14,4 +15,4 @@ int open_mpi_open_library(void);
 uint32_t open_mpi_job_number(const struct pmi_gang *gang);
 
 /* Removes the shared memory and the empty folders that a rank leaves if it does not finalize. */
-void open_mpi_clear_up(const struct pmi_gang *gang, struct slice launch);
+void open_mpi_clear_up(const struct pmi_gang *gang, const struct cell *cell);

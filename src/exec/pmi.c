@@ -37,7 +37,7 @@ enum phase {
 };
 
 struct pmi {
-    struct slice launch;
+    const struct cell *cell;
     struct pmi_gang gang;
     struct pmi_link member;
     struct pmix_door door;
@@ -230,7 +230,7 @@ static void hear_knock(struct pmi *pmi)
                        "are not ranks of the gang, submit with TUTTI_MPI=none"));
     if (pmi->failure)
         pmi->unwanted = caller;
-    else if (!pmix_door_admit(&pmi->door, caller, &pmi->gang, pmi->launch, &error))
+    else if (!pmix_door_admit(&pmi->door, caller, &pmi->gang, pmi->cell, &error))
         fail_to_start(pmi, &error);
 }
 
@@ -352,17 +352,17 @@ bool pmi_is_in_use(const struct pmi *pmi)
     return pmi && pmi->hub && !pmi->failure && pmi_hub_is_in_use(pmi->hub);
 }
 
-struct pmi *pmi_create(struct slice launch)
+struct pmi *pmi_create(const struct cell *cell)
 {
     struct pmi_gang gang;
     int ends[2];
     errno = 0;
-    if (!pmi_gang_decode(&gang, launch) ||
+    if (!pmi_gang_decode(&gang, cell->launch) ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return NULL;
     struct pmi *pmi = MEMORY_NEW(struct pmi);
     *pmi = (struct pmi){
-        .launch = launch,
+        .cell = cell,
         .gang = gang,
         .member = {ends[0]},
         .speaker = &pmi->member,
@@ -405,7 +405,7 @@ void pmi_bequeath(const struct pmi *pmi, struct buffer *variables)
     put_variable(map, "PMI_SIZE", "", pmi->gang.size);
     pmix_door_describe(&pmi->door, &pmi->gang, map);
     /* MPICH 5 will not choose between the two by itself. */
-    if (!msgpack_get(msgpack_get(pmi->launch, "env"), "MPIR_CVAR_PMI_VERSION").size)
+    if (!msgpack_get(msgpack_get(pmi->cell->launch, "env"), "MPIR_CVAR_PMI_VERSION").size)
         put_variable(map, "MPIR_CVAR_PMI_VERSION", "", 1);
     put_variable(map, "FLUX_JOB_ID", "", open_mpi_job_number(&pmi->gang));
     put_variable(map, "OMPI_MCA_pmix_flux_priority", "", 0);
@@ -428,7 +428,7 @@ void pmi_destroy(struct pmi *pmi)
     if (!pmi)
         return;
     if (pmi->phase != IDLE)
-        open_mpi_clear_up(&pmi->gang, pmi->launch);
+        open_mpi_clear_up(&pmi->gang, pmi->cell);
     pmi_close_bequest(pmi);
     pmi_link_close(&pmi->member);
     pmi_link_close(&pmi->uplink);

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
-#include "exec/process.h"
+#include "exec/cell.h"
 
 enum {
     PMI_POLLED = 5
@@ -25,8 +25,8 @@ struct pmi_news {
     int exit_code;       /* of that failure */
 };
 
-/* NULL, with errno 0, if the order has no `pmi`. The order must outlive it. */
-struct pmi *pmi_create(struct slice launch);
+/* NULL, with errno 0, if the order has no `pmi`. The cell must outlive it. */
+struct pmi *pmi_create(const struct cell *cell);
 
 /* This and the rest take NULL. */
 void pmi_destroy(struct pmi *pmi);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "exec/environment.h"
 #include "exec/pmix_seat.h"
 #include "exec/pmix_server.h"
 #include "exec/spawn.h"
@@ -119,22 +120,22 @@ bool pmix_door_is_server(const struct pmix_door *door, const struct process *pro
     return false;
 }
 
-/* Passes on to the servers of this shim what that process needed to load its MPI. */
-static void borrow_paths(pid_t pid)
+/* Passes on to a server what that process needed to load its MPI. */
+static void borrow_paths(pid_t pid, struct words *environment)
 {
     static const char *const names[] = {"LD_LIBRARY_PATH", "OPAL_PREFIX", "PMIX_PREFIX",
                                         "PMIX_INSTALL_PREFIX"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char *value = process_copy_variable(pid, names[i]);
         if (value)
-            setenv(names[i], value, true);
+            words_add(environment, "%s=%s", names[i], value);
         free(value);
     }
 }
 
 /* The libpmix that the member has loaded, or NULL. Most MPIs bring their own, and Open MPI 4 may
  * have it inside a plug-in. It is the member's code, so a server may have no more privilege. */
-static char *find_library(const struct pmix_door *door)
+static char *find_library(const struct pmix_door *door, struct words *environment)
 {
     static const char *const files[] = {"/libpmix.so", "/mca_pmix_pmix3x.so"};
     struct process_list everyone = process_list_read();
@@ -145,7 +146,7 @@ static char *find_library(const struct pmix_door *door)
         for (size_t k = 0; !path && k < COUNT_OF(files) && !pmix_door_is_server(door, process); k++)
             path = process_find_mapping(process->pid, files[k]);
         if (path)
-            borrow_paths(process->pid);
+            borrow_paths(process->pid, environment);
     }
     ARRAY_FREE(&ours.all);
     ARRAY_FREE(&everyone.all);
@@ -153,31 +154,36 @@ static char *find_library(const struct pmix_door *door)
 }
 
 static bool start_server(struct pmix_door *door, int listener, const struct pmi_gang *gang,
-                         struct slice launch, struct error *error)
+                         const struct cell *cell, struct error *error)
 {
+    if (!cell_build_shared(cell, error))
+        return false;
+    struct words environment = environment_of_account(&cell->account);
+    words_add(&environment, "TUTTI_STATE=%s", cell->state_dir);
     char *namespace = namespace_of(gang);
-    char *library = find_library(door);
+    char *library = find_library(door, &environment);
     struct buffer order = {0};
     struct msgpack_open map = msgpack_begin_map(&order);
     msgpack_put_text(msgpack_field(map, "namespace"), namespace);
     msgpack_put_int(msgpack_field(map, "size"), gang->size);
     msgpack_put_string(msgpack_field(map, "ranks"), gang->local_ranks);
     msgpack_put_text(msgpack_field(map, "library"), library);
-    msgpack_put_string(msgpack_field(map, "scratch"), pmi_gang_scratch(launch));
-    pid_t pid;
+    msgpack_put_string(msgpack_field(map, "scratch"), pmi_gang_scratch(cell->launch));
+    pid_t pid =
+        spawn_helper(cell, PMIX_SERVER_COMMAND, buffer_slice(&order), listener, &environment);
+    bool ok = pid > 0 || error_system(error, "cannot start a PMIx server");
     struct process server;
-    int status = spawn_self(PMIX_SERVER_COMMAND, buffer_slice(&order), listener, &pid);
-    if (status == 0 && process_find(pid, &server))
+    if (ok && process_find(pid, &server))
         ARRAY_PUSH(&door->servers, server);
     buffer_free(&order);
+    words_free(&environment);
     free(library);
     free(namespace);
-    errno = status;
-    return status == 0 || error_system(error, "cannot start a PMIx server");
+    return ok;
 }
 
 bool pmix_door_admit(struct pmix_door *door, int caller, const struct pmi_gang *gang,
-                     struct slice launch, struct error *error)
+                     const struct cell *cell, struct error *error)
 {
     leave_server(door); /* since the next program's files have the same names */
     door->caller = caller;
@@ -187,7 +193,7 @@ bool pmix_door_admit(struct pmix_door *door, int caller, const struct pmi_gang *
     snprintf(purpose, sizeof(purpose), "pmix %u %.*s", door->programs++, SLICE_ARGS(first));
     int listener = pmi_gang_open_local(gang, purpose, true);
     if (listener >= 0) {
-        bool ok = start_server(door, listener, gang, launch, error);
+        bool ok = start_server(door, listener, gang, cell, error);
         close(listener);
         if (!ok)
             return false;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/array.h"
+#include "exec/cell.h"
 #include "exec/pmi_gang.h"
 #include "exec/pmi_link.h"
 #include "exec/process.h"
@@ -40,6 +41,6 @@ bool pmix_door_is_server(const struct pmix_door *door, const struct process *pro
 
 /* Takes over the caller, in place of the last, and opens the link. */
 bool pmix_door_admit(struct pmix_door *door, int caller, const struct pmi_gang *gang,
-                     struct slice launch, struct error *error);
+                     const struct cell *cell, struct error *error);
 
 void pmix_door_drop_caller(struct pmix_door *door);

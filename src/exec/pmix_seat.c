@@ -34,10 +34,11 @@ static struct msghdr *wrap(struct parcel *parcel)
     return &parcel->message;
 }
 
-static bool is_same_user(int link)
+static bool is_trusted(int link)
 {
+    uid_t user = socket_peer_user(link);
     errno = EACCES;
-    return socket_peer_user(link) == geteuid();
+    return user == geteuid() || user == 0;
 }
 
 bool pmix_seat_hand_over(int link, int64_t rank, int caller)
@@ -47,7 +48,7 @@ bool pmix_seat_hand_over(int link, int64_t rank, int caller)
         .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(parcel.control, &head, sizeof(head));
     memcpy(parcel.control + CMSG_LEN(0), &caller, sizeof(caller));
-    return is_same_user(link) && sendmsg(link, wrap(&parcel), MSG_NOSIGNAL) > 0;
+    return is_trusted(link) && sendmsg(link, wrap(&parcel), MSG_NOSIGNAL) > 0;
 }
 
 bool pmix_seat_accept(struct pmix_seat *seat, int listener)
@@ -56,7 +57,7 @@ bool pmix_seat_accept(struct pmix_seat *seat, int listener)
     int link = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (link < 0)
         return false;
-    if (!is_same_user(link) || recvmsg(link, wrap(&parcel), MSG_CMSG_CLOEXEC) <= 0 ||
+    if (!is_trusted(link) || recvmsg(link, wrap(&parcel), MSG_CMSG_CLOEXEC) <= 0 ||
         parcel.message.msg_controllen < CMSG_LEN(sizeof(int))) {
         close(link);
         return false;

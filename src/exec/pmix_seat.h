@@ -26,7 +26,7 @@ struct pmix_seat {
     bool has_left;
 };
 
-/* The shim's side, and the server's. Each insists that the other is the same user. */
+/* The shim's side, and the server's. Each insists that the other is the same user, or root. */
 bool pmix_seat_hand_over(int link, int64_t rank, int caller);
 bool pmix_seat_accept(struct pmix_seat *seat, int listener);
 

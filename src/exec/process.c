@@ -1,6 +1,7 @@
 #include "exec/process.h"
 
 #include <dirent.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -140,6 +141,17 @@ char *process_find_mapping(pid_t pid, const char *part)
     return path;
 }
 
+int64_t process_private_bytes(pid_t pid)
+{
+    struct buffer text = {0};
+    int64_t pages[3] = {0}; /* all, resident, and resident of files */
+    char *next = read_proc(pid, "statm", &text) ? (char *)buffer_text(&text) : NULL;
+    for (size_t i = 0; next && i < COUNT_OF(pages); i++)
+        pages[i] = strtoll(next, &next, 10);
+    buffer_free(&text);
+    return (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE);
+}
+
 int64_t process_raise_file_limit(void)
 {
     struct rlimit files;
@@ -157,6 +169,13 @@ int process_open(pid_t pid)
 void process_signal(int pidfd, int signal)
 {
     syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0);
+}
+
+void process_signal_with(int pidfd, int signal, int64_t value)
+{
+    siginfo_t info = {.si_signo = signal, .si_code = SI_QUEUE};
+    memcpy(&info.si_value, &value, sizeof(info.si_value));
+    syscall(SYS_pidfd_send_signal, pidfd, signal, &info, 0);
 }
 
 char *process_boot_id(void)

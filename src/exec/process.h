@@ -37,12 +37,18 @@ char *process_copy_variable(pid_t pid, const char *name);
 /* The first mapped file whose path holds `part`, or NULL. The caller frees it. */
 char *process_find_mapping(pid_t pid, const char *part);
 
+/* Its resident memory that no file backs, or 0. */
+int64_t process_private_bytes(pid_t pid);
+
 /* Lets this process open as many files as it may. Returns the limit as it was, or 0. */
 int64_t process_raise_file_limit(void);
 
 /* A descriptor that becomes readable when the process exits, or -1. */
 int process_open(pid_t pid);
 void process_signal(int pidfd, int signal);
+
+/* A real-time signal, whose value a signalfd gives as ssi_ptr. */
+void process_signal_with(int pidfd, int signal, int64_t value);
 
 /* Different after each boot. The caller frees it. */
 char *process_boot_id(void);

@@ -1,14 +1,11 @@
 /* The shim: one small process for each member, in a session of its own, that outlives the agent.
  *
- * It is the subreaper of everything that the member starts, owns the output and the time limit, and
- * ends only when all of those processes have. It shares three files with the agent:
+ * It is the subreaper of everything that the member starts, owns the output, the terminal and the
+ * time limit, and ends only when all of those processes have. exec/shim_files.h lists its files.
  *
- *     members/JOB.ATTEMPT.RANK        its claim, {pid, start_time, boot_id, cpus, roams}. Only one
- *                                     shim can make it, and none runs a command without it.
- *     members/JOB.ATTEMPT.RANK.end    the member's report, written last
- *     logs/JOB.ATTEMPT.RANK           the output (wire/output.h)
- *
- * Its standard input is {launch, state_dir, max_open_files}. */
+ * Its standard input is {state_dir, site, launch, contact_ms}. `site` is as in exec/outfit.h, with
+ * {max_open_files, resctrl}. With `is_orphan`, `launch` is the claim of a shim that was killed, and
+ * this one only clears up after it. */
 #pragma once
 
 #include <signal.h>
@@ -17,24 +14,19 @@
 
 #define SHIM_COMMAND "shim"
 
-/* Every process of a member inherits this variable, which holds the path of the claim. */
-#define SHIM_MARK "TUTTI_MEMBER"
+/* The agent's signals, which must be blocked when the shim is started. This one kills the member,
+ * to save the memory that others have reserved. */
+#define SHIM_SIGNAL_HALT SIGUSR1
 
-/* How the agent asks a shim to stop its member. These must be blocked when the shim is started.
- * SIGTERM stops it too, but is left to others, such as a host that is shutting down. */
+/* This one's value is a new `contact_ms`: when, on the steady clock, the agent sent the last call
+ * that the broker answered. */
+#define SHIM_SIGNAL_CONTACT (SIGRTMIN + 1)
+
+/* SIGTERM stops a member too, but is left to others, such as a host that is shutting down. */
 static inline int shim_signal(enum stop_mode mode)
 {
     return mode == STOP_KILL ? SIGQUIT : mode == STOP_INTERRUPT ? SIGINT : SIGUSR2;
 }
-
-enum shim_file {
-    SHIM_CLAIM,
-    SHIM_END,
-    SHIM_LOG,
-};
-
-/* The caller frees the path. */
-char *shim_path(const char *state_dir, struct member_id id, enum shim_file file);
 
 /* The whole life of a shim. It returns 0, or the errno that kept it from using its files. */
 int shim_main(void);

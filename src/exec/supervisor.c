@@ -2,42 +2,16 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/map.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "exec/shim.h"
+#include "exec/shim_files.h"
 #include "exec/spawn.h"
-#include "net/watch.h"
+#include "exec/supervised.h"
 #include "os/file.h"
-
-enum {
-    MAX_RECORD_BYTES = 1 << 20
-};
-
-struct supervised {
-    struct supervisor *supervisor;
-    struct member_report report;
-    pid_t shim;
-    bool is_child;      /* rather than adopted */
-    struct watch *exit; /* on the shim's pidfd; NULL once the member has ended */
-    struct cpu_mask held;
-    struct cpu_mask range; /* of which it may also use what nobody holds */
-    bool bound;
-    bool roams;
-};
-
-struct supervisor {
-    struct supervisor_options options;
-    uv_loop_t *loop;
-    char *boot_id;
-    struct map members;
-    struct cpu_mask all_cpus;
-    struct cpu_mask free_cpus;   /* those that no running member holds */
-    struct cpu_mask shared_cpus; /* the same, as of when there last were any */
-};
 
 static struct supervised *find(const struct supervisor *supervisor, struct member_id id)
 {
@@ -53,64 +27,99 @@ static struct supervised *add(struct supervisor *supervisor, struct member_id id
     return member;
 }
 
+static void destroy(struct supervised *member)
+{
+    watch_destroy(member->exit);
+    cgroup_free(&member->cgroup);
+    free(member);
+}
+
 /* From its launch order or its claim. */
-static void hold(struct supervised *member, struct slice record)
+static void hold(struct supervised *member, struct slice record, struct slice cgroups)
 {
     member->held = process_mask_decode(msgpack_get(record, "cpus"));
     member->range = process_mask_decode(msgpack_get(record, "roams"));
     member->bound = msgpack_count(msgpack_get(record, "cpus")) > 0;
     member->roams = msgpack_count(msgpack_get(record, "roams")) > 0;
-}
-
-/* Where it may run now. */
-static struct cpu_mask cpus_of(const struct supervised *member)
-{
-    const struct supervisor *supervisor = member->supervisor;
-    struct cpu_mask cpus;
-    if (!member->bound)
-        return supervisor->shared_cpus;
-    CPU_AND_S(sizeof(cpus), cpus.sets, member->range.sets, supervisor->free_cpus.sets);
-    CPU_OR_S(sizeof(cpus), cpus.sets, cpus.sets, member->held.sets);
-    return cpus;
-}
-
-/* Keeps every member off the CPUs that others hold. */
-static void share_cpus(struct supervisor *supervisor)
-{
-    struct cpu_mask taken = {0};
-    MAP_EACH (entry, &supervisor->members) {
-        const struct supervised *member = entry->value;
-        if (member->exit && member->bound)
-            CPU_OR_S(sizeof(taken), taken.sets, taken.sets, member->held.sets);
-    }
-    CPU_AND_S(sizeof(taken), taken.sets, taken.sets, supervisor->all_cpus.sets);
-    CPU_XOR_S(sizeof(taken), supervisor->free_cpus.sets, supervisor->all_cpus.sets, taken.sets);
-    if (CPU_COUNT_S(sizeof(taken), supervisor->free_cpus.sets))
-        supervisor->shared_cpus = supervisor->free_cpus;
-    ARRAY(struct process_move) moves = {0};
-    MAP_EACH (entry, &supervisor->members) {
-        const struct supervised *member = entry->value;
-        if (member->exit && (!member->bound || member->roams))
-            ARRAY_PUSH(&moves, (struct process_move){member->shim, cpus_of(member)});
-    }
-    process_move_trees(moves.items, moves.count);
-    ARRAY_FREE(&moves);
+    member->is_guarded = msgpack_get_flag(record, "is_guarded");
+    member->has_lease = msgpack_get_int(record, "lease_ms", 0) > 0;
+    member->mem_bytes = msgpack_get_int(record, "mem_bytes", 0);
+    char *name = shim_name(member->report.id);
+    cgroup_free(&member->cgroup);
+    member->cgroup = cgroup_decode_below(cgroups, name);
+    free(name);
 }
 
 static bool read_file(const struct supervised *member, enum shim_file file, struct buffer *out)
 {
-    struct error ignored;
-    char *path = shim_path(member->supervisor->options.state_dir, member->report.id, file);
-    bool ok = file_read(path, MAX_RECORD_BYTES, out, &ignored);
-    free(path);
-    return ok;
+    return shim_file_read(member->supervisor->options.state_dir, member->report.id, file, out);
 }
 
 static void remove_file(const struct supervised *member, enum shim_file file)
 {
-    char *path = shim_path(member->supervisor->options.state_dir, member->report.id, file);
-    unlink(path);
-    free(path);
+    shim_file_remove(member->supervisor->options.state_dir, member->report.id, file);
+}
+
+static void on_shim_exit(void *context, int events);
+
+static void watch_shim(struct supervised *member, pid_t pid, int pidfd)
+{
+    member->shim = pid;
+    member->exit = watch_create(member->supervisor->loop, pidfd, on_shim_exit, member);
+    watch_set(member->exit, UV_READABLE);
+}
+
+static void put_order(const struct supervised *member, struct slice launch, struct buffer *out)
+{
+    const struct supervisor *supervisor = member->supervisor;
+    const struct resctrl *resctrl = &supervisor->resctrl;
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_text(msgpack_field(map, "state_dir"), supervisor->options.state_dir);
+    msgpack_put_bool(msgpack_field(map, "is_orphan"), member->is_orphan);
+    if (supervisor->contact_ms)
+        msgpack_put_int(msgpack_field(map, "contact_ms"), supervisor->contact_ms);
+    struct msgpack_open site = msgpack_begin_map(msgpack_field(map, "site"));
+    outfit_encode(supervisor->options.outfit, site);
+    msgpack_put_int(msgpack_field(site, "max_open_files"), supervisor->options.max_open_files);
+    msgpack_put_text(msgpack_field(site, "resctrl"),
+                     member->is_guarded ? resctrl->guarded : resctrl->others);
+    buffer_append_slice(msgpack_field(map, "launch"), launch);
+}
+
+/* Returns 0 or an errno. */
+static int start_shim(struct supervised *member, struct slice launch)
+{
+    struct buffer order = {0};
+    put_order(member, launch, &order);
+    pid_t pid;
+    struct cpu_mask cpus = supervised_cpus(member);
+    int cause = spawn_shim(buffer_slice(&order), &cpus, &pid);
+    buffer_free(&order);
+    if (cause)
+        return cause;
+    int pidfd = process_open(pid);
+    if (pidfd < 0) {
+        cause = errno;
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+        return cause;
+    }
+    member->is_child = true;
+    watch_shim(member, pid, pidfd);
+    return 0;
+}
+
+/* Has another shim clear up after one that was killed, which may take a while; but only once. */
+static bool start_successor(struct supervised *member)
+{
+    if (member->is_orphan)
+        return false;
+    member->is_orphan = true;
+    struct buffer claim = {0};
+    bool ok =
+        read_file(member, SHIM_CLAIM, &claim) && start_shim(member, buffer_slice(&claim)) == 0;
+    buffer_free(&claim);
+    return ok;
 }
 
 /* For a member whose shim has gone. `cause` is the errno that the shim exited with, or 0. */
@@ -126,28 +135,17 @@ static void conclude(struct supervised *member, bool same_boot, int cause)
         written.id = id;
         member->report = written;
     } else if (!same_boot) {
+        cgroup_remove(&member->cgroup);
         member->report = member_report_end(id, MEMBER_LOST, 0, "was lost when its host restarted");
     } else if (cause) {
         member->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS,
                                            "could not keep its files in %.200s: %s",
                                            member->supervisor->options.state_dir, strerror(cause));
-    } else {
-        char *claim_path = shim_path(member->supervisor->options.state_dir, id, SHIM_CLAIM);
-        spawn_kill_strays(claim_path);
-        free(claim_path);
+    } else if (!start_successor(member)) {
         member->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_SIGNAL + SIGKILL,
                                            "was killed, along with its shim");
     }
     buffer_free(&record);
-}
-
-static void on_shim_exit(void *context, int events);
-
-static void watch_shim(struct supervised *member, pid_t pid, int pidfd)
-{
-    member->shim = pid;
-    member->exit = watch_create(member->supervisor->loop, pidfd, on_shim_exit, member);
-    watch_set(member->exit, UV_READABLE);
 }
 
 /* Finds the shim that made the member's claim, or else how the member ended. It fails only if it
@@ -164,9 +162,9 @@ static bool adopt(struct supervised *member, struct error *error)
     bool ok = pidfd >= 0 || !same_boot || errno == ESRCH || errno == EINVAL || errno == ENOENT ||
               error_system(error, "cannot watch process %d", pid);
     struct process found;
+    hold(member, claim, msgpack_get(claim, "cgroups"));
     if (pidfd >= 0 && process_find(pid, &found) &&
         found.start_time == msgpack_get_int(claim, "start_time", -1)) {
-        hold(member, claim);
         watch_shim(member, pid, pidfd);
     } else if (ok) {
         if (pidfd >= 0)
@@ -199,54 +197,35 @@ static void on_shim_exit(void *context, int events)
     if (cause != EEXIST || !adopt(member, &ignored))
         conclude(member, true, cause);
     if (member->bound)
-        share_cpus(member->supervisor);
+        supervised_share_cpus(member->supervisor);
     if (!member->exit)
         announce(member);
 }
 
-static int start_shim(struct supervised *member, struct slice launch)
+static void start(struct supervised *member, struct slice launch)
 {
-    struct supervisor *supervisor = member->supervisor;
-    struct buffer order = {0};
-    if (!read_file(member, SHIM_CLAIM, &order))
-        remove_file(member, SHIM_LOG); /* a deleted store's job may have had this number */
-    order.size = 0;
-    struct msgpack_open map = msgpack_begin_map(&order);
-    msgpack_put_text(msgpack_field(map, "state_dir"), supervisor->options.state_dir);
-    msgpack_put_int(msgpack_field(map, "max_open_files"), supervisor->options.max_open_files);
-    buffer_append_slice(msgpack_field(map, "launch"), launch);
-    pid_t pid;
-    struct cpu_mask cpus = cpus_of(member);
-    int cause = spawn_shim(buffer_slice(&order), &cpus, &pid);
-    buffer_free(&order);
-    if (cause)
-        return cause;
-    int pidfd = process_open(pid);
-    if (pidfd < 0) {
-        cause = errno;
-        kill(pid, SIGKILL);
-        waitpid(pid, NULL, 0);
-        return cause;
+    struct buffer scratch = {0};
+    cgroup_encode(&member->supervisor->options.outfit->cgroups.tree, &scratch);
+    hold(member, launch, buffer_slice(&scratch));
+    if (!read_file(member, SHIM_CLAIM, &scratch)) { /* a deleted store's job may have had this id */
+        remove_file(member, SHIM_LOG);
+        remove_file(member, SHIM_OLD_LOG);
     }
-    member->is_child = true;
-    watch_shim(member, pid, pidfd);
-    return 0;
+    buffer_free(&scratch);
+    int cause = start_shim(member, launch);
+    if (cause)
+        member->report = member_report_end(member->report.id, MEMBER_EXITED, MEMBER_EXIT_OURS,
+                                           "could not be started: %s", strerror(cause));
+    else if (member->bound)
+        supervised_share_cpus(member->supervisor);
 }
 
 void supervisor_launch(struct supervisor *supervisor, struct slice launch)
 {
     struct member_id id = member_id_decode(launch);
     struct supervised *member = find(supervisor, id);
-    if (!member) {
-        member = add(supervisor, id);
-        hold(member, launch);
-        int cause = start_shim(member, launch);
-        if (cause)
-            member->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS,
-                                               "could not be started: %s", strerror(cause));
-        else if (member->bound)
-            share_cpus(supervisor);
-    }
+    if (!member)
+        start(member = add(supervisor, id), launch);
     if (!member->exit)
         announce(member);
 }
@@ -258,6 +237,23 @@ void supervisor_stop(struct supervisor *supervisor, struct member_id id, enum st
         process_signal(watch_fd(member->exit), shim_signal(mode));
 }
 
+void supervisor_halt(struct supervisor *supervisor, struct member_id id)
+{
+    struct supervised *member = find(supervisor, id);
+    if (member && member->exit)
+        process_signal(watch_fd(member->exit), SHIM_SIGNAL_HALT);
+}
+
+void supervisor_note_contact(struct supervisor *supervisor, int64_t sent_at_ms)
+{
+    supervisor->contact_ms = sent_at_ms;
+    MAP_EACH (entry, &supervisor->members) {
+        const struct supervised *member = entry->value;
+        if (member->exit && member->has_lease)
+            process_signal_with(watch_fd(member->exit), SHIM_SIGNAL_CONTACT, sent_at_ms);
+    }
+}
+
 void supervisor_forget(struct supervisor *supervisor, struct member_id id)
 {
     struct supervised *member = find(supervisor, id);
@@ -265,14 +261,20 @@ void supervisor_forget(struct supervisor *supervisor, struct member_id id)
         return;
     remove_file(member, SHIM_CLAIM);
     remove_file(member, SHIM_END);
+    remove_file(member, SHIM_HATCH);
     map_remove(&supervisor->members, member_id_key(&id));
-    free(member);
+    destroy(member);
 }
 
 bool supervisor_is_running(const struct supervisor *supervisor, struct member_id id)
 {
     struct supervised *member = find(supervisor, id);
     return member && member->exit;
+}
+
+bool supervisor_knows(const struct supervisor *supervisor, struct member_id id)
+{
+    return find(supervisor, id);
 }
 
 void supervisor_list(const struct supervisor *supervisor, struct buffer *out)
@@ -282,32 +284,34 @@ void supervisor_list(const struct supervisor *supervisor, struct buffer *out)
         member_report_encode(&((struct supervised *)entry->value)->report, msgpack_item(list));
 }
 
-/* Accepts the names of claims and of reports. */
-static bool parse_name(struct slice name, struct member_id *id)
+static bool make_folders(const char *state_dir, struct error *error)
 {
-    struct error ignored;
-    return units_parse_integer(slice_cut(&name, '.'), 1, INT64_MAX, &id->job, &ignored) &&
-           units_parse_integer(slice_cut(&name, '.'), 1, INT64_MAX, &id->attempt, &ignored) &&
-           units_parse_integer(slice_cut(&name, '.'), 0, INT64_MAX, &id->rank, &ignored) &&
-           (name.size == 0 || slice_is(name, "end"));
+    static const char *const names[] = {SHIM_MEMBERS_FOLDER, SHIM_LOGS_FOLDER, SHIM_HATCHES_FOLDER};
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(names); i++) {
+        char *path = text_format("%s/%s", state_dir, names[i]);
+        ok = file_make_folder(path, error) &&
+             (chmod(path, 0700) == 0 || error_system(error, "cannot make %s private", path));
+        free(path);
+    }
+    return ok;
 }
 
 static bool adopt_all(struct supervisor *supervisor, struct error *error)
 {
-    char *logs = text_format("%s/logs", supervisor->options.state_dir);
-    char *members = text_format("%s/members", supervisor->options.state_dir);
-    DIR *folder = NULL;
-    bool ok = file_make_folder(logs, error) && file_make_folder(members, error) &&
-              ((folder = opendir(members)) || error_system(error, "cannot read %s", members));
+    char *members = text_format("%s/" SHIM_MEMBERS_FOLDER, supervisor->options.state_dir);
+    DIR *folder = opendir(members);
+    bool ok = folder || error_system(error, "cannot read %s", members);
     for (struct dirent *entry; ok && (entry = readdir(folder));) {
         struct member_id id;
-        if (parse_name(slice_of(entry->d_name), &id) && !find(supervisor, id))
+        struct slice suffix;
+        if (shim_file_parse(slice_of(entry->d_name), &id, &suffix) &&
+            (!suffix.size || slice_is(suffix, "end")) && !find(supervisor, id))
             ok = adopt(add(supervisor, id), error);
     }
     if (folder)
         closedir(folder);
     free(members);
-    free(logs);
     return ok;
 }
 
@@ -316,13 +320,12 @@ struct supervisor *supervisor_create(uv_loop_t *loop, const struct supervisor_op
 {
     struct supervisor *supervisor = MEMORY_NEW(struct supervisor);
     *supervisor = (struct supervisor){*options, loop, process_boot_id()};
-    sched_getaffinity(0, sizeof(supervisor->all_cpus), supervisor->all_cpus.sets);
-    supervisor->shared_cpus = supervisor->all_cpus;
-    if (!adopt_all(supervisor, error)) {
+    supervised_open_cpus(supervisor);
+    if (!make_folders(options->state_dir, error) || !adopt_all(supervisor, error)) {
         supervisor_destroy(supervisor);
         return NULL;
     }
-    share_cpus(supervisor);
+    supervised_share_cpus(supervisor);
     return supervisor;
 }
 
@@ -330,11 +333,12 @@ void supervisor_destroy(struct supervisor *supervisor)
 {
     if (!supervisor)
         return;
+    bool any_runs = false;
     MAP_EACH (entry, &supervisor->members) {
-        struct supervised *member = entry->value;
-        watch_destroy(member->exit);
-        free(member);
+        any_runs |= ((struct supervised *)entry->value)->exit != NULL;
+        destroy(entry->value);
     }
+    resctrl_close(&supervisor->resctrl, any_runs);
     map_free(&supervisor->members);
     free(supervisor->boot_id);
     free(supervisor);

@@ -4,12 +4,13 @@
 
 #include <uv.h>
 
-#include "base/error.h"
+#include "exec/outfit.h"
 #include "schedule/report.h"
 
 struct supervisor_options {
-    const char *state_dir;  /* absolute; must outlive the supervisor */
-    int64_t max_open_files; /* the soft limit that members start with; 0 for this process's */
+    const char *state_dir;       /* absolute; must outlive the supervisor */
+    int64_t max_open_files;      /* the soft limit that members start with; 0 for this process's */
+    const struct outfit *outfit; /* must outlive it too */
     void (*ended)(void *context, const struct member_report *report);
     void *context;
 };
@@ -33,3 +34,26 @@ bool supervisor_is_running(const struct supervisor *supervisor, struct member_id
 
 /* An array of every member's report. */
 void supervisor_list(const struct supervisor *supervisor, struct buffer *out);
+
+/* Whether it has not been forgotten. */
+bool supervisor_knows(const struct supervisor *supervisor, struct member_id id);
+
+/* Renews the leases (schedule/lease.h). The time is on the steady clock. */
+void supervisor_note_contact(struct supervisor *supervisor, int64_t sent_at_ms);
+
+/* A running member, until the next call to the supervisor or turn of the loop. */
+struct supervisor_tenant {
+    struct member_id id;
+    pid_t shim;
+    const struct cgroup *cgroup;
+    int64_t mem_bytes; /* reserved */
+};
+
+struct supervisor_tenants {
+    ARRAY(struct supervisor_tenant) all;
+};
+
+struct supervisor_tenants supervisor_tenants(const struct supervisor *supervisor);
+
+/* Kills it for the sake of others' memory. */
+void supervisor_halt(struct supervisor *supervisor, struct member_id id);

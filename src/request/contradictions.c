@@ -177,7 +177,8 @@ static const char *check_placement(const struct spec *spec, struct error *error)
     return NULL;
 }
 
-/* Each becomes an argument of another program, which must not take it for a flag. */
+/* An image or an environment becomes an argument of another program, which must not take it for a
+ * flag. */
 static const char *check_surroundings(const struct request *request, struct error *error)
 {
     if (request->image && request->conda)
@@ -186,6 +187,11 @@ static const char *check_surroundings(const struct request *request, struct erro
     if (name && (!name[0] || name[0] == '-'))
         return fault(no_field, "%s must be a name or a path, and not start with '-'",
                      request->image ? "image" : "conda");
+    if (request->has_input && request->requeue)
+        return fault(no_field, "a job with stdin cannot start again, since its input would be "
+                               "spent; make requeue false");
+    if (!request->has_input && (request->terminal_rows > 0 || request->terminal_columns > 0))
+        return fault(no_field, "a terminal needs stdin; make that true");
     return NULL;
 }
 

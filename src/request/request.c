@@ -62,6 +62,9 @@ const struct request_field request_fields[] = {
     {"namespace", REQUEST_LABEL, AT(namespace)},
     {"workdir", REQUEST_TEXT, AT(workdir)},
     {"umask", REQUEST_INTEGER, AT(umask), .least = 0, .most = 0777},
+    {"stdin", REQUEST_BOOLEAN, AT(has_input)},
+    {"terminal_rows", REQUEST_INTEGER, AT(terminal_rows), .least = 1, .most = UINT16_MAX},
+    {"terminal_columns", REQUEST_INTEGER, AT(terminal_columns), .least = 1, .most = UINT16_MAX},
     {0},
 };
 
@@ -89,6 +92,8 @@ void request_init(struct request *request)
         .wait_limit_ms = REQUEST_UNSET,
         .stop_signal = SIGTERM,
         .umask = REQUEST_UNSET,
+        .terminal_rows = REQUEST_UNSET,
+        .terminal_columns = REQUEST_UNSET,
         .preemptible = true,
         .requeue = true,
         .overlap = true,
@@ -282,6 +287,8 @@ void request_encode(const struct request *request, struct buffer *out)
     struct msgpack_open map = msgpack_begin_map(out);
     for (const struct request_field *field = request_fields; field->key; field++) {
         const void *source = (const char *)request + field->offset;
+        if (field->type == REQUEST_BOOLEAN && !field->flag && !*(const bool *)source)
+            continue;
         if (field->type == REQUEST_BOOLEAN)
             msgpack_put_bool(msgpack_field(map, field->key), *(const bool *)source);
         else if (!is_textual(field))

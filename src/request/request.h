@@ -43,10 +43,13 @@ struct request {
     int64_t idle_limit_ms;
     int64_t stop_signal;
     int64_t umask;
+    int64_t terminal_rows; /* with input: the first size of its terminal, if it has one */
+    int64_t terminal_columns;
     struct spec *spec; /* NULL if it says nothing more; see request_spec() */
     bool preemptible;
     bool requeue;
-    bool overlap; /* an attempt may run on, cut off from the broker, while the next one starts */
+    bool has_input; /* rank 0 reads what its submitter sends */
+    bool overlap;   /* an attempt may run on, cut off from the broker, while the next one starts */
     ARRAY(char *) command;
 };
 
@@ -60,7 +63,7 @@ enum request_type {
     REQUEST_INTEGER,
     REQUEST_DURATION,
     REQUEST_SIGNAL,
-    REQUEST_BOOLEAN, /* true unless its flag is given */
+    REQUEST_BOOLEAN, /* if it has a flag, true unless that is given */
 };
 
 struct request_field {

@@ -146,22 +146,80 @@ static void put_memory(struct msgpack_open map, const struct grant *grant)
         msgpack_put_int(msgpack_item(nodes), node->number);
 }
 
+static const char *text_of_gpu(const struct ontology *ontology, const struct machine_gpu *gpu,
+                               const char *name)
+{
+    struct value value = gpu->exists ? ontology_get(ontology, gpu->entity,
+                                                    schema_builtin(ontology_schema(ontology), name))
+                                     : value_unknown();
+    return value.type == VALUE_STRING ? value.string : NULL;
+}
+
+static void put_gpus(struct msgpack_open map, const struct grant *grant,
+                     const struct ontology *ontology)
+{
+    if (!grant->machine->gpus.count)
+        return;
+    struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
+    ARRAY_EACH (share, &grant->gpus) {
+        const struct machine_gpu *gpu = machine_gpu(grant->machine, share->index);
+        struct msgpack_open each = msgpack_begin_map(msgpack_item(gpus));
+        msgpack_put_text(msgpack_field(each, "pci"), text_of_gpu(ontology, gpu, "gpu_pci_bus_id"));
+        msgpack_put_text(msgpack_field(each, "uuid"), text_of_gpu(ontology, gpu, "gpu_uuid"));
+    }
+}
+
+static void put_confines(struct msgpack_open map, const struct job *job, const struct grant *grant)
+{
+    const struct request *request = &job->request;
+    msgpack_put_text(msgpack_field(map, "user"), job->user);
+    msgpack_put_int(msgpack_field(map, "cpu_milli"), grant->amount.of[ASSET_CPU]);
+    msgpack_put_int(msgpack_field(map, "mem_bytes"), grant->amount.of[ASSET_MEM]);
+    if (request->mem_bytes > 0)
+        msgpack_put_int(msgpack_field(map, "mem_limit_bytes"), request->mem_bytes);
+    if (request_spec(request)->security.noise_mitigation)
+        msgpack_put_bool(msgpack_field(map, "is_guarded"), true);
+    if (request->image)
+        msgpack_put_text(msgpack_field(map, "image"), request->image);
+    if (request->conda)
+        msgpack_put_text(msgpack_field(map, "conda"), request->conda);
+}
+
+static void put_input(struct msgpack_open map, const struct request *request)
+{
+    struct msgpack_open input = msgpack_begin_map(msgpack_field(map, "input"));
+    if (request->terminal_rows > 0) {
+        msgpack_put_int(msgpack_field(input, "rows"), request->terminal_rows);
+        msgpack_put_int(msgpack_field(input, "columns"),
+                        request->terminal_columns > 0 ? request->terminal_columns : 0);
+    }
+}
+
 void launch_encode(const struct job *job, int64_t rank, const struct launch_context *context,
                    struct buffer *out)
 {
     const struct request *request = &job->request;
     struct msgpack_open map =
         member_id_encode((struct member_id){job->id, job->attempt, rank}, out);
+    const struct grant *grant = &job->allocation.members.items[rank]->grant;
+    msgpack_put_text(msgpack_field(map, "name"), request->name);
+    msgpack_put_text(msgpack_field(map, "consumer"), job_consumer(job));
+    put_confines(map, job, grant);
+    put_gpus(map, grant, context->ontology);
+    if (!request->overlap)
+        msgpack_put_int(msgpack_field(map, "lease_ms"), context->lost_after_ms);
+    if (request->has_input && rank == 0)
+        put_input(map, request);
     msgpack_put_text(msgpack_field(map, "workdir"), request->workdir);
     msgpack_put_int(msgpack_field(map, "umask"), request->umask);
     msgpack_put_int(msgpack_field(map, "time_limit_ms"), launch_time_limit_ms(job, rank));
     msgpack_put_int(msgpack_field(map, "grace_ms"), job->allocation.grace_ms);
     msgpack_put_int(msgpack_field(map, "stop_signal"), request->stop_signal);
     struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
-    ARRAY_EACH (cpu, &job->allocation.members.items[rank]->grant.cpus)
+    ARRAY_EACH (cpu, &grant->cpus)
         msgpack_put_int(msgpack_item(cpus), cpu->index);
-    put_range(map, &job->allocation.members.items[rank]->grant);
-    put_memory(map, &job->allocation.members.items[rank]->grant);
+    put_range(map, grant);
+    put_memory(map, grant);
     struct msgpack_open command = msgpack_begin_array(msgpack_field(map, "command"));
     ARRAY_EACH (word, &request->command)
         msgpack_put_text(msgpack_item(command), *word);

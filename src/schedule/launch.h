@@ -1,9 +1,15 @@
 /* What a shim is told to run. The broker writes it, and the agent hands it on with its own part.
  *
- *     {job, attempt, rank, workdir, umask, time_limit_ms, grace_ms, stop_signal, cpus: [INDEX],
- *      roams: [INDEX], mem_policy, mem_nodes: [NODE], command: [WORD], variables: {NAME: VALUE},
- *      env: {NAME: VALUE}, pmi: {size, secret, host, port, mapping}}
+ *     {job, attempt, rank, name, consumer, user, workdir, umask, time_limit_ms, grace_ms,
+ *      stop_signal, lease_ms, cpu_milli, cpus: [INDEX], roams: [INDEX], is_guarded, mem_bytes,
+ *      mem_limit_bytes, mem_policy, mem_nodes: [NODE], gpus: [{pci, uuid}], image, conda,
+ *      input: {rows, columns}, command: [WORD], variables: {NAME: VALUE}, env: {NAME: VALUE},
+ *      pmi: {size, secret, host, port, mapping}}
  *
+ * `lease_ms` is for a member that must never run twice; see schedule/lease.h.
+ * `mem_bytes` is what is reserved, and there is a limit only if the request names an amount.
+ * `gpus` are those that it was granted; it is left out if the host has none.
+ * `input` is left out for an empty one, and has a size only for a terminal.
  * `variables` are the member's own, and win over the submitter's `env`.
  * `cpus` are those that the member holds; with none it runs on whatever nobody holds.
  * `roams`, if it is there, are more that it may use while nobody holds them.

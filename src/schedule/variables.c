@@ -131,6 +131,7 @@ static void put_gpus(const struct writer *writer)
     }
     for (size_t i = 0; !grant->gpus.count && i < grant->machine->gpus.count; i++)
         has_amd |= is_amd(writer, &grant->machine->gpus.items[i]);
+    put(writer, "TUTTI_GPUS", "%s", buffer_text(&indexes));
     put(writer, "CUDA_VISIBLE_DEVICES", "%s", buffer_text(has_amd ? &positions : &indexes));
     if (has_amd) {
         put(writer, "ROCR_VISIBLE_DEVICES", "%s", buffer_text(&indexes));

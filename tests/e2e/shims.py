@@ -1,6 +1,7 @@
 """Starts shims by hand, with orders that a cluster of one host would never give."""
 
 import contextlib
+import os
 import socket
 import struct
 import subprocess
@@ -42,10 +43,11 @@ class Shim:
     def __init__(self, tutti, command, rank=0, job=1, **launch):
         self.name = f"{job}.1.{rank}"
         self.dir = tutti.dir
-        for folder in "members", "logs":
+        for folder in "members", "logs", "hatches":
             (self.dir / folder).mkdir(exist_ok=True)
         launch |= {"job": job, "attempt": 1, "rank": rank, "command": list(map(str, command))}
         launch |= {"workdir": str(self.dir), "env": tutti.env, "time_limit_ms": 30000}
+        launch.setdefault("user", "root" if os.geteuid() == 0 else str(os.geteuid()))
         order = tutti.write(
             f"order{self.name}", pack({"state_dir": str(self.dir), "launch": launch})
         )

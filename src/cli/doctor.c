@@ -1,0 +1,276 @@
+/* doctor. It judges this host as an agent would that was started as the doctor is. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/members.h"
+#include "cli/print.h"
+#include "cli/session.h"
+#include "cli/site.h"
+#include "exec/outfit.h"
+#include "exec/resctrl.h"
+#include "exec/shim_files.h"
+#include "sense/nvml.h"
+
+enum {
+    LEAST_OPEN_FILES = 4096,
+    LEAST_FREE_BYTES = 256 << 20,
+};
+
+enum finding {
+    FINDING_OK,
+    FINDING_MISSING, /* tutti does without */
+    FINDING_BROKEN,
+};
+
+struct exam {
+    struct buffer findings; /* a map for each */
+    bool any_is_broken;
+};
+
+/* The text is what was found, and then after "; " any fix. */
+__attribute__((format(printf, 4, 5))) static void
+note(struct exam *exam, const char *check, enum finding finding, const char *format, ...)
+{
+    static const char *const names[] = {"ok", "missing", "broken"};
+    struct buffer text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&text, format, arguments);
+    va_end(arguments);
+    const char *all = buffer_text(&text);
+    const char *fix = strstr(all, "; ");
+    struct msgpack_open map = msgpack_begin_map(&exam->findings);
+    msgpack_put_text(msgpack_field(map, "check"), check);
+    msgpack_put_text(msgpack_field(map, "state"), names[finding]);
+    msgpack_put_string(msgpack_field(map, "detail"),
+                       (struct slice){all, fix ? (size_t)(fix - all) : text.size});
+    msgpack_put_text(msgpack_field(map, "fix"), fix ? fix + 2 : NULL);
+    exam->any_is_broken |= finding == FINDING_BROKEN;
+    buffer_free(&text);
+}
+
+static void check_privileges(struct exam *exam)
+{
+    if (geteuid() == 0)
+        note(exam, "privileges", FINDING_OK, "root, so each job runs as its own user");
+    else
+        note(exam, "privileges", FINDING_MISSING,
+             "only the jobs of user %u can run here; run the agent as root to serve others",
+             geteuid());
+}
+
+static void check_cgroups(struct exam *exam, const struct cgroup_survey *survey)
+{
+    static const char *const effects[][2] = {
+        [CGROUP_MEMORY] = {"--mem is a limit", "--mem is only a reservation"},
+        [CGROUP_CPU] = {"CPU time goes by --cpus", "CPU time is not shared by --cpus"},
+        [CGROUP_CPUSET] = {"jobs are held to their CPUs", "a job can rebind itself"},
+        [CGROUP_DEVICES] = {"only granted GPUs can be opened", "a job can open any GPU"},
+    };
+    for (enum cgroup_controller each = 0; each < CGROUP_CONTROLLERS; each++) {
+        char *check = text_format("cgroup_%s", cgroup_controller_name(each));
+        if (survey->faults[each])
+            note(exam, check, FINDING_MISSING, "%s: %s", effects[each][1], survey->faults[each]);
+        else
+            note(exam, check, FINDING_OK, "%s: version %d, in %s", effects[each][0],
+                 1 + survey->tree.is_v2[each], survey->tree.folders[each]);
+        free(check);
+    }
+}
+
+static void check_resctrl(struct exam *exam, const char *root)
+{
+    struct error error;
+    if (resctrl_check(root, &error))
+        note(exam, "resctrl", FINDING_OK, "caches and memory bandwidth are divided, in %s", root);
+    else
+        note(exam, "resctrl", FINDING_MISSING, "caches and memory bandwidth are not divided: %s",
+             error.message);
+}
+
+static void check_nvml(struct exam *exam)
+{
+    struct nvml nvml;
+    if (!nvml_load(&nvml)) {
+        note(exam, "nvml", FINDING_MISSING,
+             "no NVIDIA GPU can be seen; if there is one, install its driver, with "
+             "libnvidia-ml.so.1");
+        return;
+    }
+    unsigned count = 0;
+    enum nvml_status status = nvml.init();
+    if (status == NVML_OK) {
+        status = NVML_CALL(&nvml, count, &count);
+        nvml.shutdown();
+    }
+    if (status == NVML_OK)
+        note(exam, "nvml", FINDING_OK, "it lists %u GPU%s", count, count == 1 ? "" : "s");
+    else
+        note(exam, "nvml", FINDING_BROKEN,
+             "NVML says \"%s\"; load the driver's module, and see that nvidia-smi works",
+             nvml.error_string(status));
+}
+
+static void check_program(struct exam *exam, const char *check, const char *flag, const char *path,
+                          const struct error *fault)
+{
+    if (path)
+        note(exam, check, FINDING_OK, "%s uses %s", flag, path);
+    else
+        note(exam, check, fault->code == ERROR_INVALID ? FINDING_BROKEN : FINDING_MISSING,
+             "no job with %s is placed here: %s", flag, fault->message);
+}
+
+static void check_hook(struct exam *exam, const char *check, const char *path)
+{
+    struct stat status;
+    if (!path)
+        return;
+    if (stat(path, &status) != 0 || access(path, X_OK) != 0)
+        note(exam, check, FINDING_BROKEN,
+             "%s cannot be run (%s), so the first job would drain this host; correct it", path,
+             strerror(errno));
+    else if (status.st_mode & S_IWOTH || (status.st_uid != 0 && status.st_uid != geteuid()))
+        note(exam, check, FINDING_BROKEN,
+             "another user may change %s, which runs as the agent; chown and chmod it", path);
+    else
+        note(exam, check, FINDING_OK, "%s", path);
+}
+
+static void check_modes(struct exam *exam, const char *state_dir)
+{
+    static const char *const secrets[] = {SHIM_MEMBERS_FOLDER, SHIM_LOGS_FOLDER,
+                                          SHIM_HATCHES_FOLDER, "token"};
+    struct stat status;
+    if (stat(state_dir, &status) != 0) {
+        note(exam, "state_folder", errno == ENOENT ? FINDING_OK : FINDING_BROKEN, "%s: %s",
+             state_dir, errno == ENOENT ? "it will be made" : strerror(errno));
+        return;
+    }
+    if (status.st_uid != geteuid() || status.st_mode & (S_IWGRP | S_IWOTH)) {
+        note(exam, "state_folder", FINDING_BROKEN,
+             "%s has owner %u and mode %o; run as its owner, and let nobody else write to it",
+             state_dir, status.st_uid, status.st_mode & 0777);
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(secrets); i++) {
+        char *path = text_format("%s/%s", state_dir, secrets[i]);
+        bool is_open = stat(path, &status) == 0 && status.st_mode & 077;
+        free(path);
+        if (is_open) {
+            note(exam, "state_folder", FINDING_BROKEN,
+                 "others may read %s/%s; run `chmod go=` on it", state_dir, secrets[i]);
+            return;
+        }
+    }
+    note(exam, "state_folder", FINDING_OK, "%s is private", state_dir);
+}
+
+/* Of the nearest folder that exists. */
+static void check_disk(struct exam *exam, const char *state_dir)
+{
+    char *path = text_format("%s%s/", state_dir[0] == '/' ? "" : "./", state_dir);
+    struct statvfs disk = {0};
+    while (statvfs(path, &disk) != 0 && strlen(path) > 1) {
+        path[strlen(path) - 1] = '\0';
+        *(strrchr(path, '/') ? strrchr(path, '/') + 1 : path) = '\0';
+    }
+    int64_t free_bytes = (int64_t)(disk.f_bavail * disk.f_frsize);
+    struct buffer size = {0};
+    units_format_size(&size, free_bytes);
+    if (access(path, W_OK) != 0)
+        note(exam, "disk", FINDING_BROKEN, "%s cannot be written (%s); choose another with --state",
+             path, strerror(errno));
+    else if (free_bytes < LEAST_FREE_BYTES || (disk.f_files && !disk.f_favail))
+        note(exam, "disk", FINDING_BROKEN,
+             "only %s and %" PRIu64 " inodes are free for the state folder; make room, or lower "
+             "execution.logs.total_limit",
+             buffer_text(&size), (uint64_t)disk.f_favail);
+    else
+        note(exam, "disk", FINDING_OK, "%s is free for the state folder", buffer_text(&size));
+    buffer_free(&size);
+    free(path);
+}
+
+static void check_open_files(struct exam *exam)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    bool is_enough = files.rlim_max >= LEAST_OPEN_FILES;
+    note(exam, "open_files", is_enough ? FINDING_OK : FINDING_MISSING,
+         "tutti may open %" PRIu64 ", and a job starts with %" PRIu64 "%s",
+         (uint64_t)files.rlim_max, (uint64_t)files.rlim_cur,
+         is_enough ? ""
+                   : "; each job and connection takes one, so raise LimitNOFILE or ulimit -Hn");
+}
+
+static void check_broker(struct exam *exam, const struct invocation *invocation)
+{
+    struct error error;
+    if (session_call_once(invocation, "ping", (struct slice){0}, NULL, NULL, &error))
+        note(exam, "broker", FINDING_OK, "it answers");
+    else
+        note(exam, "broker", FINDING_MISSING, "%s", error.message);
+}
+
+static void examine(struct exam *exam, const struct invocation *invocation,
+                    const struct execution *execution, const char *state_dir)
+{
+    struct outfit outfit = outfit_survey(execution, state_dir);
+    check_privileges(exam);
+    check_cgroups(exam, &outfit.cgroups);
+    check_resctrl(exam, execution->resctrl);
+    check_nvml(exam);
+    check_program(exam, "containers", "--image", outfit.container_program, &outfit.container_fault);
+    check_program(exam, "conda", "--conda", outfit.conda_program, &outfit.conda_fault);
+    check_hook(exam, "prolog", outfit.prolog);
+    check_hook(exam, "epilog", outfit.epilog);
+    check_modes(exam, state_dir);
+    check_disk(exam, state_dir);
+    check_open_files(exam);
+    check_broker(exam, invocation);
+    outfit_free(&outfit);
+}
+
+static void print_findings(struct slice findings)
+{
+    struct table table = {3};
+    for (struct slice finding; msgpack_take(&findings, &finding);) {
+        struct slice fix = msgpack_get_bytes(finding, "fix");
+        table_add(&table, msgpack_get_bytes(finding, "check"));
+        table_add(&table, msgpack_get_bytes(finding, "state"));
+        table_add(&table, msgpack_get_bytes(finding, "detail"));
+        if (fix.size) {
+            table_add(&table, SLICE(""));
+            table_add(&table, SLICE(""));
+            table_addf(&table, "fix: %.*s", SLICE_ARGS(fix));
+        }
+    }
+    table_print(&table);
+}
+
+int command_doctor(struct invocation *invocation, struct error *error)
+{
+    const char *path = invocation_value(invocation, "config");
+    struct config *config = path ? site_read(path, CONFIG_LIVE, error) : NULL;
+    char *state_dir = config || !path ? invocation_state_dir(invocation, error) : NULL;
+    int status = COMMAND_FAILED;
+    if (state_dir) {
+        struct execution usual = execution_default();
+        struct exam exam = {0};
+        examine(&exam, invocation, config ? &config->execution : &usual, state_dir);
+        (invocation->json ? print_json_list : print_findings)(buffer_slice(&exam.findings));
+        buffer_free(&exam.findings);
+        status = exam.any_is_broken ? EXIT_FAILURE : EXIT_SUCCESS;
+    }
+    free(state_dir);
+    if (config)
+        config_destroy(config);
+    return status;
+}

@@ -1,0 +1,66 @@
+#include "exec/ending.h"
+
+#include <signal.h>
+
+#include "base/units.h"
+
+static struct member_report explain_oom(const struct ending *ending, struct slice launch)
+{
+    const struct member_report *end = &ending->command;
+    if (ending->oom == CGROUP_OOM_ABOVE)
+        return member_report_end(end->id, MEMBER_EXITED, end->exit_code,
+                                 "was killed by the kernel when its host ran out of memory (OOM)");
+    struct buffer limit = {0};
+    units_format_size(&limit, msgpack_get_int(launch, "mem_limit_bytes", 0));
+    struct member_report report = member_report_end(
+        end->id, MEMBER_EXITED, end->exit_code,
+        "ran out of memory (OOM), and was killed at its limit of %s; ask for more with --mem",
+        buffer_text(&limit));
+    buffer_free(&limit);
+    return report;
+}
+
+static struct member_report explain_time_limit(struct member_id id, int64_t status,
+                                               struct slice launch)
+{
+    struct buffer limit = {0};
+    units_format_duration(&limit, msgpack_get_int(launch, "time_limit_ms", 0));
+    struct member_report report = member_report_end(
+        id, MEMBER_TIMED_OUT, status, "reached its time limit of %s", buffer_text(&limit));
+    buffer_free(&limit);
+    return report;
+}
+
+struct member_report ending_explain(const struct ending *ending, struct slice launch)
+{
+    const struct member_report *end = &ending->command;
+    /* A command that obeys by exiting with 0 has still not done its work. */
+    int64_t stopped_status =
+        end->exit_code ? end->exit_code
+                       : MEMBER_EXIT_SIGNAL + msgpack_get_int(launch, "stop_signal", SIGTERM);
+    switch (ending->cause) {
+    case ENDING_TERMINATED:
+        return member_report_end(end->id, MEMBER_TERMINATED, stopped_status,
+                                 "was stopped from outside tutti, by a SIGTERM to its shim");
+    case ENDING_TIMED_OUT:
+        return explain_time_limit(end->id, stopped_status, launch);
+    case ENDING_HALTED:
+        return member_report_end(end->id, MEMBER_EXITED, stopped_status,
+                                 "was killed since its host was nearly out of memory, and it was "
+                                 "the furthest over its reservation; reserve more with --mem");
+    case ENDING_CUT_OFF:
+        return member_report_end(end->id, MEMBER_LOST, 0,
+                                 "stopped itself while the broker was out of reach, so as never to "
+                                 "run twice");
+    case ENDING_MPI:
+        return ending->oom ? explain_oom(&(struct ending){ending->mpi, .oom = ending->oom}, launch)
+                           : ending->mpi;
+    case ENDING_OWN:
+        break;
+    }
+    if (ending->oom && end->exit_code && !ending->was_told_to_stop)
+        return explain_oom(ending, launch);
+    if (!end->exit_code && !ending->was_told_to_stop && ending->left_mpi_unfinished)
+        return member_report_end(end->id, MEMBER_EXITED, 1, "exited without calling MPI_Finalize");
+    return *end;
+}

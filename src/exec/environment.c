@@ -1,0 +1,96 @@
+#include "exec/environment.h"
+
+#include <inttypes.h>
+
+#include "base/map.h"
+#include "exec/shim_files.h"
+#include "exec/wrapper.h"
+
+#define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+struct builder {
+    struct words words;
+    struct map seen;
+};
+
+/* The first of each name wins. The name must last as the builder does. */
+static void put(struct builder *builder, struct slice name, struct slice value)
+{
+    if (!map_put(&builder->seen, name, builder))
+        words_add(&builder->words, "%.*s=%.*s", SLICE_ARGS(name), SLICE_ARGS(value));
+}
+
+static void put_all(struct builder *builder, struct slice map)
+{
+    struct slice rest = msgpack_items(map);
+    for (struct slice key, value; msgpack_take(&rest, &key) && msgpack_take(&rest, &value);)
+        put(builder, msgpack_bytes(key), msgpack_bytes(value));
+}
+
+static struct words finish_with_account(struct builder *builder, const struct account *account)
+{
+    put(builder, SLICE("HOME"), slice_of(account->home));
+    put(builder, SLICE("USER"), slice_of(account->name));
+    put(builder, SLICE("LOGNAME"), slice_of(account->name));
+    put(builder, SLICE("PATH"), SLICE(USUAL_PATH));
+    map_free(&builder->seen);
+    return builder->words;
+}
+
+/* A driver numbers only the GPUs that can be opened. */
+static void renumber_gpus(struct builder *builder, struct slice launch)
+{
+    struct buffer positions = {0};
+    for (size_t i = 0; i < msgpack_count(msgpack_get(launch, "gpus")); i++)
+        buffer_printf(&positions, "%s%zu", i ? "," : "", i);
+    put(builder, SLICE("CUDA_VISIBLE_DEVICES"), buffer_slice(&positions));
+    if (msgpack_get(msgpack_get(launch, "variables"), "ROCR_VISIBLE_DEVICES").size)
+        put(builder, SLICE("ROCR_VISIBLE_DEVICES"), buffer_slice(&positions));
+    buffer_free(&positions);
+}
+
+struct words environment_of_member(const struct cell *cell, struct slice extra)
+{
+    struct builder builder = {0};
+    char *claim_path = shim_path(cell->state_dir, cell->id, SHIM_CLAIM);
+    put(&builder, SLICE(ENVIRONMENT_MARK), slice_of(claim_path));
+    free(claim_path);
+    put_all(&builder, extra);
+    if (cell->hides_gpus || wrapper_is_podman(cell))
+        renumber_gpus(&builder, cell->launch);
+    put_all(&builder, msgpack_get(cell->launch, "variables"));
+    put_all(&builder, msgpack_get(cell->launch, "env"));
+    return finish_with_account(&builder, &cell->account);
+}
+
+struct words environment_of_account(const struct account *account)
+{
+    return finish_with_account(&(struct builder){0}, account);
+}
+
+struct words environment_of_hook(const struct cell *cell, const struct member_report *report)
+{
+    static const char *const facts[][2] = {{"TUTTI_USER", "user"},
+                                           {"TUTTI_NAME", "name"},
+                                           {"TUTTI_CONSUMER", "consumer"},
+                                           {"TUTTI_WORKDIR", "workdir"}};
+    struct words words = {0};
+    words_add(&words, "PATH=" USUAL_PATH);
+    words_add(&words, "TUTTI_HOOK=%s", report ? "epilog" : "prolog");
+    for (size_t i = 0; i < COUNT_OF(facts); i++) {
+        struct slice value = msgpack_get_bytes(cell->launch, facts[i][1]);
+        words_add(&words, "%s=%.*s", facts[i][0], SLICE_ARGS(value));
+    }
+    struct slice rest = msgpack_items(msgpack_get(cell->launch, "variables"));
+    for (struct slice key, item; msgpack_take(&rest, &key) && msgpack_take(&rest, &item);) {
+        struct slice name = msgpack_bytes(key);
+        struct slice value = msgpack_bytes(item);
+        if (slice_starts_with(name, "TUTTI_"))
+            words_add(&words, "%.*s=%.*s", SLICE_ARGS(name), SLICE_ARGS(value));
+    }
+    if (report && report->fate != MEMBER_LOST)
+        words_add(&words, "TUTTI_EXIT_CODE=%" PRId64, report->exit_code);
+    if (report)
+        words_add(&words, "TUTTI_REASON=%s", report->detail);
+    return words;
+}
