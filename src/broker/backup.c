@@ -4,7 +4,6 @@
 
 #include "broker/routes.h"
 #include "store/archive.h"
-#include "store/open.h"
 #include "wire/msgpack.h"
 
 enum {
@@ -113,8 +112,7 @@ static enum call_outcome stream_backup(struct call *call, struct slice params, s
     (void)params;
     struct broker *broker = call->broker;
     struct backup *backup = MEMORY_NEW(struct backup);
-    *backup = (struct backup){call, broker->store, store_cluster_name(&broker->environment_key),
-                              .wake.data = backup};
+    *backup = (struct backup){call, broker->store, broker->cluster_id, .wake.data = backup};
     if (uv_mutex_init(&backup->mutex) || uv_cond_init(&backup->taken))
         abort();
     uv_async_init(broker->loop, &backup->wake, on_wake);

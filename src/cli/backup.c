@@ -17,10 +17,6 @@
 #include "store/open.h"
 #include "store/restore.h"
 
-#ifndef SECRET_CLUSTER_FILE
-#define SECRET_CLUSTER_FILE "environment.key"
-#endif
-
 /* A store that is used directly, with no broker between. */
 struct direct {
     char *state_dir;

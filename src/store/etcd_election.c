@@ -39,6 +39,7 @@ struct etcd_election {
     struct etcd_client client;
     int64_t lease; /* 0 while it has none */
     bool has_key;
+    bool has_published;
     char key[32];
     int64_t term_count;
     int64_t renewed_at_ms;
@@ -73,7 +74,8 @@ static bool same_view(const struct etcd_view *a, const struct etcd_view *b)
 /* Takes over the view. */
 static void publish(struct etcd_election *self, struct etcd_view *view)
 {
-    bool is_news = !same_view(&self->view, view);
+    bool is_news = !self->has_published || !same_view(&self->view, view);
+    self->has_published = true;
     uv_mutex_lock(&self->mutex);
     etcd_view_free(&self->view);
     self->view = *view;

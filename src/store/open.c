@@ -18,5 +18,5 @@ struct store *store_open(uv_loop_t *loop, const struct store_settings *settings,
 
 struct secret store_cluster_name(const struct secret *cluster_key)
 {
-    return secret_derive(cluster_key, SLICE("the cluster's name in its store"));
+    return secret_derive(cluster_key, SLICE("the cluster's id"));
 }

@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 
-KEY = "environment.key"
+KEY = "cluster.key"
 
 
 def ok(done):
