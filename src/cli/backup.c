@@ -131,6 +131,19 @@ static bool fetch_backup(const struct invocation *invocation, struct backup_file
     return ok;
 }
 
+/* Opening it would make one. */
+static bool check_exists(const struct direct *direct, struct error *error)
+{
+    char *path = text_format("%s/" STORE_SQLITE_FILE, direct->state_dir);
+    bool ok = direct->config->store.is_etcd || access(path, F_OK) == 0 ||
+              error_invalid(error,
+                            "no broker runs in %s, and it has no " STORE_SQLITE_FILE "; for a "
+                            "cluster in etcd, name its configuration with -c",
+                            direct->state_dir);
+    free(path);
+    return ok;
+}
+
 static bool read_backup(const struct invocation *invocation, struct backup_file *file,
                         struct buffer *source, struct error *error)
 {
@@ -138,7 +151,7 @@ static bool read_backup(const struct invocation *invocation, struct backup_file 
     struct store *store = NULL;
     bool ok = find_store(&direct, invocation, error) &&
               read_cluster_name(&direct, "give a broker's state folder with --state", error) &&
-              (store = open_store(&direct, error));
+              check_exists(&direct, error) && (store = open_store(&direct, error));
     if (ok) {
         describe_store(&direct, source);
         ok = archive_write(store, direct.cluster.text, NULL,

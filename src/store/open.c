@@ -10,7 +10,7 @@ struct store *store_open(uv_loop_t *loop, const struct store_settings *settings,
 {
     if (settings->is_etcd)
         return etcd_store_open(loop, settings, error);
-    char *path = text_format("%s/tutti.db", state_dir);
+    char *path = text_format("%s/" STORE_SQLITE_FILE, state_dir);
     struct store *store = sqlite_store_open(loop, path, error);
     free(path);
     return store;

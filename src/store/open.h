@@ -7,6 +7,8 @@
 #include "config/store_section.h"
 #include "store/store.h"
 
+#define STORE_SQLITE_FILE "tutti.db" /* in the state folder */
+
 /* It waits for no server. The settings must outlive the store. */
 struct store *store_open(uv_loop_t *loop, const struct store_settings *settings,
                          const char *state_dir, struct error *error);

@@ -19,6 +19,13 @@ def share_key(tutti, folder):
     tutti.write(f"{folder}/cluster.key", (tutti.dir / "state/cluster.key").read_text())
 
 
+def has_noted(daemon, address):
+    with contextlib.suppress(FileNotFoundError):
+        return any(
+            f.is_file() and address.encode() in f.read_bytes() for f in daemon.state.iterdir()
+        )
+
+
 def ok(done):
     assert done.returncode == 0, done.stderr
     return done
@@ -26,7 +33,7 @@ def ok(done):
 
 def test_a_cluster_moves_to_etcd_fails_over_and_moves_back_under_a_running_job(fleet, tutti):
     first = fleet.broker()
-    fleet.agent("n1")
+    agent = fleet.agent("n1")
     job = tutti.submit("echo ran >> starts; while [ ! -e go ]; do sleep 0.02; done")
     tutti.read("starts")
     first.stop()
@@ -38,7 +45,7 @@ def test_a_cluster_moves_to_etcd_fails_over_and_moves_back_under_a_running_job(f
         eventually(lambda: fleet.is_up("n1"), 15)
         share_key(tutti, "second")
         second = fleet.add("second", "broker", "-c", config, "--listen", "127.0.0.1:0")
-        eventually(lambda: "standby" in second.log, 15)
+        eventually(lambda: has_noted(agent, second.url("api").netloc), 15)
         ok(tutti("run", "--cpus", "0.1", "true"))
         first.stop()
         eventually(lambda: "now leads" in second.log, 15)
@@ -46,6 +53,7 @@ def test_a_cluster_moves_to_etcd_fails_over_and_moves_back_under_a_running_job(f
         assert "running broker" in ok(tutti("backup", "from-etcd", "--state", "second")).stderr
         assert "store.backup" in ok(tutti("audit", "--state", "second")).stdout
         second.stop()
+        assert "name its configuration with -c" in tutti("backup", "x", "--state", "second").stderr
     ok(tutti("restore", "from-etcd", "--replace"))
     tutti.write("tutti.yaml", {})
     first.start().url("api")
