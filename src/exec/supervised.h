@@ -28,7 +28,7 @@ struct supervisor {
     uv_loop_t *loop;
     char *boot_id;
     struct map members;
-    int64_t contact_ms; /* 0 until the broker has answered */
+    int64_t contact_ms; /* long ago, until the broker has answered */
     struct resctrl resctrl;
     struct cpu_mask all_cpus;
     struct cpu_mask free_cpus;    /* those that no running member holds */

@@ -76,8 +76,7 @@ static void put_order(const struct supervised *member, struct slice launch, stru
     struct msgpack_open map = msgpack_begin_map(out);
     msgpack_put_text(msgpack_field(map, "state_dir"), supervisor->options.state_dir);
     msgpack_put_bool(msgpack_field(map, "is_orphan"), member->is_orphan);
-    if (supervisor->contact_ms)
-        msgpack_put_int(msgpack_field(map, "contact_ms"), supervisor->contact_ms);
+    msgpack_put_int(msgpack_field(map, "contact_ms"), supervisor->contact_ms);
     struct msgpack_open site = msgpack_begin_map(msgpack_field(map, "site"));
     outfit_encode(supervisor->options.outfit, site);
     msgpack_put_int(msgpack_field(site, "max_open_files"), supervisor->options.max_open_files);
@@ -319,7 +318,7 @@ struct supervisor *supervisor_create(uv_loop_t *loop, const struct supervisor_op
                                      struct error *error)
 {
     struct supervisor *supervisor = MEMORY_NEW(struct supervisor);
-    *supervisor = (struct supervisor){*options, loop, process_boot_id()};
+    *supervisor = (struct supervisor){*options, loop, process_boot_id(), .contact_ms = INT64_MIN / 2};
     supervised_open_cpus(supervisor);
     if (!make_folders(options->state_dir, error) || !adopt_all(supervisor, error)) {
         supervisor_destroy(supervisor);
