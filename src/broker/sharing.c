@@ -1,19 +1,31 @@
 #include "broker/sharing.h"
 
-#include "base/array.h"
+#include "broker/peer.h"
+#include "broker/testimony.h"
 #include "net/feed.h"
 #include "net/ticker.h"
+#include "os/clock.h"
 
 enum {
     PERIOD_MS = 250
 };
 
+struct sharer {
+    struct sharing *sharing;
+    struct list link;
+    struct rpc *rpc;
+    struct ontology *witness;
+    struct feed feed;
+    bool has_joined;
+};
+
 struct sharing {
     const struct ontology *ontology;
-    struct ontology *told; /* what the gateway was last sent, on instances of the same rows */
+    struct ontology *told; /* what the gateways were last sent, on instances of the same rows */
     bool *from_agents;     /* by resource */
-    struct feed feed;
     struct ticker *ticker;
+    struct list sharers;
+    struct testimony testimony;
 };
 
 static bool same(struct value a, struct value b)
@@ -25,11 +37,12 @@ static bool same(struct value a, struct value b)
     return a.type == VALUE_NUMERIC ? a.number == b.number : a.boolean == b.boolean;
 }
 
-static void send_values(struct sharing *sharing, bool all)
+/* Sends what has changed to all, and every value to the newcomer, which may be NULL. */
+static void send_values(struct sharing *sharing, struct sharer *newcomer)
 {
     const struct ontology *ontology = sharing->ontology;
     const struct schema *schema = ontology_schema(ontology);
-    ARRAY(struct reading) changes = {0};
+    ARRAY(struct reading) changes = {0}, all = {0};
     for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++) {
         struct entity instance = {ENTITY_INSTANCE, row};
         struct entity host;
@@ -38,32 +51,41 @@ static void send_values(struct sharing *sharing, bool all)
         bool stands = ontology_host_of(ontology, instance, &host);
         for (resource_id id = 0; id < schema_count(schema); id++) {
             const struct resource *resource = schema_resource(schema, id);
-            if (resource->administered || /* the gateway reads those from the configuration */
+            if (resource->administered || /* a gateway reads those from the configuration */
                 !(sharing->from_agents[id] || (stands && resource->kind != ENTITY_INSTANCE)))
                 continue;
-            struct value value = ontology_get(ontology, instance, id);
-            if (all || !same(value, ontology_get(sharing->told, copy, id))) {
-                ontology_report(sharing->told, copy, id, value, 0);
-                ARRAY_PUSH(&changes, (struct reading){name, id, value});
+            struct reading reading = {name, id, ontology_get(ontology, instance, id)};
+            if (newcomer)
+                ARRAY_PUSH(&all, reading);
+            if (!same(reading.value, ontology_get(sharing->told, copy, id))) {
+                ontology_report(sharing->told, copy, id, reading.value, 0);
+                ARRAY_PUSH(&changes, reading);
             }
         }
     }
-    feed_take(&sharing->feed, changes.items, changes.count);
+    LIST_EACH (struct sharer, sharer, &sharing->sharers, link) {
+        if (sharer == newcomer)
+            feed_take(&sharer->feed, all.items, all.count);
+        else if (sharer->has_joined)
+            feed_take(&sharer->feed, changes.items, changes.count);
+    }
     ARRAY_FREE(&changes);
+    ARRAY_FREE(&all);
 }
 
 static void send_changes(void *sharing)
 {
-    send_values(sharing, false);
+    send_values(sharing, NULL);
 }
 
 /* Unknown values too, so the gateway need not act on the feed's reset. */
-static void send_all(void *sharing)
+static void send_all(void *context)
 {
-    send_values(sharing, true);
+    struct sharer *sharer = context;
+    send_values(sharer->sharing, sharer);
 }
 
-struct sharing *sharing_create(uv_loop_t *loop, const struct ontology *ontology)
+struct sharing *sharing_create(uv_loop_t *loop, struct ontology *ontology)
 {
     const struct schema *schema = ontology_schema(ontology);
     struct sharing *sharing = MEMORY_NEW(struct sharing);
@@ -71,9 +93,10 @@ struct sharing *sharing_create(uv_loop_t *loop, const struct ontology *ontology)
         .ontology = ontology,
         .told = ontology_create(schema),
         .from_agents = memory_zeroed(schema_count(schema), sizeof(bool)),
-        .feed = {schema, send_all, sharing},
         .ticker = ticker_create(loop, send_changes, sharing),
+        .testimony = {ontology},
     };
+    list_init(&sharing->sharers);
     return sharing;
 }
 
@@ -87,24 +110,86 @@ void sharing_destroy(struct sharing *sharing)
     free(sharing);
 }
 
+static struct sharer *find(struct sharing *sharing, const struct rpc *rpc)
+{
+    LIST_EACH (struct sharer, sharer, &sharing->sharers, link) {
+        if (sharer->rpc == rpc)
+            return sharer;
+    }
+    return NULL;
+}
+
+static struct sharer *find_or_add(struct sharing *sharing, struct rpc *rpc)
+{
+    struct sharer *sharer = find(sharing, rpc);
+    if (sharer)
+        return sharer;
+    sharer = MEMORY_NEW(struct sharer);
+    *sharer = (struct sharer){sharing, .rpc = rpc, .witness = testimony_call(&sharing->testimony),
+                              .feed = {ontology_schema(sharing->ontology), send_all, sharer}};
+    list_append(&sharing->sharers, &sharer->link);
+    return sharer;
+}
+
 void sharing_attach(struct sharing *sharing, struct rpc *gateway)
 {
-    feed_attach(&sharing->feed, gateway);
+    struct sharer *sharer = find_or_add(sharing, gateway);
+    sharer->has_joined = true;
+    feed_attach(&sharer->feed, gateway);
     if (ontology_count(sharing->ontology, ENTITY_INSTANCE))
         ticker_every(sharing->ticker, PERIOD_MS);
 }
 
 void sharing_detach(struct sharing *sharing, struct rpc *gateway)
 {
-    if (sharing->feed.rpc == gateway) {
-        feed_attach(&sharing->feed, NULL);
+    struct sharer *sharer = find(sharing, gateway);
+    if (!sharer)
+        return;
+    feed_attach(&sharer->feed, NULL);
+    testimony_dismiss(&sharing->testimony, sharer->witness, clock_steady_ms());
+    list_remove(&sharer->link);
+    free(sharer);
+    if (list_is_empty(&sharing->sharers))
         ticker_stop(sharing->ticker);
-    }
 }
 
 struct rpc *sharing_gateway(const struct sharing *sharing)
 {
-    return sharing->feed.rpc;
+    return list_is_empty(&sharing->sharers)
+               ? NULL
+               : CONTAINER_OF(sharing->sharers.next, struct sharer, link)->rpc;
+}
+
+void sharing_join(struct peer *gateway)
+{
+    sharing_attach(gateway->broker->sharing, gateway->rpc);
+}
+
+bool sharing_has_joined(const struct peer *peer)
+{
+    const struct sharer *sharer =
+        peer->role == PEER_GATEWAY ? find(peer->broker->sharing, peer->rpc) : NULL;
+    return sharer && sharer->has_joined;
+}
+
+void sharing_leave(struct peer *gateway)
+{
+    sharing_detach(gateway->broker->sharing, gateway->rpc);
+}
+
+void sharing_hear(struct peer *gateway, const struct reading *readings, size_t count)
+{
+    struct sharing *sharing = gateway->broker->sharing;
+    testimony_take(&sharing->testimony, find_or_add(sharing, gateway->rpc)->witness, readings,
+                   count, clock_steady_ms());
+}
+
+void sharing_forget(struct peer *gateway)
+{
+    struct sharing *sharing = gateway->broker->sharing;
+    struct sharer *sharer = find(sharing, gateway->rpc);
+    if (sharer)
+        testimony_withdraw(&sharing->testimony, sharer->witness, clock_steady_ms());
 }
 
 void sharing_include(struct sharing *sharing, resource_id resource)

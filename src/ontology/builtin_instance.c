@@ -26,7 +26,7 @@ const struct resource builtin_instance_resources[] = {
     SCORE("llm_score_math", "the site's score for the model on mathematics"),
     SCORE("llm_score_general", "the site's score for the model on general tasks"),
 
-    LOAD("active_requests", NULL, "requests that the gateway has open to the server"),
+    LOAD("active_requests", NULL, "requests that the gateways have open to the server"),
     LOAD("running_requests", NULL, "requests that the engine is working on"),
     LOAD("queue_depth", NULL, "requests waiting in the engine"),
     LOAD("deferred_requests", NULL, "waiting requests held back by something other than capacity"),
