@@ -53,7 +53,7 @@ static void tell(struct etcd_store *self, const struct etcd_view *view, bool is_
                                       view->fault.code ? &view->fault : NULL};
     self->term = is_leader ? view->term : (struct etcd_term){0};
     if (self->candidate.address)
-        etcd_mirror_follow(self->mirror, view->first_leads && !view->term.number);
+        etcd_mirror_follow(self->mirror, !standing.fault);
     self->candidate.changed(self->candidate.context, &standing);
 }
 
@@ -91,7 +91,7 @@ static bool load(struct store *store, int64_t *epoch, store_visit_fn *visit, voi
     self->fence.term = self->term;
     return (etcd_records_begin(&self->client, &self->fence, self->candidate.cluster, epoch,
                                error) &&
-            etcd_mirror_take(self->mirror, &self->client, visit, context, error)) ||
+            etcd_mirror_visit(self->mirror, &self->client, visit, context, error)) ||
            blame_loss(self, error);
 }
 

@@ -6,7 +6,7 @@
 
 enum {
     MOST_ATTEMPTS = 16, /* at once; the next replaces the oldest */
-    PAUSE_MS = 50,      /* once every member has failed */
+    PAUSE_MS = 50,      /* once every member has refused */
     GLANCE_MS = 20,     /* between two questions to gives_up() */
     LONGEST_REPLY_BYTES = 32 << 20,
 };
@@ -229,7 +229,8 @@ static void judge(struct race *race, struct attempt *attempt, CURLcode code)
     error_fill_prefix(race->error, "etcd at %s",
                       client->settings->endpoints.items[attempt->member].authority);
     bool is_round = ++race->failed % client->settings->endpoints.count == 0;
-    race->next_at_ms = clock_steady_ms() + (is_round ? PAUSE_MS : 0);
+    int64_t pause_ms = code == CURLE_OK ? PAUSE_MS : race->call.repeat_ms; /* handshakes are dear */
+    race->next_at_ms = clock_steady_ms() + (is_round ? pause_ms : 0);
 }
 
 static void advance(struct race *race)

@@ -54,16 +54,18 @@ static bool keep(void *context, struct slice key, struct slice value, struct err
     return true;
 }
 
-static void read_anew(struct etcd_mirror *mirror)
+static bool read_anew(struct etcd_mirror *mirror, struct etcd_client *client, struct error *error)
 {
     struct etcd_head head;
-    if (!etcd_records_scan(&mirror->client, &head, keep, mirror, &(struct error){0})) {
+    drop(mirror);
+    if (!etcd_records_scan(client, &head, keep, mirror, error)) {
         drop(mirror);
-        return;
+        return false;
     }
     mirror->revision = head.read_at_revision;
     mirror->head_version = head.version;
     mirror->head_revision = head.written_at_revision;
+    return true;
 }
 
 /* Only a fragment may end within a revision. */
@@ -175,17 +177,15 @@ static bool visit_copy(struct etcd_mirror *mirror, store_visit_fn *visit, void *
     return ok;
 }
 
-bool etcd_mirror_take(struct etcd_mirror *mirror, struct etcd_client *client, store_visit_fn *visit,
-                      void *context, struct error *error)
+bool etcd_mirror_visit(struct etcd_mirror *mirror, struct etcd_client *client,
+                       store_visit_fn *visit, void *context, struct error *error)
 {
     uv_mutex_lock(&mirror->mutex);
-    bool is_current =
-        mirror->revision && catch_up(mirror, client) && has_right_count(mirror, client);
-    bool ok = is_current && visit_copy(mirror, visit, context, error);
-    drop(mirror);
+    bool ok = (mirror->revision && catch_up(mirror, client) && has_right_count(mirror, client)) ||
+              read_anew(mirror, client, error);
+    ok = ok && visit_copy(mirror, visit, context, error);
     uv_mutex_unlock(&mirror->mutex);
-    return is_current ? ok
-                      : etcd_records_scan(client, &(struct etcd_head){0}, visit, context, error);
+    return ok;
 }
 
 void etcd_mirror_follow(struct etcd_mirror *mirror, bool follows)
@@ -203,7 +203,7 @@ static void run(void *context)
         if (mirror->follows && mirror->revision)
             catch_up(mirror, &mirror->client);
         if (mirror->follows && !mirror->revision)
-            read_anew(mirror);
+            read_anew(mirror, &mirror->client, &(struct error){0});
     }
     uv_mutex_unlock(&mirror->mutex);
 }

@@ -1,5 +1,6 @@
-/* A standby's copy of the records, which a thread keeps up with the leader's writes. Reading them
- * all from etcd takes seconds once there are many, which a new leader cannot spare.
+/* A copy of the records, which a thread keeps up with the leader's writes. Reading them all from
+ * etcd takes seconds once there are many, and neither a new leader can spare that, nor one that had
+ * to step down for a moment.
  *
  * No watch stays open. To catch up, it reads the head and replays etcd's history as far as that.
  * If the history has been compacted, or shows any gap, the copy is dropped and read anew. */
@@ -18,7 +19,7 @@ void etcd_mirror_stop(struct etcd_mirror *mirror);
 /* Whether to keep up. It does not block. */
 void etcd_mirror_follow(struct etcd_mirror *mirror, bool follows);
 
-/* Visits the records as they now are in etcd, in key order: from the copy if there is one that can
- * be brought up to date, and else from etcd. No copy is left. It blocks. */
-bool etcd_mirror_take(struct etcd_mirror *mirror, struct etcd_client *client, store_visit_fn *visit,
-                      void *context, struct error *error);
+/* Visits the records as they now are in etcd, in key order. It blocks, and asks etcd through the
+ * caller's client. */
+bool etcd_mirror_visit(struct etcd_mirror *mirror, struct etcd_client *client,
+                       store_visit_fn *visit, void *context, struct error *error);

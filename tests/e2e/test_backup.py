@@ -5,6 +5,8 @@ import os
 import shutil
 import sqlite3
 
+from harness import alive, eventually
+
 KEY = "cluster.key"
 
 
@@ -112,3 +114,22 @@ def test_a_slow_reader_holds_up_nothing_and_gets_one_moment(cluster, tutti):
     cut_off.stdout.read()
     assert cut_off.wait() == 1
     ok(tutti("restore", tutti.write("b", whole), "--replace"))
+
+
+def test_what_followed_a_backup_is_forgotten(cluster, tutti):
+    cluster.up()
+    earlier = tutti.submit("echo ran >> starts; while [ ! -e go ]; do sleep 0.02; done")
+    tutti.read("starts")
+    ok(tutti("backup", "b"))
+    tutti.write("go", "")
+    ok(tutti("wait", earlier))
+    later = tutti.submit("echo $$ > pid; exec sleep 600")
+    pid = int(tutti.read("pid"))
+    cluster.stop()
+    ok(tutti("restore", "b", "--replace"))
+    cluster.up()
+    eventually(lambda: not alive(pid))
+    ok(tutti("wait", earlier))
+    assert tutti.read("starts") == "ran\nran\n"
+    assert tutti.submit("true") == later
+    ok(tutti("wait", later))

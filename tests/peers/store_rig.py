@@ -93,11 +93,12 @@ def driver_program(tmp_path_factory):
 
 @pytest.fixture
 def drivers(tutti, driver_program):
-    """drivers("a:1", endpoints=[...]) starts one, under a prefix that is this test's own."""
+    """drivers("a:1", endpoints=[...]) starts one, under a prefix that is this test's own. The
+    lease is long, so that neither a busy machine nor a split vote in etcd ends a term."""
     started = []
 
     def start(address, cluster="ours", **store):
-        config = {"store": {"prefix": f"/{tutti.dir.name}", **store}}
+        config = {"store": {"prefix": f"/{tutti.dir.name}", "lease": "20s", **store}}
         path = tutti.write(f"driver{len(started)}.yaml", config)
         started.append(Driver(driver_program, path, address, cluster))
         return started[-1]

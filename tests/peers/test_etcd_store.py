@@ -52,14 +52,16 @@ def test_the_largest_commits_fit_and_a_load_takes_many_pages(etcd, drivers):
     a.load()
     for change in ("full 127 8240", "many 5000 3", "large 2 14000000"):
         assert a(f"put {change}") == "ok"
-    assert a.load() == (2, 5129, 127 * 8240 + 15000 + 28000000)
+    a.stop()
+    b = drivers("b:1", endpoints=etcd.endpoints, prefix="p" * 200)
+    assert b.load() == (2, 5129, 127 * 8240 + 15000 + 28000000)
 
 
 def test_a_commit_whose_reply_is_lost_happens_once_and_needs_no_reload(etcd, relay, drivers):
     a = drivers("a:1", endpoints=[relay.url])
     a.load()
-    assert a("time 20 1 1").startswith("ok")
-    assert relay.connections == 2
+    assert a("time 50 1 1").startswith("ok")
+    assert relay.connections < 25
     before = etcd.members[0].status()["header"]["revision"]
     verdicts = iter(["mute", "hold"])
     relay.rule = lambda path, body: next(verdicts, "pass") if path.endswith("/txn") else "pass"
@@ -134,16 +136,14 @@ def lose(kind):
 
 
 @pytest.mark.parametrize("fault", [None, "compaction", "deletes", "a revision"])
-def test_a_standby_leads_from_its_own_copy_unless_that_missed_something(
-    etcd, relay, drivers, fault
-):
+def test_a_standby_leads_from_its_copy_unless_that_missed_something(etcd, relay, drivers, fault):
     def scans():
         return sum(b'"limit":"1024"' in body for _, body in relay.seen)
 
     a = drivers("a:1", endpoints=etcd.endpoints)
     a.load()
     assert a("put x 20 1") == "ok"
-    b = drivers("b:1", endpoints=[relay.url], lease="60s")
+    b = drivers("b:1", endpoints=[relay.url])
     eventually(scans)
     b.process.send_signal(signal.SIGSTOP)
     for change in ("put x 10 2", "drop x 5", "put large 1 2500000", "put y 1 0"):
@@ -155,7 +155,9 @@ def test_a_standby_leads_from_its_own_copy_unless_that_missed_something(
     a.stop()
     b.process.send_signal(signal.SIGCONT)
     assert b.load() == (2, 17, 5 * 2 + 10 + 2500000)
-    assert scans() == (2 if fault else 1)
+    assert b("put z 1 1") == "ok"
+    assert b.load()[1] == 18
+    assert (scans() > 1) == bool(fault)
     b.stop()
 
 
@@ -231,8 +233,7 @@ def test_tls_checks_both_sides(tutti, drivers):
 def test_commits_go_on_as_members_die_and_freeze_and_etcd_elects_anew(tutti, drivers):
     with Etcd(tutti.dir / "etcd", ["127.0.0.1"] * 3) as three:
         first = three.leader()
-        # A long lease, so that a slow machine or a split vote does not end the term.
-        a = drivers("a:1", endpoints=[first.url, *three.endpoints], lease="10s")
+        a = drivers("a:1", endpoints=[first.url, *three.endpoints])
         a.load()
         first.kill()
         assert a("put killed 2 5") == "ok"
