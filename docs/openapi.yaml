@@ -10,11 +10,11 @@ security:
 paths:
   /healthz:
     get:
-      summary: Whether the broker is running and can write to its store
+      summary: Whether the broker leads and can write to its store
       security: []
       responses:
         "200": {description: It is.}
-        "503": {description: The store has failed.}
+        "503": {description: "It is a standby, or the store has failed."}
   /metrics:
     get:
       summary: Prometheus metrics
@@ -218,6 +218,144 @@ paths:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/drains:
+    get:
+      summary: The hosts and devices that are out of service
+      parameters:
+        - {name: names, in: query, schema: {type: string}, description: These instead; a range is fine.}
+      responses:
+        "200": {$ref: "#/components/responses/Drains"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/hosts/drain:
+    post:
+      summary: Give hosts or devices no new work (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [names]
+              additionalProperties: false
+              properties:
+                names: {$ref: "#/components/schemas/Names"}
+                reason: {type: string}
+                deadline: {type: string, description: "From now, as in 30m; what is left then is requeued."}
+      responses:
+        "200": {$ref: "#/components/responses/Drains"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/hosts/undrain:
+    post:
+      summary: Put hosts or devices back in service (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [names]
+              additionalProperties: false
+              properties:
+                names: {$ref: "#/components/schemas/Names"}
+      responses:
+        "200": {$ref: "#/components/responses/Drains"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/hosts/give-up:
+    post:
+      summary: Requeue the work of hosts that are down, at once (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [names]
+              additionalProperties: false
+              properties:
+                names: {$ref: "#/components/schemas/Names"}
+      responses:
+        "200": {$ref: "#/components/responses/Drains"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/hosts/forget:
+    post:
+      summary: Forget hosts that have been retired (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [names]
+              additionalProperties: false
+              properties:
+                names: {$ref: "#/components/schemas/Names"}
+      responses:
+        "200": {$ref: "#/components/responses/Drains"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/fleet:
+    get:
+      summary: The brokers, and the agents and gateways that have joined
+      responses:
+        "200": {$ref: "#/components/responses/Fleet"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/fleet/{id}/revoke:
+    post:
+      summary: Revoke a host's certificates, and requeue its work (admin)
+      parameters: [{name: id, in: path, required: true, schema: {type: string}, description: The host's name.}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                role: {enum: [agent, gateway], description: Only this one.}
+      responses:
+        "200": {$ref: "#/components/responses/Fleet"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/tokens:
+    get:
+      summary: The tokens, without their secrets (admin)
+      responses:
+        "200": {$ref: "#/components/responses/Tokens"}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Make a token, whose text only this answer holds (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [role]
+              additionalProperties: false
+              properties:
+                role: {enum: [viewer, user, admin, agent, gateway]}
+                user: {type: string}
+                consumers: {$ref: "#/components/schemas/Names"}
+                hosts: {$ref: "#/components/schemas/Names"}
+                expires: {type: string, description: "From now, as in 30d; or never."}
+                note: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Token"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/tokens/{id}/revoke:
+    post:
+      summary: Revoke a token (admin)
+      parameters: [{name: id, in: path, required: true, schema: {type: string}, description: The token's id.}]
+      responses:
+        "200": {$ref: "#/components/responses/Token"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/audit:
+    get:
+      summary: Who changed what, oldest first (admin)
+      parameters:
+        - {name: after, in: query, schema: {type: string}, description: Only entries after this number.}
+        - {name: user, in: query, schema: {type: string}, description: Only this account's.}
+        - {name: action, in: query, schema: {type: string}, description: Only actions that start so.}
+      responses:
+        "200": {$ref: "#/components/responses/Audit"}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: The file `token` in the state folder.}
@@ -250,7 +388,79 @@ components:
             type: object
             properties:
               error: {type: object, properties: {message: {type: string}}}
+    Drains:
+      description: Each host or device.
+      content:
+        application/json:
+          schema: {type: array, items: {$ref: "#/components/schemas/Drain"}}
+    Fleet:
+      description: The leader comes first.
+      content:
+        application/json:
+          schema: {type: array, items: {$ref: "#/components/schemas/Daemon"}}
+    Tokens:
+      description: The oldest first.
+      content:
+        application/json:
+          schema: {type: array, items: {$ref: "#/components/schemas/Token"}}
+    Token:
+      description: The token.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Token"}
+    Audit:
+      description: The entries.
+      content:
+        application/json:
+          schema: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}
   schemas:
+    Names:
+      oneOf: [{type: string}, {type: array, items: {type: string}}]
+    Drain:
+      type: object
+      properties:
+        name: {type: string}
+        state: {enum: [up, draining, drained, observing, down, lost, failed]}
+        reason: {type: [string, "null"]}
+        by: {enum: [hand, hook, rule, fault, null]}
+        since: {type: [number, "null"]}
+        deadline: {type: [number, "null"]}
+        jobs: {type: array, items: {type: string}}
+    Daemon:
+      type: object
+      properties:
+        role: {enum: [broker, agent, gateway]}
+        name: {type: string}
+        state: {enum: [leader, standby, connected, away, revoked]}
+        release: {type: [string, "null"]}
+        authority: {enum: [tutti, site]}
+        joined_at: {type: number}
+        expires_at: {type: number, description: Its certificate's.}
+    Token:
+      type: object
+      properties:
+        id: {type: string}
+        token: {type: string, description: Only when it is made.}
+        state: {enum: [valid, expired, revoked]}
+        role: {enum: [viewer, user, admin, agent, gateway]}
+        user: {type: [string, "null"]}
+        consumers: {type: array, items: {type: string}}
+        hosts: {type: [string, "null"]}
+        note: {type: [string, "null"]}
+        created_by: {type: string}
+        created_at: {type: number}
+        expires_at: {type: [number, "null"]}
+        revoked_at: {type: [number, "null"]}
+    AuditEntry:
+      type: object
+      properties:
+        number: {type: integer}
+        at: {type: number}
+        user: {type: [string, "null"]}
+        via: {enum: [socket, token, certificate]}
+        token: {type: [string, "null"], description: Its id.}
+        action: {type: string}
+        subject: {type: string}
     Amounts:
       type: object
       description: Devices, hardware threads and bytes. In a cap, null is no bound.
