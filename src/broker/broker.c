@@ -88,7 +88,7 @@ struct broker *broker_start(uv_loop_t *loop, const struct broker_options *option
                             struct error *error)
 {
     struct broker *broker = MEMORY_NEW(struct broker);
-    *broker = (struct broker){*options, loop, principal_name_of_user(geteuid()), geteuid() == 0};
+    *broker = (struct broker){*options, loop, options->config, principal_name_of_user(geteuid()), geteuid() == 0};
     list_init(&broker->peers);
     list_init(&broker->answers);
     term_init(broker);

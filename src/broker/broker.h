@@ -24,7 +24,7 @@ struct broker_options {
     void (*joined)(void *context, const char *role);
     /* For a store that brokers share. This one has come to lead, and has put the store's revisions
      * in `revisions`. The configuration that it gets replaces `config`, which it has let go of. */
-    const struct config *(*adopt)(void *context, struct error *error);
+    const struct config *(*adopt)(void *context, struct slice files, struct error *error);
     /* It cannot go on, and is to be stopped. */
     void (*failed)(void *context, const struct error *error);
     void *context;

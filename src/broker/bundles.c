@@ -25,6 +25,26 @@ void bundles_destroy(struct bundles *bundles)
     free(bundles);
 }
 
+void bundles_save(struct broker *broker)
+{
+    struct buffer sealed = {0}, record = {0};
+    if (broker->store->campaign && secret_seal(&broker->environment_key, buffer_slice(&broker->bundles->files), &sealed)) {
+        struct msgpack_open map = msgpack_begin_map(&record);
+        msgpack_put_int(msgpack_field(map, "revision"), revisions_newest(broker->options.revisions)->number);
+        msgpack_put_binary(msgpack_field(map, "sealed"), buffer_slice(&sealed));
+        journal_put(broker->journal, BUNDLES_KEY, buffer_slice(&record));
+    }
+    buffer_free(&record);
+    buffer_free(&sealed);
+}
+
+void bundles_unseal(const struct broker *broker, struct slice record, struct buffer *files)
+{
+    const struct revision *newest = revisions_newest(broker->options.revisions);
+    if (newest && newest->number == msgpack_get_int(record, "revision", 0))
+        secret_unseal(&broker->environment_key, msgpack_get_bytes(record, "sealed"), files);
+}
+
 struct slice bundles_get(struct broker *broker, enum config_use role)
 {
     struct bundles *bundles = broker->bundles;

@@ -6,6 +6,8 @@
 #include "config/host_range.h"
 #include "os/clock.h"
 
+#define KEPT_AFTER_EXPIRY_MS (INT64_C(30) * 86400000)
+
 struct enrolment {
     char *id;         /* ROLE/NAME */
     const char *name; /* within that */
@@ -73,6 +75,14 @@ bool enrolments_restore(struct broker *broker, struct slice id, struct slice rec
     struct slice pin = msgpack_get_bytes(record, "pin");
     if (pin.size != PIN_DIGITS || !slice_holds(id, '/') || slice_holds(id, '\0'))
         return false;
+    /* Hosts come and go in a cloud. A revocation stays, since a token may last for ever. */
+    if (!msgpack_get_flag(record, "is_sites") && !msgpack_get_int(record, "revoked_at_ms", 0) &&
+        clock_wall_ms() - msgpack_get_int(record, "expires_at_ms", 0) > KEPT_AFTER_EXPIRY_MS) {
+        char *key = text_format(ENROLMENTS_PREFIX "%.*s", SLICE_ARGS(id));
+        journal_delete(broker->journal, key);
+        free(key);
+        return true;
+    }
     struct enrolment *enrolment = add(broker, slice_copy(id));
     memcpy(enrolment->proof.pin.text, pin.data, PIN_DIGITS);
     enrolment->proof.is_sites = msgpack_get_flag(record, "is_sites");

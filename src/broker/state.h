@@ -16,6 +16,7 @@
 struct broker {
     struct broker_options options;
     uv_loop_t *loop;
+    const struct config *first_config;
     char *account; /* that it runs as */
     bool is_privileged;
     struct secret token; /* its owner's */

@@ -64,7 +64,6 @@ static void drop_config(struct broker *broker)
     config_destroy(broker->applied);
     broker->applied = NULL;
     ontology_destroy(broker->ontology);
-    broker->ontology = NULL;
 }
 
 void term_init(struct broker *broker)
@@ -80,8 +79,7 @@ void term_free(struct broker *broker)
     journal_destroy(broker->journal);
     ticker_destroy(broker->tick);
     ticker_destroy(broker->next_turn);
-    if (broker->ontology)
-        drop_config(broker);
+    drop_config(broker);
     free(broker->leader);
     buffer_free(&broker->brokers);
 }
@@ -104,17 +102,29 @@ static bool visit_held(struct slice held, store_visit_fn *visit, void *context, 
     return true;
 }
 
+static bool find_files(void *record, struct slice key, struct slice value, struct error *error)
+{
+    (void)error;
+    if (slice_is(key, BUNDLES_KEY))
+        *(struct slice *)record = value;
+    return true;
+}
+
 /* Another broker may have applied anything since this one last led. */
 static bool adopt_config(struct broker *broker, struct slice held, struct error *error)
 {
     const struct broker_options *options = &broker->options;
+    const struct config *config = NULL;
+    struct slice record = {0};
+    struct buffer files = {0};
     drop_config(broker);
     revisions_free(options->revisions);
-    const struct config *config = visit_held(held, revisions_restore, options->revisions, error)
-                                      ? options->adopt(options->context, error)
-                                      : NULL;
-    if (config)
-        take_config(broker, config);
+    if (visit_held(held, revisions_restore, options->revisions, error) && visit_held(held, find_files, &record, error)) {
+        bundles_unseal(broker, record, &files);
+        config = options->adopt(options->context, buffer_slice(&files), error);
+    }
+    take_config(broker, config ? config : broker->first_config);
+    buffer_free(&files);
     return config != NULL;
 }
 
@@ -140,6 +150,8 @@ static bool take_record(void *context, struct slice key, struct slice value, str
                                     value) ||
                    error_set(error, ERROR_FAILED, "the store is damaged at %s", TEXT_SHOWN(key));
     }
+    if (slice_is(key, BUNDLES_KEY))
+        return true;
     if (!slice_starts_with(key, REVISIONS_PREFIX))
         return records_take(loading->records, key, value, error);
     revisions_note_stored(loading->broker->options.revisions, key);
@@ -159,6 +171,7 @@ static bool take_records(struct broker *broker, struct slice held, struct error 
     records_end(loading.records, ok);
     if (ok) {
         revisions_save(broker->options.revisions, broker->journal);
+        bundles_save(broker);
         journal_seal(broker->journal);
     }
     return ok;

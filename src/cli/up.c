@@ -54,9 +54,9 @@ static void on_joined(void *context, const char *role)
     note_joined(context, strcmp(role, "agent") == 0 ? DAEMON_AGENT : DAEMON_GATEWAY);
 }
 
-static const struct config *adopt(void *context, struct error *error)
+static const struct config *adopt(void *context, struct slice files, struct error *error)
 {
-    return up_config_adopt(&((struct up *)context)->config, error);
+    return up_config_adopt(&((struct up *)context)->config, files, error);
 }
 
 static void on_failed(void *context, const struct error *error)

@@ -11,7 +11,7 @@ static bool is_folder(const char *path)
     return true; /* a host may lack it, and then has nothing from it */
 }
 
-static struct config *read_from(const char *path, struct slice text, struct slice files,
+struct config *bundle_read_text(const char *path, struct slice text, struct slice files,
                                 enum config_use role, struct error *error)
 {
     return config_read_text(path, text, role, &(struct config_files){.is_folder = is_folder, .packed = files}, error);
@@ -20,7 +20,7 @@ static struct config *read_from(const char *path, struct slice text, struct slic
 bool bundle_pack(const char *path, struct slice text, struct slice files,
                  enum config_use role, struct buffer *out, struct error *error)
 {
-    struct config *part = read_from(path, text, files, role, error);
+    struct config *part = bundle_read_text(path, text, files, role, error);
     if (!part)
         return false;
     files = buffer_slice(&part->files_read);
@@ -41,7 +41,7 @@ struct config *bundle_read(struct slice bundle, enum config_use role, struct err
         return NULL;
     }
     char *path = msgpack_copy_text(msgpack_get(bundle, "path"));
-    struct config *config = read_from(path, msgpack_get_bytes(bundle, "text"), msgpack_get(bundle, "files"), role, error);
+    struct config *config = bundle_read_text(path, msgpack_get_bytes(bundle, "text"), msgpack_get(bundle, "files"), role, error);
     free(path);
     return config;
 }

@@ -13,8 +13,12 @@
 bool bundle_pack(const char *path, struct slice text, struct slice files,
                  enum config_use role, struct buffer *out, struct error *error);
 
-/* It touches no file. A key that this release does not know gives a warning, since the broker,
+/* It touches no file. For an agent or a gateway, a key that this release does not know gives a warning, since the broker,
  * which may be newer, has checked them all. */
 struct config *bundle_read(struct slice bundle, enum config_use role, struct error *error);
+
+/* The same from its parts, for any use. */
+struct config *bundle_read_text(const char *path, struct slice text, struct slice files,
+                                enum config_use role, struct error *error);
 
 int64_t bundle_digest(struct slice bundle);

@@ -82,7 +82,7 @@ static bool check_key(struct reader *reader, const struct yaml_node *key,
         if (strcmp(field->name, key->text) == 0)
             return true;
     }
-    if (reader->files->packed.size) {
+    if (reader->use == CONFIG_AGENT || reader->use == CONFIG_GATEWAY) {
         reader_warn(reader, key, "this release does not know '%s', so it has no effect on this host",
                     TEXT_SHOWN(suggestion.word));
         return true;

@@ -33,11 +33,14 @@ def test_the_openapi_file_lists_exactly_the_routes():
 
 def test_every_route_but_healthz_needs_the_token(api, cluster, tutti):
     tutti("run", "true")
+    request, host = {"request": {"command": ["true"]}}, {"names": tutti.json("hosts")[0]["name"]}
+    bodies = {"jobs": request, "plan": request, "tokens": {"role": "viewer"}}
+    bodies |= dict.fromkeys(("drain", "undrain", "give-up", "forget"), host)
+    refusals = {"revoke": 404, "give-up": 400, "forget": 400}
     for method, path in documented_routes():
-        path = path.replace("{id}", "1")
-        takes_request = method == "POST" and path.endswith(("jobs", "plan"))
-        body = {"request": {"command": ["true"]}} if takes_request else None
-        assert api(method, path, body)[0] == 200, path
+        path, last = path.replace("{id}", "1"), path.rpartition("/")[2]
+        body = bodies.get(last) if method == "POST" else None
+        assert api(method, path, body)[0] == refusals.get(last, 200), path
         for token in ("", cluster.token[:-1], cluster.token[::-1]):
             assert api(method, path, body, token=token)[0] == (200 if path == "/healthz" else 401)
 

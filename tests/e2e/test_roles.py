@@ -41,6 +41,8 @@ ALLOWED = {
     "jobs.plan": USERS,
     "jobs.cancel": JOBS_OWN,
     "jobs.output": JOBS_OWN,
+    "jobs.exec": JOBS_OWN,
+    "jobs.input": JOBS_OWN,
     "hosts.drain": ADMINS,
     "hosts.undrain": ADMINS,
     "hosts.give_up": ADMINS,
