@@ -23,7 +23,8 @@ struct broker_options {
     /* Called, more than once, when a local agent or gateway has said all that it knows. */
     void (*joined)(void *context, const char *role);
     /* For a store that brokers share. This one has come to lead, and has put the store's revisions
-     * in `revisions`. The configuration that it gets replaces `config`, which it has let go of. */
+     * in `revisions`; `files` are those that the newest names, or empty. What it gets replaces
+     * `config`, which it has let go of. */
     const struct config *(*adopt)(void *context, struct slice files, struct error *error);
     /* It cannot go on, and is to be stopped. */
     void (*failed)(void *context, const struct error *error);

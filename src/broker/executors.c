@@ -56,7 +56,7 @@ enum call_outcome executors_register_gateway(struct call *call, struct slice par
                                              struct error *error)
 {
     (void)params, (void)error;
-    sharing_attach(call->broker->sharing, call->peer->rpc);
+    sharing_join(call->peer);
     announce(call->peer);
     return CALL_ANSWERED;
 }
@@ -87,7 +87,7 @@ void executors_leave(struct peer *peer)
         scheduler_host_down(&peer->broker->scheduler, peer->machine, clock_wall_ms());
         entities_withdraw(peer);
     } else if (peer->role == PEER_GATEWAY) {
-        sharing_detach(peer->broker->sharing, peer->rpc);
+        sharing_leave(peer);
         entities_withdraw(peer);
     }
 }

@@ -71,13 +71,13 @@ static uint64_t digest_of(const struct yaml_node *node, uint64_t digest)
     return digest;
 }
 
-struct config_digests change_digest_sections(const struct yaml_node *root)
+struct config_digests change_digest_sections(const struct yaml_node *root, enum config_use use)
 {
     static_assert(COUNT_OF(sections) <= CONFIG_MAX_SECTIONS, "too many sections");
     struct config_digests digests = {0};
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         const struct yaml_pair *pair = yaml_find(root, sections[i].name);
-        if (pair && pair->value->count)
+        if (pair && pair->value->count && config_section_concerns(sections[i].name, use))
             digests.of[i] = digest_of(pair->value, 0);
     }
     return digests;

@@ -6,7 +6,7 @@
 #include "wire/yaml.h"
 
 /* For the reader. A section's layout and comments do not count. */
-struct config_digests change_digest_sections(const struct yaml_node *root);
+struct config_digests change_digest_sections(const struct yaml_node *root, enum config_use use);
 
 /* Makes the contents of a file that a section names count as part of it. */
 void change_digest_file(struct config_digests *digests, const char *section, struct slice contents);

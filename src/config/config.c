@@ -188,7 +188,7 @@ static bool read_documents(struct reader *reader, const struct yaml_tree *tree)
         return reader_fail(reader, documents[1],
                            "a configuration is one document; remove the '---' above");
     reader->root = documents[0];
-    reader->config->digests = change_digest_sections(documents[0]);
+    reader->config->digests = change_digest_sections(documents[0], reader->use);
     struct field wanted[COUNT_OF(sections)];
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         wanted[i] = sections[i];

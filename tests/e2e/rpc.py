@@ -34,14 +34,18 @@ def connect(address, identity=None):
     context.set_alpn_protocols(["tutti"])
     if identity:
         context.load_cert_chain(*identity)
-    return context.wrap_socket(socket.create_connection(address.split(":")))
+    plain = socket.create_connection(address.split(":"))
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return context.wrap_socket(plain)
 
 
 def call(connection, hello, method, params):
     """Closes the connection, and returns the code and the bytes of a failure, or None."""
     with connection, connection.makefile("rb") as replies:
         connection.settimeout(10)
-        connection.sendall(frame(HELLO, 0, {"version": 1, **hello}) + frame(CALL, 1, [method, params]))
+        connection.sendall(
+            frame(HELLO, 0, {"version": 1, **hello}) + frame(CALL, 1, [method, params])
+        )
         while True:
             size, kind, stream = struct.unpack(">IBI", replies.read(9))
             payload = replies.read(size)
