@@ -152,13 +152,13 @@ static enum call_outcome drain(struct call *call, struct slice params, struct er
         !read_deadline(deadline, now_ms, &deadline_ms, error) || !read_targets(&targets, params))
         return finish(call, &targets, false);
     char *reason = msgpack_copy_text(msgpack_get(params, "reason"));
-    ARRAY_EACH (target, &targets.all)
-        scheduler_drain(&broker->scheduler, machine_of(broker, target), target->gpu, reason,
-                        deadline_ms, now_ms);
     if (deadline_ms != INT64_MAX)
         buffer_printf(&targets.text, " within %.*s", SLICE_ARGS(msgpack_bytes(deadline)));
     call_describe(call, "%s%s%s", buffer_text(&targets.text), reason ? ": " : "",
                   reason ? reason : "");
+    ARRAY_EACH (target, &targets.all)
+        scheduler_drain(&broker->scheduler, machine_of(broker, target), target->gpu, reason,
+                        deadline_ms, now_ms);
     free(reason);
     step_run_now(broker, now_ms);
     return finish(call, &targets, true);
@@ -171,9 +171,9 @@ static enum call_outcome undrain(struct call *call, struct slice params, struct 
     int64_t now_ms = clock_wall_ms();
     if (!read_targets(&targets, params))
         return finish(call, &targets, false);
+    call_describe(call, "%s", buffer_text(&targets.text));
     ARRAY_EACH (target, &targets.all)
         scheduler_undrain(&broker->scheduler, machine_of(broker, target), target->gpu, now_ms);
-    call_describe(call, "%s", buffer_text(&targets.text));
     step_run_now(broker, now_ms);
     return finish(call, &targets, true);
 }
@@ -203,9 +203,9 @@ static enum call_outcome part_with(struct call *call, struct slice params, struc
     int64_t now_ms = clock_wall_ms();
     if (!read_targets(&targets, params) || !check_are_away(&targets))
         return finish(call, &targets, false);
+    call_describe(call, "%s", buffer_text(&targets.text));
     ARRAY_EACH (target, &targets.all)
         event(&broker->scheduler, machine_of(broker, target), now_ms);
-    call_describe(call, "%s", buffer_text(&targets.text));
     step_run_now(broker, now_ms);
     return finish(call, &targets, true);
 }

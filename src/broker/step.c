@@ -10,6 +10,14 @@
 #include "os/clock.h"
 #include "schedule/launch.h"
 
+enum {
+    /* Over any long time, cycles take one part in so many of it... */
+    CYCLE_PARTS = 4,
+    CYCLE_CREDIT_US = 1000000,
+    /* ...unless that would keep one waiting for longer than this. */
+    LONGEST_REST_US = 250000,
+};
+
 /* One step's effects, while they wait for its commit. */
 struct pending {
     struct journal_waiter waiter;
@@ -46,7 +54,7 @@ static void launch(struct broker *broker, struct rpc *agent, const struct effect
     } else {
         struct member_report report =
             member_report_end(effect->member, MEMBER_EXITED, MEMBER_EXIT_OURS,
-                              "could not be started: environment.key has changed since it was "
+                              "could not be started: cluster.key has changed since it was "
                               "submitted; submit it again");
         int64_t now_ms = clock_wall_ms();
         scheduler_report(&broker->scheduler, effect->machine, &report, now_ms);
@@ -131,9 +139,31 @@ static void end(struct pending *pending)
     journal_await(broker->journal, &pending->waiter);
 }
 
+/* How long it is until there is time for another cycle; not above zero if there is now. */
+static int64_t rest_us(const struct broker *broker)
+{
+    return broker->cycles_paid_until_us - CYCLE_CREDIT_US - clock_steady_us();
+}
+
+static void run_cycle(struct broker *broker, int64_t now_ms)
+{
+    int64_t began_us = clock_steady_us();
+    scheduler_cycle(&broker->scheduler, now_ms);
+    int64_t ended_us = clock_steady_us();
+    int64_t *until_us = &broker->cycles_paid_until_us;
+    *until_us = (*until_us > began_us ? *until_us : began_us) + CYCLE_PARTS * (ended_us - began_us);
+    if (*until_us > ended_us + CYCLE_CREDIT_US + LONGEST_REST_US)
+        *until_us = ended_us + CYCLE_CREDIT_US + LONGEST_REST_US;
+}
+
 static void on_next_turn(void *context)
 {
     struct broker *broker = context;
+    int64_t left_us = rest_us(broker);
+    if (left_us > 0) {
+        ticker_once(broker->next_turn, 1 + left_us / 1000);
+        return;
+    }
     bool owes_cycle = broker->owes_cycle;
     broker->has_cycled = broker->owes_cycle = false;
     if (owes_cycle && broker->available)
@@ -157,19 +187,30 @@ static void plan_next(struct broker *broker, int64_t now_ms)
 void step_run_now(struct broker *broker, int64_t now_ms)
 {
     struct pending *pending = begin(broker, now_ms);
-    scheduler_cycle(&broker->scheduler, now_ms);
+    run_cycle(broker, now_ms);
     write_changes(pending);
     records_forget_old(broker->journal, &broker->scheduler, now_ms);
     plan_next(broker, now_ms);
     end(pending);
 }
 
+/* A job with a wait limit must have been tried before that passes. */
+static bool has_urgent_submission(const struct broker *broker)
+{
+    bool is_resting = rest_us(broker) > 0;
+    ARRAY_EACH (effect, &broker->scheduler.effects) {
+        if (effect->type == EFFECT_SUBMITTED &&
+            (!is_resting ||
+             scheduler_find(&broker->scheduler, effect->member.job)->request.wait_limit_ms !=
+                 REQUEST_UNSET))
+            return true;
+    }
+    return false;
+}
+
 void step_run(struct broker *broker, int64_t now_ms)
 {
-    bool is_urgent = !broker->has_cycled;
-    ARRAY_EACH (effect, &broker->scheduler.effects)
-        is_urgent |= effect->type == EFFECT_SUBMITTED;
-    if (is_urgent) {
+    if (!broker->has_cycled || has_urgent_submission(broker)) {
         step_run_now(broker, now_ms);
         return;
     }

@@ -7,7 +7,8 @@
  * change, and once that is on disk gives the agents their orders.
  *
  * Where many events come in one turn of the loop, all but the first share one cycle as the turn
- * ends. A submission always has its own, since its answer says where it stands. */
+ * ends. A submission has its own, so that its answer says where it stands. But cycles get only a
+ * part of the loop's time: once they have used that, all events wait to share the next. */
 void step_run(struct broker *broker, int64_t now_ms);
 
 /* The same, for a caller that will look at what the cycle did. */

@@ -102,6 +102,7 @@ bool upkeep_history_read(struct reader *reader, const struct yaml_node *node, vo
     static const struct field fields[] = {
         {"keep_for", read_keep_for, offsetof(struct config, governance.keep_for_ms)},
         {"keep_jobs", reader_count, offsetof(struct config, governance.keep_jobs)},
+        {"keep_attempts", reader_count, offsetof(struct config, governance.keep_attempts)},
         {NULL},
     };
     return reader_fields(reader, node, fields, target);

@@ -11,7 +11,8 @@ void governance_init(struct governance *governance)
 {
     *governance = (struct governance){GOVERNANCE_LOST_AFTER_MS, .consumers = consumer_tree_create(),
                                       .keep_for_ms = GOVERNANCE_KEEP_FOR_MS,
-                                      .keep_jobs = GOVERNANCE_KEEP_JOBS};
+                                      .keep_jobs = GOVERNANCE_KEEP_JOBS,
+                                      .keep_attempts = GOVERNANCE_KEEP_ATTEMPTS};
     ARRAY_PUSH(&governance->groups, (struct group){GROUP_DEFAULT_NAME});
 }
 

@@ -24,6 +24,7 @@ struct plan {
 enum {
     GOVERNANCE_LOST_AFTER_MS = 10 * 60 * 1000,
     GOVERNANCE_KEEP_JOBS = 100000,
+    GOVERNANCE_KEEP_ATTEMPTS = 1000000,
 };
 
 #define GOVERNANCE_KEEP_FOR_MS (30 * PLAN_DAY_MS)
@@ -36,8 +37,9 @@ struct governance {
     ARRAY(resource_id) quotas; /* the consumables that any policy has an amount of */
     int64_t half_life_ms;      /* of past use, in fair shares; 0 to forget it at once */
     ARRAY(struct health_rule) health_rules;
-    int64_t keep_for_ms; /* how long a job that has ended is remembered... */
-    int64_t keep_jobs;   /* ...and how many are */
+    int64_t keep_for_ms;   /* how long a job that has ended is remembered... */
+    int64_t keep_jobs;     /* ...and how many are */
+    int64_t keep_attempts; /* that have ended, in the usage ledger */
 };
 
 /* Gives it the group `default` and the consumer /default. Names are borrowed. */

@@ -33,10 +33,12 @@ void entry_close_tab(struct entry *entry)
     entry->tab = NULL;
 }
 
-void entry_clear(struct entry *entry)
+void entry_destroy(struct entry *entry)
 {
     entry_close_tab(entry);
     free(entry->charges.days);
+    free(entry->name);
+    free(entry);
 }
 
 void entry_add_lease(struct entry *entry, struct rates *rates, const struct lease *lease)

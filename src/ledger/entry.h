@@ -65,7 +65,7 @@ struct entry {
     int64_t job;
     int64_t attempt;
     const struct payer *payer;
-    const char *name;
+    char *name;
     int64_t started_at_ms;
     int64_t ended_at_ms; /* 0 until it has */
     int32_t members;     /* that have ever started */
@@ -83,8 +83,11 @@ static inline void charge_add(struct charge *sum, const struct charge *part)
         sum->of[measure] += part->of[measure];
 }
 
-/* Frees what it holds, but not the entry. */
-void entry_clear(struct entry *entry);
+/* As a list of the measures. */
+void charge_encode(const struct charge *charge, struct buffer *out);
+bool charge_decode(struct charge *charge, struct slice list);
+
+void entry_destroy(struct entry *entry);
 
 void entry_open_tab(struct entry *entry, const char *group, int64_t evictions);
 void entry_close_tab(struct entry *entry);
@@ -102,7 +105,8 @@ const struct charges *entry_charges(const struct entry *entry, int64_t now_ms,
                                     struct charges *room);
 
 void entry_save(const struct entry *entry, struct ledger_sink sink);
+void entry_erase(const struct entry *entry, struct ledger_sink sink);
 
-/* Reads a stored record into a zeroed entry, which must be cleared in either case. */
+/* Reads a stored record into a zeroed entry, which must be destroyed in either case. */
 bool entry_decode(struct entry *entry, struct slice record, struct payers *payers,
                   struct rates *rates);

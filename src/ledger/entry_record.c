@@ -31,14 +31,31 @@ static void encode_tab(const struct tab *tab, struct buffer *out)
         encode_lease(lease, msgpack_item(leases));
 }
 
+void charge_encode(const struct charge *charge, struct buffer *out)
+{
+    struct msgpack_open measures = msgpack_begin_array(out);
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        msgpack_put_double(msgpack_item(measures), charge->of[measure]);
+}
+
 static void encode_charges(const struct charges *charges, struct buffer *out)
 {
     struct msgpack_open days = msgpack_begin_array(out);
-    for (size_t day = 0; day < charges->count; day++) {
-        struct msgpack_open measures = msgpack_begin_array(msgpack_item(days));
-        for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-            msgpack_put_double(msgpack_item(measures), charges->days[day].of[measure]);
-    }
+    for (size_t day = 0; day < charges->count; day++)
+        charge_encode(&charges->days[day], msgpack_item(days));
+}
+
+static void write_record(const struct entry *entry, struct slice record, struct ledger_sink sink)
+{
+    char key[80];
+    snprintf(key, sizeof(key), ENTRY_PREFIX "%016" PRId64 "/%010" PRId64, entry->job,
+             entry->attempt);
+    sink.write(sink.context, key, record);
+}
+
+void entry_erase(const struct entry *entry, struct ledger_sink sink)
+{
+    write_record(entry, (struct slice){0}, sink);
 }
 
 void entry_save(const struct entry *entry, struct ledger_sink sink)
@@ -60,10 +77,7 @@ void entry_save(const struct entry *entry, struct ledger_sink sink)
     encode_charges(&entry->charges, msgpack_field(map, "days"));
     if (entry->tab)
         encode_tab(entry->tab, msgpack_field(map, "tab"));
-    char key[80];
-    snprintf(key, sizeof(key), ENTRY_PREFIX "%016" PRId64 "/%010" PRId64, entry->job,
-             entry->attempt);
-    sink.write(sink.context, key, buffer_slice(&record));
+    write_record(entry, buffer_slice(&record), sink);
     buffer_free(&record);
 }
 
@@ -106,20 +120,27 @@ static bool decode_tab(struct entry *entry, struct slice map, struct payers *pay
 }
 
 /* A later release may add measures at the end. */
+bool charge_decode(struct charge *charge, struct slice list)
+{
+    struct slice rest = msgpack_items(list), number;
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
+        if (!msgpack_take(&rest, &number))
+            return false;
+        charge->of[measure] = msgpack_number(number, 0);
+    }
+    return true;
+}
+
 static bool decode_charges(struct charges *charges, struct slice array)
 {
     if (msgpack_count(array) > array.size)
         return false;
     charges->count = msgpack_count(array);
     charges->days = charges->count ? memory_zeroed(charges->count, sizeof(*charges->days)) : NULL;
-    struct slice days = msgpack_items(array), day, number;
+    struct slice days = msgpack_items(array), day;
     for (size_t i = 0; i < charges->count && msgpack_take(&days, &day); i++) {
-        struct slice rest = msgpack_items(day);
-        for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
-            if (!msgpack_take(&rest, &number))
-                return false;
-            charges->days[i].of[measure] = msgpack_number(number, 0);
-        }
+        if (!charge_decode(&charges->days[i], day))
+            return false;
     }
     return msgpack_is(array, MSGPACK_ARRAY);
 }
@@ -160,21 +181,6 @@ static void split(struct slice record, struct slice fields[FIELD_COUNT])
     }
 }
 
-static const struct payer *decode_payer(const struct slice *fields, struct payers *payers)
-{
-    char *labels = NULL;
-    struct error ignored;
-    bool ok = labels_decode(&labels, fields[LABELS], &ignored);
-    struct payer like = {
-        .consumer = payers_text(payers, msgpack_bytes(fields[CONSUMER])),
-        .user = payers_text(payers, msgpack_bytes(fields[USER])),
-        .labels = payers_text(payers, slice_of(labels)),
-        .group = payers_text(payers, msgpack_bytes(fields[GROUP])),
-    };
-    free(labels);
-    return ok && like.consumer ? payers_find(payers, &like) : NULL;
-}
-
 bool entry_decode(struct entry *entry, struct slice record, struct payers *payers,
                   struct rates *rates)
 {
@@ -183,8 +189,9 @@ bool entry_decode(struct entry *entry, struct slice record, struct payers *payer
     *entry = (struct entry){
         .job = msgpack_int(fields[JOB], 0),
         .attempt = msgpack_int(fields[ATTEMPT], 0),
-        .payer = decode_payer(fields, payers),
-        .name = payers_text(payers, msgpack_bytes(fields[NAME])),
+        .payer =
+            payers_decode(payers, fields[CONSUMER], fields[USER], fields[GROUP], fields[LABELS]),
+        .name = msgpack_copy_text(fields[NAME]),
         .started_at_ms = msgpack_int(fields[STARTED], -1),
         .ended_at_ms = msgpack_int(fields[ENDED], -1),
         .members = (int32_t)msgpack_int(fields[MEMBERS], 0),

@@ -4,7 +4,9 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "ledger/calendar.h"
+#include "ledger/digest.h"
 
 #define TOKENS_PREFIX LEDGER_PREFIX "tokens/"
 
@@ -21,9 +23,10 @@ void ledger_destroy(struct ledger *ledger)
     if (!ledger)
         return;
     ARRAY_EACH (entry, &ledger->entries)
-        entry_clear(*entry);
+        entry_destroy(*entry);
     ARRAY_FREE(&ledger->entries);
     map_free(&ledger->tokens);
+    map_free(&ledger->day_sums);
     rates_free(&ledger->rates);
     payers_free(&ledger->payers);
     arena_free(&ledger->arena);
@@ -61,6 +64,8 @@ static void insert(struct ledger *ledger, struct entry *entry)
     items[at] = entry;
     if (entry->tab)
         list_append(&ledger->tabs, &entry->tab->link);
+    else
+        ledger->ended_count++;
 }
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most)
@@ -82,11 +87,11 @@ static struct entry *open_entry(struct ledger *ledger, const struct job *job)
         .labels = payers_text(payers, slice_of(job->request.labels)),
         .group = payers_text(payers, slice_of(job->group)),
     };
-    struct entry *entry = ARENA_NEW(&ledger->arena, struct entry);
+    struct entry *entry = MEMORY_NEW(struct entry);
     *entry = (struct entry){job->id,
                             job->attempt,
                             payers_find(payers, &like),
-                            payers_text(payers, slice_of(job->request.name)),
+                            text_copy(job->request.name),
                             .started_at_ms = ledger->now_ms,
                             .exit_code = JOB_NO_EXIT_CODE};
     entry_open_tab(entry, like.group, job->evictions);
@@ -207,6 +212,7 @@ static void close_entry(struct ledger *ledger, struct entry *entry, const struct
     ARRAY_EACH (lease, &entry->tab->leases)
         end_lease(ledger, entry, lease, entry->ended_at_ms);
     entry_close_tab(entry);
+    ledger->ended_count++;
     entry_save(entry, ledger->sink);
 }
 
@@ -273,6 +279,7 @@ void ledger_end_step(struct ledger *ledger, const struct scheduler *scheduler, i
         forget_old_readings(ledger);
     ledger->tidied_on_day = calendar_day(ledger->now_ms);
     rates_save(&ledger->rates, scheduler, ledger->now_ms, ledger->sink);
+    digest_old(ledger, scheduler->governance->keep_attempts);
 }
 
 static struct slice key_of(const struct token_line_id *id)
@@ -318,9 +325,9 @@ void ledger_count_tokens(struct ledger *ledger, const struct token_line *line)
 
 static bool restore_entry(struct ledger *ledger, struct slice record)
 {
-    struct entry *entry = ARENA_NEW(&ledger->arena, struct entry);
+    struct entry *entry = MEMORY_NEW(struct entry);
     if (!entry_decode(entry, record, &ledger->payers, &ledger->rates)) {
-        entry_clear(entry);
+        entry_destroy(entry);
         return false;
     }
     insert(ledger, entry);
@@ -336,6 +343,8 @@ bool ledger_restore(struct ledger *ledger, struct slice key, struct slice value,
     bool ok;
     if (slice_starts_with(key, ENTRY_PREFIX))
         ok = restore_entry(ledger, value);
+    else if (slice_starts_with(key, DIGEST_PREFIX))
+        ok = digest_restore(ledger, value);
     else if (slice_starts_with(key, RATES_BRANCH_PREFIX))
         ok = rates_restore_branch(&ledger->rates, value);
     else if (slice_starts_with(key, RATES_TARIFF_PREFIX))

@@ -2,6 +2,7 @@
  * and leaves records for its caller to store:
  *
  *     usage/attempt/JOB/ATTEMPT     written as members start and end, and last when it ends
+ *     usage/digest/SERIAL           the sums of old attempts; see ledger/digest.h
  *     usage/owned/GROUP:CONSUMER    a dial of ledger/rates.h, written when it changes pace
  *     usage/price/HOST              likewise
  *     usage/tokens/HOUR/RUN/SERIAL  a line of ledger/tokens.h
@@ -25,6 +26,7 @@ struct token_entry {
 struct ledger {
     ARRAY(struct entry *) entries; /* by job, then attempt */
     struct map tokens;             /* of struct token_entry, by id */
+    struct map day_sums; /* of struct day_sum, for the attempts that have no entry any more */
     struct payers payers;
     int64_t now_ms; /* it stands still while the wall clock is behind it */
 
@@ -33,6 +35,8 @@ struct ledger {
     struct arena arena;
     struct rates rates;
     struct list tabs;
+    int64_t ended_count; /* of entries */
+    int64_t last_digest;
     int64_t tidied_on_day;
     bool has_checked_tabs; /* against the jobs, since the load */
     bool has_checked_jobs;
@@ -48,7 +52,7 @@ bool ledger_restore(struct ledger *ledger, struct slice key, struct slice value,
 /* Enters whatever has started or ended of a job. Safe to repeat. */
 void ledger_follow(struct ledger *ledger, const struct job *job, int64_t now_ms);
 
-/* Brings prices and ownership up to date. */
+/* Brings prices and ownership up to date, and digests old attempts. */
 void ledger_end_step(struct ledger *ledger, const struct scheduler *scheduler, int64_t now_ms);
 
 void ledger_count_tokens(struct ledger *ledger, const struct token_line *line);

@@ -1,5 +1,10 @@
 #include "ledger/payer.h"
 
+#include <stdlib.h>
+
+#include "request/labels.h"
+#include "wire/msgpack.h"
+
 void payers_free(struct payers *payers)
 {
     map_free(&payers->texts);
@@ -34,4 +39,19 @@ const struct payer *payers_find(struct payers *payers, const struct payer *like)
         map_put(&payers->all, key_of(payer), payer);
     }
     return payer;
+}
+
+const struct payer *payers_decode(struct payers *payers, struct slice consumer, struct slice user,
+                                  struct slice group, struct slice labels)
+{
+    char *text = NULL;
+    bool ok = labels_decode(&text, labels, &(struct error){0});
+    struct payer like = {
+        .consumer = payers_text(payers, msgpack_bytes(consumer)),
+        .user = payers_text(payers, msgpack_bytes(user)),
+        .labels = payers_text(payers, slice_of(text)),
+        .group = payers_text(payers, msgpack_bytes(group)),
+    };
+    free(text);
+    return ok && like.consumer ? payers_find(payers, &like) : NULL;
 }

@@ -28,3 +28,7 @@ const char *payers_text(struct payers *payers, struct slice text);
 
 /* The one copy of a payer whose strings came from payers_text(). */
 const struct payer *payers_find(struct payers *payers, const struct payer *like);
+
+/* The same for a job's, from the stored values. NULL if they are malformed. */
+const struct payer *payers_decode(struct payers *payers, struct slice consumer, struct slice user,
+                                  struct slice group, struct slice labels);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "ledger/digest.h"
 #include "request/labels.h"
 
 struct sums {
@@ -114,6 +115,16 @@ static void add_attempts(struct tabulation *table, const struct ledger *ledger, 
         }
     }
     free(room.days);
+}
+
+static void add_digested(struct tabulation *table, const struct ledger *ledger)
+{
+    MAP_EACH (each, &ledger->day_sums) {
+        const struct day_sum *sum = each->value;
+        if (has_room(table) && is_asked(table->query, sum->key.day) &&
+            usage_query_selects(table->query, sum->key.payer))
+            charge_add(&sums_of(table, sum->key.payer, sum->key.day)->charge, &sum->charge);
+    }
 }
 
 /* The counts are model servers' word, so their sums stop at the largest number. */
@@ -232,6 +243,7 @@ bool report_totals(const struct ledger *ledger, const struct usage_query *query,
     table.by_payer =
         arena_alloc(&table.arena, ledger->payers.all.count + 1, sizeof(*table.by_payer));
     add_attempts(&table, ledger, now_ms);
+    add_digested(&table, ledger);
     add_tokens(&table, ledger);
     bool ok = has_room(&table);
     if (ok)

@@ -217,6 +217,8 @@ struct supply {
     uint32_t count;
     bool is_needed[ASSET_COUNT];
     float of[FLOORPLAN_MOST_CPUS][ASSET_COUNT];
+    /* By node, a bit for each island that its GPUs are in; none unless they must be of one. */
+    uint64_t islands[64];
 };
 
 static void measure_supply(struct supply *supply, struct attempt *attempt)
@@ -242,11 +244,16 @@ static void measure_supply(struct supply *supply, struct attempt *attempt)
             (float)(attempt->seats.is_free[place] / fmax(need, (double)demand->cpu_milli / 1000));
     }
     double watts = spare_watts(room);
+    bool minds_islands =
+        demand->needs->needs_links && demand->needs->spec->hardware.link_type != LINK_PCIE;
+    memset(supply->islands, 0, sizeof(supply->islands));
     for (size_t i = 0; supply->is_needed[ASSET_GPU] && i < room->gpu_count; i++) {
-        int32_t node = room->lot->machine->gpus.items[room->gpus[i].free.index].node;
-        if (node >= 0 && room_gpu_shares(&room->gpus[i], demand) &&
-            !bar_gpu(attempt, &room->gpus[i], watts))
-            supply->of[node][ASSET_GPU] += 1 / (float)demand_gpus(demand);
+        const struct machine_gpu *gpu = &room->lot->machine->gpus.items[room->gpus[i].free.index];
+        if (gpu->node < 0 || !room_gpu_shares(&room->gpus[i], demand) ||
+            bar_gpu(attempt, &room->gpus[i], watts))
+            continue;
+        supply->of[gpu->node][ASSET_GPU] += 1 / (float)demand_gpus(demand);
+        supply->islands[gpu->node % 64] |= (uint64_t)minds_islands << gpu->island_first % 64;
     }
     for (uint32_t node = 0; supply->is_needed[ASSET_MEM] && node < supply->count; node++)
         supply->of[node][ASSET_MEM] =
@@ -258,10 +265,16 @@ static bool grow(const struct attempt *attempt, const struct supply *supply, boo
                  const float *sums, uint32_t *added)
 {
     float best = 0;
+    uint64_t islands = 0;
+    for (uint32_t unit = 0; unit < supply->count; unit++)
+        islands |= units[unit] ? supply->islands[unit % 64] : 0;
     for (uint32_t unit = 0; unit < supply->count; unit++) {
+        bool is_apart = islands && !(islands & supply->islands[unit % 64]);
         float gain = 0;
-        ASSET_EACH (asset)
-            gain += fminf(supply->of[unit][asset], fmaxf(1 - sums[asset], 1e-4F));
+        ASSET_EACH (asset) {
+            if (asset != ASSET_GPU || !is_apart)
+                gain += fminf(supply->of[unit][asset], fmaxf(1 - sums[asset], 1e-4F));
+        }
         bool is_barred =
             attempt->seating->confined == LEVEL_NODE && attempt->room->company.node_bars[unit];
         if (!units[unit] && !is_barred && gain > best) {

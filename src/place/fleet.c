@@ -176,6 +176,14 @@ void fleet_stir(struct fleet *fleet, struct machine *machine)
     machine->is_stale = true;
 }
 
+void fleet_stir_all(struct fleet *fleet)
+{
+    ARRAY_EACH (machine, &fleet->machines) {
+        if (*machine)
+            fleet_stir(fleet, *machine);
+    }
+}
+
 void fleet_touch(struct fleet *fleet, struct machine *machine)
 {
     fleet_stir(fleet, machine);

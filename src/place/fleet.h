@@ -234,6 +234,9 @@ struct machine *fleet_machine(const struct fleet *fleet, uint32_t row);
 void fleet_touch(struct fleet *fleet, struct machine *machine);
 void fleet_stir(struct fleet *fleet, struct machine *machine);
 
+/* For hosts that were read before their work was entered: whose a GPU's process is goes by that. */
+void fleet_stir_all(struct fleet *fleet);
+
 /* From now on, a change of that value has its host read again. */
 static inline void fleet_mind(struct fleet *fleet, resource_id resource)
 {

@@ -169,7 +169,8 @@ void member_release(struct member *member, int64_t now_ms)
     ARRAY_EACH (share, &member->grant.gpus) {
         struct machine_gpu *gpu = machine_gpu(member->grant.machine, share->index);
         gpu->left_at_ms = now_ms;
-        if (gpu->is_busy || gpu->is_drained) /* what is made of those goes by our work */
+        if (now_ms &&
+            (gpu->is_busy || gpu->is_drained)) /* what is made of those goes by our work */
             fleet_stir(member->allocation->board->fleet, member->grant.machine);
     }
 }

@@ -113,7 +113,8 @@ static inline bool allocation_can_shed(const struct allocation *allocation,
                : member->rank > 0 && allocation->running_count > allocation->least;
 }
 
-/* Gives a started member's capacity back, but keeps its record. Safe to repeat. */
+/* Gives a started member's capacity back, but keeps its record. Safe to repeat. With a time of 0
+ * it has not left, and will be entered again. */
 void member_release(struct member *member, int64_t now_ms);
 
 /* Appends its members and its holds, as stored, to a map. */

@@ -82,7 +82,10 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
         if (grant_collides(&member->grant))
             return false;
         /* That it ended with its host was not stored, so the host is waited for once more. */
-        member->grant.machine->is_lost &= member->ended;
+        if (member->grant.machine->is_lost && !member->ended) {
+            member->grant.machine->is_lost = false;
+            scheduler_save_host(scheduler, member->grant.machine);
+        }
         join(scheduler, member, group);
         member_enter(member, TENSE_PRESENT, true);
         if (job->state == JOB_RUNNING && !member->is_shed)

@@ -105,6 +105,19 @@ static void prefetch_members(const struct lot *lot)
     }
 }
 
+/* Whether the request must be beside that work, since no other on its host would do. */
+static bool is_last_partner(const struct hunt *hunt, const struct member *member)
+{
+    if (!company_is_partner(&hunt->search, &member->grant))
+        return false;
+    GRANT_EACH (other, member->grant.machine) {
+        if (other->is_in[TENSE_PLANNED] && member_of(other)->allocation != member->allocation &&
+            company_is_partner(&hunt->search, other))
+            return false;
+    }
+    return true;
+}
+
 /* Lists the lot's members that may be taken. False as soon as the others leave too little. */
 static bool list_candidates(struct hunt *hunt, unsigned lacks)
 {
@@ -119,7 +132,7 @@ static bool list_candidates(struct hunt *hunt, unsigned lacks)
         if (!member->grant.is_in[TENSE_PLANNED] || !relieves)
             continue;
         struct victim victim = victim_for(member);
-        bool stays = member->is_stuck || company_is_partner(&hunt->search, *grant);
+        bool stays = member->is_stuck || is_last_partner(hunt, member);
         if (!stays && hunt_may_take(hunt, &victim, lacks, relieves)) {
             ARRAY_PUSH(&hunt->candidates, prey_of(hunt, member, &victim));
             continue;
@@ -152,7 +165,7 @@ static bool take_in_order(struct hunt *hunt, unsigned lacks,
     qsort(hunt->candidates.items, hunt->candidates.count, sizeof(struct prey), compare);
     for (size_t i = 0; i < hunt->candidates.count && still; i++) {
         const struct member *member = hunt->candidates.items[i].member;
-        if (!member->grant.is_in[TENSE_PLANNED])
+        if (!member->grant.is_in[TENSE_PLANNED] || is_last_partner(hunt, member))
             continue;
         struct victim victim = victim_for(member);
         if (!hunt_may_take(hunt, &victim, lacks | still,

@@ -103,6 +103,7 @@ void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
         if (!job_has_ended(*job))
             copy_job(copy, *job);
     }
+    fleet_stir_all(&copy->fleet);
     scheduler_restore_last_id(copy, original->last_id);
     copy->effects.count = 0;
     buffer_free(&record);

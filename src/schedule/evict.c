@@ -7,6 +7,10 @@
 #include "schedule/reservation.h"
 #include "schedule/turn.h"
 
+enum {
+    LONG_HUNT = 256 /* in members and lots looked at */
+};
+
 static void offer_lot(struct hunt *hunt, struct lot *lot)
 {
     size_t first = hunt->purge.victims.count;
@@ -77,9 +81,26 @@ static void try_open_lots(struct hunt *hunt)
     }
 }
 
+/* Whether every lot that the request could use has been tried. A request for a few particular hosts
+ * would otherwise follow the trail through all the work of a fleet. Each call looks a step further.
+ */
+static bool has_tried_all(struct hunt *hunt)
+{
+    const lot_array *lots = &hunt->ask->board->pool->lots;
+    if (hunt->work < LONG_HUNT)
+        return false;
+    if (hunt->ruled_out == lots->count)
+        return true;
+    const struct lot *lot = lots->items[hunt->ruled_out];
+    hunt->ruled_out += lot->found_in == hunt->serial || !place_could_use(&hunt->ask->search, lot);
+    return false;
+}
+
 /* Tries the next lots of the trail's stage. False if it has no more. */
 static bool draw(struct hunt *hunt)
 {
+    if (has_tried_all(hunt))
+        return false;
     const struct allocation *allocation = trail_next(&hunt->trail, !hunt->purge.victims.count);
     if (allocation && allocation->planned_count)
         trail_note(&hunt->trail, allocation, try_allocation(hunt, allocation));
@@ -120,7 +141,7 @@ static bool clear_hosts(struct hunt *hunt)
 {
     int64_t members = hunt->ask->search.demand->members;
     hunt->serial = ++hunt->ask->scheduler->fleet.searches;
-    hunt->options.all.count = 0;
+    hunt->options.all.count = hunt->ruled_out = 0;
     trail_begin(&hunt->trail, hunt->ask->board, &hunt->claim);
     if (hunt->purge.room < members)
         try_open_lots(hunt);

@@ -22,7 +22,8 @@ struct hunt {
     struct choice choice;
     struct heap options; /* lots, by the cost of one more member there */
     ARRAY(struct prey) candidates;
-    uint64_t serial; /* marks the lots that have been tried */
+    size_t ruled_out; /* so many of the pool's first lots have been tried, or are of no use */
+    uint64_t serial;  /* marks the lots that have been tried */
     struct trail trail;
     const struct lot *lot; /* the one being cleared... */
     int64_t wanted;        /* ...and for how many */

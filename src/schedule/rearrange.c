@@ -55,6 +55,21 @@ static void appraise(void *context, const struct search *part, struct candidate 
     purge_truncate(&hunt->purge, first);
 }
 
+/* Work from before the groups changed may fill a lot's count of GPUs from outside its range. A
+ * search counts only what is planned of that, but room to move to must be idle now. */
+static bool is_within_lots(const struct choice *drafted)
+{
+    for (size_t i = 0; i < drafted->count; i++) {
+        const struct lot *lot = drafted->grants[i].lot;
+        int64_t milli = lot->used[TENSE_PRESENT].of[ASSET_GPU];
+        ARRAY_EACH (draft, &lot->drafts)
+            milli += (*draft)->amount.of[ASSET_GPU];
+        if (drafted->grants[i].gpus.count && milli > lot->capacity.of[ASSET_GPU])
+            return false;
+    }
+    return true;
+}
+
 /* Whether each victim has idle room at the same time, outside those berths' lots. */
 static bool can_all_move(struct hunt *hunt, const struct berth *berths, size_t count)
 {
@@ -78,6 +93,7 @@ static bool can_all_move(struct hunt *hunt, const struct berth *berths, size_t c
                                                .widest = prospect->widest},
                               board->pool, &homes[i]);
         choice_draft(&homes[i]);
+        can = can && is_within_lots(&homes[i]);
     }
     for (size_t i = hunt->purge.victims.count; i-- > 0;) {
         choice_withdraw(&homes[i]);

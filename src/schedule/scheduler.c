@@ -101,6 +101,7 @@ void scheduler_govern(struct scheduler *scheduler, const struct governance *gove
     ARRAY_EACH (job, &live)
         scheduler_attach(scheduler, *job);
     ARRAY_FREE(&live);
+    fleet_stir_all(&scheduler->fleet);
 }
 
 void scheduler_sort_boards(struct scheduler *scheduler)

@@ -135,3 +135,29 @@ def test_an_array_that_a_crash_left_half_forgotten_goes_whole(cluster, tutti):
     store.close()
     cluster.up()
     assert [each["id"] for each in tutti.json("jobs")] == ["4"]
+
+
+def test_a_dead_hosts_work_is_given_up_and_the_host_forgotten(fleet, tutti):
+    broker = fleet.broker()
+    dead = fleet.agent("a")
+    first = tutti.submit(UNTIL_GO)
+    tutti.read("starts")
+    fleet.agent("b")
+    dead.crash()
+    (tutti.dir / "go").touch()
+    broker.crash()
+    broker.start().url("api")
+
+    def states():
+        return {row["name"]: row["values"].get("host_state") for row in tutti.json("hosts")}
+
+    eventually(lambda: states() == {"a": "down", "b": "up"}, 15)
+    huge = tutti.submit("true", "--cpus", 9999)
+    assert tutti.json("job", huge)["state"] == "waiting"
+    assert tutti.json("give-up", "a")[0]["state"] == "lost"
+    assert tutti("wait", first).returncode == 0
+    assert tutti.json("job", first)["members"][0]["host"] == "b"
+    tutti("wait", huge)
+    assert tutti.json("job", huge)["state"] == "refused"
+    tutti.json("forget", "a")
+    assert states() == {"b": "up"}

@@ -120,10 +120,10 @@ def test_a_lost_key_fails_the_waiting_job_by_name(cluster, tutti):
     blocker = tutti.submit("exec sleep 60", "--cpus", CPUS)
     job = tutti.submit("true")
     cluster.stop()
-    (tutti.dir / "state" / "environment.key").unlink()
+    (tutti.dir / "state" / "cluster.key").unlink()
     cluster.up()
     tutti("cancel", blocker)
-    assert "environment.key" in tutti("wait", job).stderr
+    assert "cluster.key" in tutti("wait", job).stderr
 
 
 def test_a_full_disk_refuses_new_work_and_harms_none(cluster, tutti):

@@ -62,8 +62,13 @@ static void check_guarantee(struct world *world, const struct job *job, uint32_t
                                   owns_nothing_apart(world, group, theirs, consumer);
     }
     reference_tally(world, group, &view, consumer, &need, &tally);
+    /* Guarantees shrink in proportion if drains leave less than their sum. */
+    int64_t owned = world->figures[group][0].own.of[asset];
+    int64_t capacity = world->scheduler.fleet.pools[group].capacity.of[asset];
+    double scale = capacity < owned ? (double)capacity / (double)owned : 1;
     for (const struct consumer *at = consumer; at->parent; at = at->parent) {
-        if (tally.load[at->index].of[asset] > world->figures[group][at->index].own.of[asset])
+        if ((double)tally.load[at->index].of[asset] >
+            scale * (double)world->figures[group][at->index].own.of[asset])
             return;
     }
     EXPECT(world, !fits(world, job, group, &view), "job %" PRId64 " misses its guarantee", job->id);

@@ -203,6 +203,8 @@ void check_starts(struct world *world)
                     reference_room_in(world, job, lot, NULL)) &&
                    (member->rank || reference_may_use(world, job, lot->group)),
                "job %" PRId64 " starts where it may not", job->id);
+        EXPECT(world, drains_deadline_of(world, &member->grant) == DRAINS_NONE,
+               "job %" PRId64 " starts on what is drained", job->id);
         ASSET_EACH (asset)
             EXPECT(world,
                    !member->grant.amount.of[asset] || asset == ASSET_GPU ||

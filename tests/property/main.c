@@ -27,9 +27,10 @@ static void report(const struct totals *totals, uint64_t count)
         [RULING_MOVE] = "move",
     };
     printf("%" PRIu64 " scenarios are clean: %" PRId64 " steps, %" PRId64 " starts, %" PRId64
-           " evictions, %" PRId64 " shrinks, %" PRId64 " restarts\nvictims by rule:",
+           " evictions, %" PRId64 " shrinks, %" PRId64 " restarts, %" PRId64
+           " drains\nvictims by rule:",
            count, totals->steps, totals->starts, totals->evictions, totals->shrinks,
-           totals->restarts);
+           totals->restarts, totals->drains);
     for (size_t i = 0; i < COUNT_OF(names); i++)
         printf("%s %s %" PRId64, i ? "," : "", names[i], totals->rulings[i]);
     printf("\ncircles that only the pauses slow down: %" PRId64 "\n", totals->circles);
@@ -46,7 +47,8 @@ static void report(const struct totals *totals, uint64_t count)
 /* Or the scenarios are too tame to show anything. */
 static bool has_met_every_rule(const struct totals *totals)
 {
-    bool all = totals->shrinks && totals->reservations && totals->restarts && totals->reaches;
+    bool all = totals->shrinks && totals->reservations && totals->restarts && totals->reaches &&
+               totals->drains;
     for (enum ruling ruling = 0; ruling <= RULING_MOVE; ruling++)
         all &= totals->rulings[ruling] > 0;
     for (enum form form = 0; form < FORM_COUNT; form++)

@@ -106,9 +106,10 @@ int64_t reference_room_in(const struct world *world, const struct job *job, cons
 {
     const struct machine *machine = lot->machine;
     struct demand demand = reference_demand(job, 1);
+    const struct host *host = &world->hosts[machine->name[1] - '0'];
     struct use use = {0};
     if (wants_of(world, job)->ways[0].parts[0].shunned & BIT(machine->name[1] - '0') ||
-        (view && !machine->up))
+        (view && (!machine->up || host->is_drained)))
         return 0;
     JOB_EACH (other, world) {
         if (view && other->allocation.board) {
@@ -125,7 +126,7 @@ int64_t reference_room_in(const struct world *world, const struct job *job, cons
         members = least(members, left.of[ASSET_MEM] / demand.mem_bytes);
     int64_t shares = 0;
     for (uint32_t gpu = lot->first_gpu; demand_has_gpus(&demand) && gpu < lot->end_gpu; gpu++) {
-        if (!view || !machine->gpus.items[gpu].is_broken)
+        if (!view || !(machine->gpus.items[gpu].is_broken || host->drained & BIT(gpu)))
             shares += shares_of(&demand, &use.gpus[gpu], machine->gpus.items[gpu].mem_bytes);
     }
     if (view && shares) {

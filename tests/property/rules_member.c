@@ -134,13 +134,13 @@ bool rule_mixes_limits(const struct host *host, unsigned gpus)
     return does;
 }
 
-/* A start may have been decided while a GPU was broken that has since been mended. */
+/* A start may have been decided while a GPU was broken or drained that no longer is. */
 int rule_most_nodes(const struct scene *scene, const struct seat *seat, const struct part *part)
 {
     const struct host *host = seat->host;
     int all = host_units(host, UNIT_NODE), fewest = gpu_count(part) ? all : 1;
     unsigned own = BIT(seat->lot->end_gpu) - BIT(seat->lot->first_gpu);
-    own &= scene->is_strict ? ~0U : ~host->ever_broken;
+    own &= scene->is_strict ? ~0U : ~(host->ever_broken | host->ever_drained);
     if (seat->wants->most_nodes)
         return seat->wants->most_nodes;
     for (unsigned gpus = own; gpus && fewest > 1; gpus = (gpus - 1) & own) {

@@ -64,7 +64,7 @@ static bool survey(const struct scene *scene, const struct seat *seat, struct sp
         spare->amount.of[asset] = least(on_host.of[asset], in_lot.of[asset]);
     spare->amount.of[ASSET_GPU] = scene->is_ever ? INT64_MAX : in_lot.of[ASSET_GPU];
     for (uint32_t gpu = lot->first_gpu; gpu < lot->end_gpu; gpu++) {
-        if ((scene->is_ever || !(host->broken & BIT(gpu))) &&
+        if ((scene->is_ever || !((host->broken | host->drained) & BIT(gpu))) &&
             used[gpu].milli + seat->gpu_milli <= 1000 &&
             used[gpu].mem_bytes + seat->gpu_mem_bytes <= host->gpu_mem_bytes)
             spare->gpus |= BIT(gpu);
@@ -164,7 +164,8 @@ static bool try_lot(struct trial *trial, const struct part *part, size_t slot)
     const struct lot *lot = trial->lots->items[slot];
     struct seat seat = scene->seats[scene->count] = sketch(trial, part, lot);
     struct spare spare;
-    if ((!scene->is_ever && !lot->machine->up) || rule_of_host(&seat, part) ||
+    if ((!scene->is_ever && (!lot->machine->up || seat.host->is_drained)) ||
+        rule_of_host(&seat, part) ||
         !keeps_form(trial, &scene->seats[trial->first], (int)(scene->count - trial->first) + 1) ||
         rule_of_partner(scene, &seat) || !survey(scene, &seat, &spare))
         return false;

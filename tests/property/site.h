@@ -99,6 +99,9 @@ struct host {
     enum wiring wiring;
     enum gpu_model models[MOST_GPUS];
     unsigned broken, ever_broken; /* GPUs */
+    unsigned drained, ever_drained;
+    bool is_drained;
+    int64_t deadlines_ms[1 + MOST_GPUS]; /* of its own drain, and then of each GPU's */
     int power_cap_w, rack_power_cap_w;
 };
 

@@ -9,6 +9,7 @@ enum {
     /* Each of these lets every request evict once more. */
     CALM_CHANGES = 200,
     MOST_CALM_STEPS = 4000,
+    DRAINS_EVERY = 4, /* seeds */
 };
 
 #define MONDAY_MS (4 * PLAN_DAY_MS)
@@ -116,6 +117,7 @@ static void carry_out(struct world *world, const struct effect *effect)
 
 static void take_effects(struct world *world)
 {
+    drains_store(world);
     ARRAY_EACH (effect, &world->scheduler.effects) {
         int64_t facts[] = {effect->type, effect->member.job, effect->member.rank,
                            effect->machine ? effect->machine->entity.row : 0};
@@ -141,6 +143,7 @@ static void step(struct world *world)
     check_placements(world);
     take_effects(world);
     check_ledgers(world);
+    check_drains(world);
     if (chance(world, 10))
         check_rebuild(world);
     ARRAY_EACH (line, &world->scheduler.lines.all)
@@ -235,6 +238,8 @@ static void tick(struct world *world)
         if (!(*machine)->up && !(*machine)->is_lost)
             upset(world);
     }
+    if (world->scheduler.next_review_ms <= world->now_ms) /* a drain's deadline */
+        upset(world);
     scheduler_tick(&world->scheduler, world->now_ms);
     step(world);
 }
@@ -351,6 +356,7 @@ static const struct governance *governance_of(const struct world *world)
 void world_load(struct world *world, struct scheduler *scheduler)
 {
     scheduler_init(scheduler, world->ontology, governance_of(world));
+    drains_load(world, scheduler);
     for (int64_t id = 1; id <= MOST_JOBS && world->stories[id].outcome.size; id++) {
         const struct story *story = &world->stories[id];
         struct error error;
@@ -391,6 +397,11 @@ static void restart_broker(struct world *world)
 
 static void play_event(struct world *world)
 {
+    if (world->seed % DRAINS_EVERY == 0 && chance(world, 15)) {
+        upset(world);
+        drains_disturb(world);
+        step(world);
+    }
     int kind = pick(world, 100);
     if (kind < 48) {
         submit(world);
@@ -467,6 +478,8 @@ uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals)
         buffer_free(&world->stories[id].outcome);
     }
     buffer_free(&world->history);
+    for (size_t host = 0; host < MOST_HOSTS; host++)
+        buffer_free(&world->host_records[host]);
     free(world);
     return digest;
 }

@@ -61,7 +61,7 @@ enum form {
 };
 
 struct totals {
-    int64_t steps, starts, evictions, shrinks, reservations, restarts;
+    int64_t steps, starts, evictions, shrinks, reservations, restarts, drains;
     int64_t circles; /* scenarios in which only the pauses slow evictions down */
     int64_t rulings[RULING_COUNT];
     int64_t met[MOST_NEEDS], forms[FORM_COUNT]; /* starts */
@@ -94,6 +94,7 @@ struct world {
     struct scheduler scheduler;
     struct story stories[MOST_JOBS + 1]; /* by id */
     struct buffer history;
+    struct buffer host_records[MOST_HOSTS];
     int64_t now_ms;
     uint64_t changes; /* from outside */
     int64_t evictions;
@@ -136,6 +137,16 @@ void site_list_cpus(const struct host *host, struct layout_cpu *cpus);
 
 /* With a `gpu` of -1, the value is the host's own. */
 void site_set(struct world *world, size_t host, int gpu, const char *name, struct value value);
+
+/* drains.c */
+#define DRAINS_NONE INT64_C(-1)
+void drains_disturb(struct world *world);
+void drains_store(struct world *world);
+void drains_load(struct world *world, struct scheduler *scheduler);
+void check_drains(struct world *world);
+
+/* The first of the drains that cover the grant: a time, NEVER, or DRAINS_NONE if none does. */
+int64_t drains_deadline_of(const struct world *world, const struct grant *grant);
 
 /* world.c: plays one scenario, and returns the digest of its effects. */
 uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals);

@@ -21,14 +21,16 @@ struct books {
     ARRAY(struct config *) configs;
     ARRAY(struct record) store;
     size_t writes;
-    bool is_deaf; /* the ledger misses what the scheduler does, as if a crash had cut it off */
+    size_t last_write; /* any later one is lost, as in a crash; 0 for no limit */
+    bool is_deaf;      /* the ledger misses what the scheduler does, as if a crash had cut it off */
     struct buffer text;
 };
 
 static void write_record(void *context, const char *key, struct slice value)
 {
     struct books *books = context;
-    books->writes++;
+    if (++books->writes > books->last_write && books->last_write)
+        return;
     size_t kept = 0;
     ARRAY_EACH (record, &books->store) {
         if (strcmp(record->key, key) != 0) {
@@ -59,9 +61,18 @@ static void reload(struct books *books)
     if (books->store.count)
         qsort(books->store.items, books->store.count, sizeof(struct record), compare_records);
     struct error error;
-    ARRAY_EACH (record, &books->store)
+    ARRAY(struct record) read = {0}; /* a load may write */
+    ARRAY_EACH (record, &books->store) {
+        ARRAY_PUSH(&read, (struct record){text_copy(record->key)});
+        buffer_append_slice(&read.items[read.count - 1].value, buffer_slice(&record->value));
+    }
+    ARRAY_EACH (record, &read) {
         assert_true(ledger_restore(books->ledger, slice_of(record->key),
                                    buffer_slice(&record->value), &error));
+        free(record->key);
+        buffer_free(&record->value);
+    }
+    ARRAY_FREE(&read);
 }
 
 static void observe(struct rig *rig, const struct effect *effect)
@@ -401,6 +412,30 @@ UNIT_TEST(a_ledger_that_was_cut_off_behind_the_jobs_catches_up_once)
     close_books(&books);
 }
 
+UNIT_TEST(old_attempts_count_once_wherever_a_crash_cuts_their_digest)
+{
+    for (size_t writes = 0; writes <= 4; writes++) {
+        struct books books;
+        open_books(&books, "{}");
+        submit(&books, "'gpus': 1");
+        for (int64_t id = 2; id <= 5; id++) {
+            submit(&books, "'gpus': 2, 'labels': {'team': 'x'}");
+            pass(&books, 9 * HOUR);
+            end_member(&books, (struct member_id){id, 1, 0}, 0, 0);
+        }
+        books.last_write = books.writes + writes;
+        govern(&books, "history: {keep_attempts: 2}");
+        assert_true(books.writes >= books.last_write);
+        books.last_write = 0;
+        for (int load = 0; load < 3; load++, reload(&books), pass(&books, 0)) {
+            assert_string_equal(ask(&books, "by=day,label:team", "day gpu_hours"),
+                                "2026-01-31 48; 2026-01-31 24; 2026-02-01 24; 2026-02-01 12");
+            assert_string_equal(ask(&books, "", "job"), "1; 4; 5");
+        }
+        close_books(&books);
+    }
+}
+
 UNIT_TEST(a_line_of_tokens_counts_once_however_it_is_repeated)
 {
     struct books books;
@@ -457,6 +492,7 @@ int main(void)
         cmocka_unit_test(an_attempt_that_is_not_requeued_is_lost_all_the_same),
         cmocka_unit_test(a_victim_whose_end_is_heard_late_is_charged_to_when_it_stopped),
         cmocka_unit_test(a_ledger_that_was_cut_off_behind_the_jobs_catches_up_once),
+        cmocka_unit_test(old_attempts_count_once_wherever_a_crash_cuts_their_digest),
         cmocka_unit_test(a_line_of_tokens_counts_once_however_it_is_repeated),
         cmocka_unit_test(every_day_of_four_centuries_reads_back_as_it_is_written),
     };

@@ -186,7 +186,9 @@ RIG_TEST(a_process_that_outstays_our_work_makes_its_gpu_foreign)
 {
     rig_submit(rig, "'gpus': 2");
     rig_set(rig, "a", "gpu1", "gpu_processes", value_number(1));
+    scheduler_govern(&rig->scheduler, &rig->governance, rig->now_ms);
     rig_pass(rig, 1000);
+    assert_false(rig_machine(rig, "a")->gpus.items[1].is_foreign);
     rig_exit(rig, "a", ID(1, 1, 0), 0);
     rig_pass(rig, 3000);
     assert_string_equal(rig_submit(rig, "'gpus': 2"), "2 waiting");
