@@ -1,10 +1,29 @@
 #include "broker/entities.h"
 
+#include <ctype.h>
+
+#include "base/text.h"
 #include "broker/peer.h"
 #include "broker/sharing.h"
+#include "config/sections.h"
 #include "net/feed.h"
 #include "ontology/listing.h"
 #include "os/clock.h"
+#include "os/log.h"
+
+/* What one agent can make the broker hold. */
+enum {
+    MAX_DEVICE_NAME_BYTES = 63,
+    MAX_TEXT_BYTES = 4 << 20,
+};
+
+/* What is kept of one connection's feed. */
+struct peer_feed {
+    struct feed_reader reader;
+    reporter_id reporter;
+    bool names_instances;
+    bool has_exceeded;
+};
 
 /* The configuration may give values to a whole range of hosts, of which few have joined. */
 static bool has_joined(const struct broker *broker, struct entity entity)
@@ -60,88 +79,144 @@ enum call_outcome entities_list_schema(struct call *call, struct slice params, s
     return CALL_ANSWERED;
 }
 
-/* What a peer means by a part. An agent speaks for its host, that host's devices, and the instances
- * that stand on it, or under `up` on no host; a gateway only for instances. */
-static bool resolve(const struct peer *peer, const struct reading *reading, struct entity *entity)
+static bool exceed(const struct peer *peer, const char *limit)
+{
+    if (!peer->feed->has_exceeded)
+        log_warning("skipping values from the agent of %s: %s", peer->name, limit);
+    peer->feed->has_exceeded = true;
+    return false;
+}
+
+static bool is_device_name(const char *part)
+{
+    size_t size = 0;
+    while (isalnum((unsigned char)part[size]) || (size && part[size] && strchr("_-.:", part[size])))
+        size++;
+    return size && size <= MAX_DEVICE_NAME_BYTES && !part[size];
+}
+
+static bool resolve_device(const struct peer *peer, const char *part, struct entity *device)
 {
     struct ontology *ontology = peer->broker->ontology;
-    struct slice part = slice_of(reading->part);
-    struct entity base;
-    if (reading->part && ontology_find(ontology, ENTITY_INSTANCE, part, entity))
-        return !peer->machine ||
-               (ontology_host_of(ontology, *entity, &base) ? base.row == peer->machine->entity.row
-                                                           : peer->local);
-    if (!peer->machine)
-        return false;
-    *entity = reading->part ? ontology_add_device(ontology, peer->machine->entity, part)
-                            : peer->machine->entity;
+    struct entity host = peer->machine->entity;
+    if (ontology_find_device(ontology, host, slice_of(part), device))
+        return true;
+    size_t count;
+    ontology_devices_of(ontology, host, &count);
+    if (!is_device_name(part))
+        return exceed(peer, "a device's name takes up to 63 letters, digits and _-.:");
+    if (count >= CONFIG_MAX_HOST_DEVICES) /* of all that it ever named, since rows stay */
+        return exceed(peer, "a host may name at most 1024 devices");
+    *device = ontology_add_device(ontology, host, slice_of(part));
     return true;
 }
 
-/* Whether the peer has reported that value of an instance. Agents and gateways both speak of
- * instances, and each must withdraw only what it said itself. */
-static bool *mark_of(struct peer *peer, uint32_t row, resource_id resource)
+/* What an agent means by a part. It speaks for its host, that host's devices, and the instances
+ * that stand on it, or under `up` on no host. */
+static bool resolve(const struct peer *peer, const char *part, struct entity *entity)
 {
-    const struct ontology *ontology = peer->broker->ontology;
-    size_t resources = schema_count(ontology_schema(ontology));
-    while (peer->instance_marks.count < (row + 1) * resources)
-        ARRAY_PUSH(&peer->instance_marks, false);
-    return &peer->instance_marks.items[row * resources + resource];
+    struct ontology *ontology = peer->broker->ontology;
+    struct entity base;
+    if (part && ontology_find(ontology, ENTITY_INSTANCE, slice_of(part), entity))
+        return ontology_host_of(ontology, *entity, &base) ? base.row == peer->machine->entity.row
+                                                          : peer->local;
+    *entity = peer->machine->entity;
+    return !part || resolve_device(peer, part, entity);
+}
+
+static bool has_room(const struct peer *peer, const char *string)
+{
+    size_t held = ontology_text_bytes(peer->broker->ontology, peer->feed->reporter);
+    return held + strlen(string) <= MAX_TEXT_BYTES ||
+           exceed(peer, "its strings may take 4MiB in all");
+}
+
+static void record_one(struct peer *peer, struct entity entity, struct reading reading)
+{
+    struct broker *broker = peer->broker;
+    if (reading.value.type == VALUE_STRING && !has_room(peer, reading.value.string))
+        reading.value = value_unknown();
+    if (!ontology_report_by(broker->ontology, peer->feed->reporter, entity, reading.resource,
+                            reading.value, reading.stale_since_ms))
+        return;
+    if (entity.kind != ENTITY_INSTANCE) {
+        scheduler_value_changed(&broker->scheduler, peer->machine, reading.resource);
+        return;
+    }
+    peer->feed->names_instances = true;
+    sharing_include(broker->sharing, reading.resource);
 }
 
 static void record(void *context, const struct reading *readings, size_t count)
 {
     struct peer *peer = context;
-    int64_t now_ms = clock_steady_ms();
-    for (size_t i = 0; i < count; i++) {
-        const struct reading *reading = &readings[i];
-        struct entity entity;
-        if (!resolve(peer, reading, &entity) ||
-            !ontology_report(peer->broker->ontology, entity, reading->resource, reading->value,
-                             now_ms))
-            continue;
-        if (entity.kind != ENTITY_INSTANCE) {
-            scheduler_value_changed(&peer->broker->scheduler, peer->machine, reading->resource);
-            continue;
-        }
-        *mark_of(peer, entity.row, reading->resource) = reading->value.type != VALUE_UNKNOWN;
-        if (peer->machine)
-            sharing_include(peer->broker->sharing, reading->resource);
+    if (peer->role == PEER_GATEWAY) {
+        sharing_hear(peer, readings, count);
+        return;
     }
+    struct entity entity;
+    bool is_resolved = false;
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || readings[i].part != readings[i - 1].part)
+            is_resolved = resolve(peer, readings[i].part, &entity);
+        if (is_resolved)
+            record_one(peer, entity, readings[i]);
+    }
+}
+
+static struct peer_feed *create_feed(const struct peer *peer)
+{
+    struct peer_feed *feed = MEMORY_NEW(struct peer_feed);
+    char *name = text_format("%s/%s", peer_role_names[peer->role], peer->name);
+    feed->reporter = ontology_add_reporter(peer->broker->ontology, slice_of(name));
+    free(name);
+    return feed;
 }
 
 enum call_outcome entities_report(struct call *call, struct slice params, struct error *error)
 {
     (void)error;
-    if (msgpack_get_flag(params, "reset"))
-        entities_withdraw(call->peer);
-    feed_read(params, call->broker->options.config->schema,
-              (struct reading_sink){record, call->peer});
-    if (call->peer->machine && msgpack_get_flag(params, "reset"))
-        scheduler_host_changed(&call->broker->scheduler, call->peer->machine);
+    struct broker *broker = call->broker;
+    struct peer *peer = call->peer;
+    bool is_reset = msgpack_get_flag(params, "reset");
+    if (!peer->feed)
+        peer->feed = create_feed(peer);
+    if (is_reset)
+        entities_withdraw(peer);
+    ontology_hear(broker->ontology, peer->feed->reporter, clock_steady_ms());
+    feed_reader_read(&peer->feed->reader, params, broker->options.config->schema,
+                     (struct reading_sink){record, peer});
+    if (peer->machine && is_reset)
+        scheduler_host_changed(&broker->scheduler, peer->machine);
     return CALL_ANSWERED;
 }
 
+void entities_release(struct peer *peer)
+{
+    if (peer->feed)
+        feed_reader_free(&peer->feed->reader);
+    free(peer->feed);
+    peer->feed = NULL;
+}
+
+/* Agents and gateways both speak of instances, and each withdraws only what it said itself. */
 static void withdraw_from_instances(struct peer *peer)
 {
     struct ontology *ontology = peer->broker->ontology;
-    for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++) {
-        for (resource_id id = 0; id < schema_count(ontology_schema(ontology)); id++) {
-            if (*mark_of(peer, row, id))
-                ontology_report(ontology, (struct entity){ENTITY_INSTANCE, row}, id,
-                                value_unknown(), 0);
-        }
-    }
-    ARRAY_FREE(&peer->instance_marks);
+    for (uint32_t row = 0; row < ontology_count(ontology, ENTITY_INSTANCE); row++)
+        ontology_retract(ontology, peer->feed->reporter, (struct entity){ENTITY_INSTANCE, row});
+    peer->feed->names_instances = false;
 }
 
 void entities_withdraw(struct peer *peer)
 {
     struct ontology *ontology = peer->broker->ontology;
-    if (peer->instance_marks.count)
-        withdraw_from_instances(peer);
-    if (!peer->machine)
+    if (peer->role == PEER_GATEWAY) {
+        sharing_forget(peer);
         return;
+    }
+    if (peer->feed && peer->feed->names_instances)
+        withdraw_from_instances(peer);
     size_t count;
     const uint32_t *rows = ontology_devices_of(ontology, peer->machine->entity, &count);
     for (size_t i = 0; i < count; i++)

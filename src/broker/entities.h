@@ -14,3 +14,6 @@ call_handler_fn entities_report;
 
 /* Withdraws all that an agent or gateway has reported. */
 void entities_withdraw(struct peer *peer);
+
+/* Frees what is kept of a connection that has closed. */
+void entities_release(struct peer *peer);

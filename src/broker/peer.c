@@ -6,6 +6,7 @@
 #include "broker/admission.h"
 #include "broker/bundles.h"
 #include "broker/enrolments.h"
+#include "broker/entities.h"
 #include "broker/executors.h"
 #include "broker/routes.h"
 #include "client/uplink.h"
@@ -198,7 +199,7 @@ static void on_closed(void *context, const struct error *why)
     list_remove(&peer->link);
     enrolments_release(peer);
     executors_leave(peer);
-    ARRAY_FREE(&peer->instance_marks);
+    entities_release(peer);
     free(peer->name);
     free(peer);
 }

@@ -31,8 +31,8 @@ struct peer {
     struct proof proof;
     struct enrolment *enrolment; /* once it is admitted, unless it is local */
     unsigned silent_patrols;
-    struct machine *machine;    /* an agent's */
-    ARRAY(bool) instance_marks; /* see broker/entities.c */
+    struct machine *machine; /* an agent's */
+    struct peer_feed *feed;  /* see broker/entities.c */
 };
 
 /* Each takes over a connection to the local socket, or to the TCP port. */

@@ -9,7 +9,6 @@
 enum {
     BEAT_MS = 1000,
     MOST_SILENT_BEATS = 15, /* a broker's loop may be held up for some seconds by a large change */
-    MOST_OPEN_BEATS = 64,
     RENEWAL_RETRY_MS = 60000,
 };
 
@@ -21,25 +20,15 @@ struct uplink {
     int64_t epoch;
     struct ticker *beat;
     unsigned silent_beats;
-    unsigned open_beats; /* that the leader has yet to answer... */
-    int64_t beat_at_ms;  /* ...and when the first of those was sent */
     int64_t renew_after_ms;
 };
-
-static void on_beat_answered(void *context, struct slice result, const struct error *error)
-{
-    (void)result;
-    struct uplink *uplink = context;
-    uplink->open_beats--;
-    if (!error && uplink->options.answered)
-        uplink->options.answered(uplink->options.context, uplink->beat_at_ms);
-}
 
 static void on_renewed(void *context, struct slice result, const struct error *error)
 {
     struct uplink *uplink = context;
     struct error cause;
-    if (!error && badge_store_certificate(uplink->options.origin.badge, msgpack_get_bytes(result, "certificate"), &cause))
+    if (!error && badge_store_certificate(uplink->options.origin.badge,
+                                          msgpack_get_bytes(result, "certificate"), &cause))
         uplink->renew_after_ms = 0;
     else
         log_warning("cannot renew the certificate: %s", error ? error->message : cause.message);
@@ -62,9 +51,9 @@ static void renew(struct uplink *uplink)
     free(key);
 }
 
+/* The feed calls each second, so a leader that lives has always just answered. */
 static void on_beat(void *context)
 {
-    static const struct rpc_stream_handlers handlers = {.ended = on_beat_answered};
     struct uplink *uplink = context;
     struct badge *badge = uplink->options.origin.badge;
     struct rpc *rpc = uplink_rpc(uplink);
@@ -74,12 +63,6 @@ static void on_beat(void *context)
     if (badge && uplink->silent_beats >= MOST_SILENT_BEATS) {
         rpc_close(rpc, "the broker has fallen silent");
         return;
-    }
-    if (!uplink->open_beats)
-        uplink->beat_at_ms = clock_steady_ms();
-    if (uplink->open_beats < MOST_OPEN_BEATS) {
-        uplink->open_beats++;
-        rpc_call(rpc, "ping", (struct slice){0}, &handlers, uplink);
     }
     if (badge && badge_is_due(badge) && clock_steady_ms() >= uplink->renew_after_ms)
         renew(uplink);
@@ -121,7 +104,8 @@ static void follow(struct uplink *uplink, struct tether *tether, struct slice le
     if (uplink->leader)
         return;
     if (options->origin.badge)
-        log_info("the %s of %s follows the broker at %s", options->role, options->name, tether->address.authority);
+        log_info("the %s of %s follows the broker at %s", options->role, options->name,
+                 tether->address.authority);
     uplink->leader = tether;
     uplink->renew_after_ms = 0;
     feed_attach(options->feed, tether->rpc);
@@ -156,7 +140,8 @@ static bool is_held(void *context, const struct tether *asker, const char *broke
 {
     const struct uplink *uplink = context;
     ARRAY_EACH (tether, &uplink->tethers) {
-        if (*tether != asker && (*tether)->is_greeted && slice_is(slice_of((*tether)->broker), broker))
+        if (*tether != asker && (*tether)->is_greeted &&
+            slice_is(slice_of((*tether)->broker), broker))
             return true;
     }
     return false;
@@ -166,9 +151,11 @@ static void add_tethers(struct uplink *uplink)
 {
     const struct uplink_options *own = &uplink->options;
     struct badge *badge = own->origin.badge;
-    struct tether_options options = {own->origin.state_dir, badge, own->role, own->name, is_held, on_called, on_closed, uplink};
+    struct tether_options options = {
+        own->origin.state_dir, badge, own->role, own->name, is_held, on_called, on_closed, uplink};
     for (size_t i = uplink->tethers.count; i < (badge ? badge->brokers.all.count : 1); i++) {
-        struct tether *tether = tether_create(uplink->loop, badge ? &badge->brokers.all.items[i] : NULL, &options);
+        struct tether *tether =
+            tether_create(uplink->loop, badge ? &badge->brokers.all.items[i] : NULL, &options);
         ARRAY_PUSH(&uplink->tethers, tether);
     }
 }
@@ -178,6 +165,7 @@ struct uplink *uplink_start(uv_loop_t *loop, const struct uplink_options *option
     struct uplink *uplink = MEMORY_NEW(struct uplink);
     *uplink = (struct uplink){*options, loop, .beat = ticker_create(loop, on_beat, uplink)};
     ticker_every(uplink->beat, BEAT_MS);
+    feed_pace(options->feed, &(struct feed_pacing){loop, options->answered, options->context});
     add_tethers(uplink);
     return uplink;
 }

@@ -1,6 +1,7 @@
 /* A column is a table of pages, each made when one of its rows is first set, so a sparse column
  * costs little. Clones share pages and strings by count, and a writer first copies a page that
- * others hold. A pinned cell takes nine bytes, since only pages with reports keep times. */
+ * others hold. A pinned cell takes nine bytes, since a page keeps times and reporters only once
+ * it has one. */
 #include "ontology/column.h"
 
 #include <assert.h>
@@ -29,6 +30,7 @@ struct column_page {
     struct shared shared;
     enum value_type type;
     int64_t *reported_ms; /* PAGE_ROWS of them, or NULL */
+    uint32_t *reporters;  /* likewise */
     uint8_t origins[PAGE_ROWS];
     union slot slots[PAGE_ROWS];
 };
@@ -67,7 +69,13 @@ static void drop_page(struct column_page *page)
     for (size_t i = 0; i < PAGE_ROWS; i++)
         drop_string(string_at(page, i));
     free(page->reported_ms);
+    free(page->reporters);
     free(page);
+}
+
+static void *copy_rows(const void *rows, size_t row_size)
+{
+    return rows ? memcpy(memory_alloc(PAGE_ROWS * row_size), rows, PAGE_ROWS * row_size) : NULL;
 }
 
 static struct column_page *copy_page(const struct column_page *page)
@@ -76,10 +84,8 @@ static struct column_page *copy_page(const struct column_page *page)
     copy->type = page->type;
     memcpy(copy->origins, page->origins, sizeof(page->origins));
     memcpy(copy->slots, page->slots, sizeof(page->slots));
-    if (page->reported_ms) {
-        copy->reported_ms = memory_alloc(PAGE_ROWS * sizeof(int64_t));
-        memcpy(copy->reported_ms, page->reported_ms, PAGE_ROWS * sizeof(int64_t));
-    }
+    copy->reported_ms = copy_rows(page->reported_ms, sizeof(int64_t));
+    copy->reporters = copy_rows(page->reporters, sizeof(uint32_t));
     for (size_t i = 0; i < PAGE_ROWS; i++) {
         if (string_at(copy, i))
             shared_hold(&copy->slots[i].string->shared);
@@ -132,8 +138,8 @@ struct cell column_get(const struct column *column, uint32_t row)
         cell.value.string = page->slots[index].string->text;
     else
         cell.value.boolean = page->slots[index].boolean;
-    if (cell.origin == CELL_REPORTED)
-        cell.reported_ms = page->reported_ms[index];
+    cell.reported_ms = page->reported_ms ? page->reported_ms[index] : 0;
+    cell.reporter = page->reporters ? page->reporters[index] : 0;
     return cell;
 }
 
@@ -149,11 +155,14 @@ static void write_cell(struct column_page *page, size_t index, struct cell cell)
         page->slots[index].boolean = cell.value.boolean;
     page->origins[index] = (uint8_t)cell.origin;
     drop_string(old);
-    if (cell.origin == CELL_REPORTED) {
-        if (!page->reported_ms)
-            page->reported_ms = memory_zeroed(PAGE_ROWS, sizeof(int64_t));
+    if (cell.reported_ms && !page->reported_ms)
+        page->reported_ms = memory_zeroed(PAGE_ROWS, sizeof(int64_t));
+    if (page->reported_ms)
         page->reported_ms[index] = cell.reported_ms;
-    }
+    if (cell.reporter && !page->reporters)
+        page->reporters = memory_zeroed(PAGE_ROWS, sizeof(uint32_t));
+    if (page->reporters)
+        page->reporters[index] = cell.reporter;
 }
 
 void column_set(struct column *column, uint32_t row, struct cell cell)

@@ -16,7 +16,9 @@ enum cell_origin {
 struct cell {
     enum cell_origin origin;
     struct value value; /* unknown if and only if the cell is empty */
-    int64_t reported_ms;
+    /* Of a report. */
+    int64_t reported_ms; /* 0 while a reporter vouches for it */
+    uint32_t reporter;   /* or 0 */
 };
 
 struct column {

@@ -14,6 +14,11 @@ struct table {
     ARRAY(struct column) columns; /* by resource, up to the last one in use */
 };
 
+struct reporter {
+    int64_t heard_ms;
+    size_t text_bytes;
+};
+
 struct ontology {
     const struct schema *schema;
     struct table tables[ENTITY_KIND_COUNT];
@@ -21,6 +26,8 @@ struct ontology {
     struct column removed; /* by instance */
     /* By resource and host: reports that a pin hides. An agent sends a static value only once. */
     ARRAY(struct column) covered;
+    struct roster *reporter_names;
+    ARRAY(struct reporter) reporters; /* by row there, which is one less than a reporter_id */
     struct {
         resource_id hname, ngpus, device_type, device_index;
     } ids;
@@ -32,6 +39,7 @@ struct ontology *ontology_create(const struct schema *schema)
     ontology->schema = schema;
     for (size_t kind = 0; kind < ENTITY_KIND_COUNT; kind++)
         ontology->tables[kind].roster = roster_create();
+    ontology->reporter_names = roster_create();
     ontology->ids.hname = schema_builtin(schema, "hname");
     ontology->ids.ngpus = schema_builtin(schema, "ngpus");
     ontology->ids.device_type = schema_builtin(schema, "device_type");
@@ -44,6 +52,9 @@ struct ontology *ontology_clone(const struct ontology *ontology)
     struct ontology *clone = MEMORY_NEW(struct ontology);
     clone->schema = ontology->schema;
     clone->ids = ontology->ids;
+    clone->reporter_names = roster_share(ontology->reporter_names);
+    ARRAY_EACH (reporter, &ontology->reporters)
+        ARRAY_PUSH(&clone->reporters, *reporter);
     clone->held = column_share(&ontology->held);
     clone->removed = column_share(&ontology->removed);
     ARRAY_EACH (column, &ontology->covered)
@@ -70,6 +81,8 @@ void ontology_destroy(struct ontology *ontology)
     ARRAY_EACH (column, &ontology->covered)
         column_free(column);
     ARRAY_FREE(&ontology->covered);
+    roster_drop(ontology->reporter_names);
+    ARRAY_FREE(&ontology->reporters);
     column_free(&ontology->held);
     column_free(&ontology->removed);
     free(ontology);
@@ -104,7 +117,12 @@ static void set_cell(struct ontology *ontology, struct entity entity, resource_i
         cell.origin = CELL_EMPTY;
     while (table->columns.count <= resource)
         ARRAY_PUSH(&table->columns, (struct column){0});
-    int change = is_held(cell) - is_held(own_cell(ontology, entity, resource));
+    struct cell old = own_cell(ontology, entity, resource);
+    int change = is_held(cell) - is_held(old);
+    if (old.reporter && old.value.type == VALUE_STRING)
+        ontology->reporters.items[old.reporter - 1].text_bytes -= strlen(old.value.string);
+    if (cell.reporter && cell.value.type == VALUE_STRING)
+        ontology->reporters.items[cell.reporter - 1].text_bytes += strlen(cell.value.string);
     column_set(&table->columns.items[resource], entity.row, cell);
     if (entity.kind == ENTITY_DEVICE && change) {
         struct cell held = column_get(&ontology->held, entity.row);
@@ -150,13 +168,29 @@ static void derive_from_part(struct ontology *ontology, struct entity device, st
     }
 }
 
-struct entity ontology_add_device(struct ontology *ontology, struct entity host, struct slice part)
+static struct buffer name_device(const struct ontology *ontology, struct entity host,
+                                 struct slice part)
 {
     assert(host.kind == ENTITY_HOST);
     struct buffer name = {0};
     buffer_append_text(&name, ontology_name(ontology, host));
     buffer_append_text(&name, "/");
     buffer_append_slice(&name, part);
+    return name;
+}
+
+bool ontology_find_device(const struct ontology *ontology, struct entity host, struct slice part,
+                          struct entity *device)
+{
+    struct buffer name = name_device(ontology, host, part);
+    bool is_found = ontology_find(ontology, ENTITY_DEVICE, buffer_slice(&name), device);
+    buffer_free(&name);
+    return is_found;
+}
+
+struct entity ontology_add_device(struct ontology *ontology, struct entity host, struct slice part)
+{
+    struct buffer name = name_device(ontology, host, part);
     uint32_t count = ontology_count(ontology, ENTITY_DEVICE);
     struct entity device = find_or_add(ontology, ENTITY_DEVICE, buffer_slice(&name));
     buffer_free(&name);
@@ -238,20 +272,60 @@ static void cover(struct ontology *ontology, uint32_t host, resource_id resource
                cell.value.type == VALUE_UNKNOWN ? (struct cell){0} : cell);
 }
 
-bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
-                     struct value value, int64_t now_ms)
+static bool record(struct ontology *ontology, struct entity entity, resource_id resource,
+                   struct cell cell)
 {
     const struct resource *declared = schema_resource(ontology->schema, resource);
     enum cell_origin origin = own_cell(ontology, entity, resource).origin;
-    struct cell cell = {CELL_REPORTED, value, now_ms};
     if (declared->administered || origin == CELL_DERIVED ||
-        (value.type != VALUE_UNKNOWN && value.type != declared->type))
+        (cell.value.type != VALUE_UNKNOWN && cell.value.type != declared->type))
         return false;
     if (origin != CELL_PINNED)
         set_cell(ontology, entity, resource, cell);
     else if (entity.kind == ENTITY_HOST)
         cover(ontology, entity.row, resource, cell);
     return origin != CELL_PINNED;
+}
+
+bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
+                     struct value value, int64_t now_ms)
+{
+    return record(ontology, entity, resource, (struct cell){CELL_REPORTED, value, now_ms});
+}
+
+reporter_id ontology_add_reporter(struct ontology *ontology, struct slice name)
+{
+    uint32_t row = roster_find(ontology->reporter_names, name);
+    if (row == ROSTER_NONE) {
+        row = roster_add(&ontology->reporter_names, name);
+        ARRAY_PUSH(&ontology->reporters, (struct reporter){0});
+    }
+    return row + 1;
+}
+
+void ontology_hear(struct ontology *ontology, reporter_id reporter, int64_t now_ms)
+{
+    ontology->reporters.items[reporter - 1].heard_ms = now_ms;
+}
+
+bool ontology_report_by(struct ontology *ontology, reporter_id reporter, struct entity entity,
+                        resource_id resource, struct value value, int64_t stale_since_ms)
+{
+    return record(ontology, entity, resource,
+                  (struct cell){CELL_REPORTED, value, stale_since_ms, reporter});
+}
+
+size_t ontology_text_bytes(const struct ontology *ontology, reporter_id reporter)
+{
+    return ontology->reporters.items[reporter - 1].text_bytes;
+}
+
+void ontology_retract(struct ontology *ontology, reporter_id reporter, struct entity entity)
+{
+    for (resource_id id = 0; id < ontology->tables[entity.kind].columns.count; id++) {
+        if (own_cell(ontology, entity, id).reporter == reporter)
+            set_cell(ontology, entity, id, (struct cell){0});
+    }
 }
 
 void ontology_pin(struct ontology *ontology, struct entity entity, resource_id resource,
@@ -376,13 +450,22 @@ static bool is_greater(struct value a, struct value b)
     return a.type == VALUE_NUMERIC ? a.number > b.number : a.boolean > b.boolean;
 }
 
+static int64_t time_of(const struct ontology *ontology, const struct cell *report)
+{
+    return report->reported_ms || !report->reporter
+               ? report->reported_ms
+               : ontology->reporters.items[report->reporter - 1].heard_ms;
+}
+
 /* Folds one more device's cell into the summary so far, which is as old as its oldest report. */
-static void fold(struct cell *total, struct cell cell, enum summary summary)
+static void fold(const struct ontology *ontology, struct cell *total, struct cell cell,
+                 enum summary summary)
 {
     if (cell.origin == CELL_REPORTED &&
-        (total->origin != CELL_REPORTED || cell.reported_ms < total->reported_ms)) {
+        (total->origin != CELL_REPORTED || time_of(ontology, &cell) < time_of(ontology, total))) {
         total->origin = CELL_REPORTED;
         total->reported_ms = cell.reported_ms;
+        total->reporter = cell.reporter;
     }
     if ((summary == SUMMARY_MEAN || summary == SUMMARY_SUM) && cell.value.type == VALUE_NUMERIC)
         total->value.number += cell.value.number;
@@ -404,7 +487,7 @@ static struct cell summarize(const struct ontology *ontology, const uint32_t *de
         if (known++ == 0)
             total = cell;
         else
-            fold(&total, cell, summary);
+            fold(ontology, &total, cell, summary);
     }
     if (total.value.type != VALUE_NUMERIC)
         return total;
@@ -472,5 +555,6 @@ int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, r
     struct cell cell = seen_cell(ontology, entity, resource);
     if (cell.origin != CELL_REPORTED)
         return -1;
-    return now_ms > cell.reported_ms ? now_ms - cell.reported_ms : 0;
+    int64_t then_ms = time_of(ontology, &cell);
+    return now_ms > then_ms ? now_ms - then_ms : 0;
 }

@@ -31,6 +31,8 @@ void ontology_attach(struct ontology *ontology, struct entity instance, struct e
 
 bool ontology_find(const struct ontology *ontology, enum entity_kind kind, struct slice name,
                    struct entity *entity);
+bool ontology_find_device(const struct ontology *ontology, struct entity host, struct slice part,
+                          struct entity *device);
 uint32_t ontology_count(const struct ontology *ontology, enum entity_kind kind);
 
 /* Lasts as long as the ontology. */
@@ -57,6 +59,24 @@ bool ontology_is_present(const struct ontology *ontology, struct entity entity);
 bool ontology_report(struct ontology *ontology, struct entity entity, resource_id resource,
                      struct value value, int64_t now_ms);
 
+/* A reporter tells only of changes. Its values are as old as the last word from
+ * it, so that one word renews them all. */
+typedef uint32_t reporter_id;
+
+/* Returns the reporter of that name, adding it if it is new. */
+reporter_id ontology_add_reporter(struct ontology *ontology, struct slice name);
+void ontology_hear(struct ontology *ontology, reporter_id reporter, int64_t now_ms);
+
+/* As ontology_report(). `stale_since_ms` is 0 unless the reporter has ceased to vouch for it. */
+bool ontology_report_by(struct ontology *ontology, reporter_id reporter, struct entity entity,
+                        resource_id resource, struct value value, int64_t stale_since_ms);
+
+/* Withdraws those of the entity's values that this reporter was the last to give. */
+void ontology_retract(struct ontology *ontology, reporter_id reporter, struct entity entity);
+
+/* The size of its strings that stand. */
+size_t ontology_text_bytes(const struct ontology *ontology, reporter_id reporter);
+
 /* Records the administrator's value, which no report replaces. It has the resource's type, or is
  * unknown to take a value back. */
 void ontology_pin(struct ontology *ontology, struct entity entity, resource_id resource,
@@ -76,7 +96,8 @@ struct value ontology_get(const struct ontology *ontology, struct entity entity,
 /* Whether the entity sees a value, other than the false of a static boolean that nobody set. */
 bool ontology_has(const struct ontology *ontology, struct entity entity, resource_id resource);
 
-/* The time since that value was reported, the oldest for a summary; -1 if pinned or unknown. */
+/* The time since that value was reported or vouched for, the oldest for a summary; -1 if pinned or
+ * unknown. */
 int64_t ontology_age_ms(const struct ontology *ontology, struct entity entity, resource_id resource,
                         int64_t now_ms);
 

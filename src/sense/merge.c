@@ -14,6 +14,7 @@ struct claim {
     const struct merge_source *source;
     struct value value; /* owns its string */
     int64_t expires_ms;
+    int64_t stale_since_ms;
 };
 
 struct cell {
@@ -21,13 +22,11 @@ struct cell {
     struct list in_touched;
     struct list claims;
     struct reading told; /* what the sink last heard; owns its string */
-    bool renewed;        /* the winning claim is new since then */
     size_t key_size;
     char key[]; /* the resource's id, then the part and a NUL */
 };
 
 struct merge {
-    const struct schema *schema;
     struct reading_sink sink;
     struct map cells_by_key;
     struct list cells;
@@ -78,10 +77,10 @@ static void drop_cell(struct merge *merge, struct cell *cell)
     free(cell);
 }
 
-struct merge *merge_create(const struct schema *schema, struct reading_sink sink)
+struct merge *merge_create(struct reading_sink sink)
 {
     struct merge *merge = MEMORY_NEW(struct merge);
-    *merge = (struct merge){.schema = schema, .sink = sink, .next_expiry_ms = MERGE_NEVER};
+    *merge = (struct merge){.sink = sink, .next_expiry_ms = MERGE_NEVER};
     list_init(&merge->cells);
     list_init(&merge->touched);
     return merge;
@@ -143,11 +142,13 @@ void merge_report(struct merge_source *source, const struct reading *reading, in
     if (reading->value.type == VALUE_UNKNOWN)
         return;
     struct claim *claim = MEMORY_NEW(struct claim);
-    *claim = (struct claim){.cell = cell, .source = source, .expires_ms = expires_ms};
+    *claim = (struct claim){.cell = cell,
+                            .source = source,
+                            .expires_ms = expires_ms,
+                            .stale_since_ms = reading->stale_since_ms};
     assign(&claim->value, reading->value);
     list_append(position, &claim->in_cell);
     list_append(&source->claims, &claim->in_source);
-    cell->renewed |= position == &cell->claims;
     if (expires_ms < merge->next_expiry_ms)
         merge->next_expiry_ms = expires_ms;
 }
@@ -176,25 +177,25 @@ void merge_expire(struct merge *merge, int64_t now_ms)
     }
 }
 
-static struct value winning_value(const struct cell *cell)
+static const struct claim *winner(const struct cell *cell)
 {
+    static const struct claim nobody;
     return list_is_empty(&cell->claims)
-               ? value_unknown()
-               : CONTAINER_OF(cell->claims.previous, struct claim, in_cell)->value;
+               ? &nobody
+               : CONTAINER_OF(cell->claims.previous, struct claim, in_cell);
 }
 
 void merge_flush(struct merge *merge)
 {
     ARRAY(struct reading) news = {0};
     LIST_EACH (struct cell, cell, &merge->touched, in_touched) {
-        struct value value = winning_value(cell);
-        bool renew = cell->renewed && value.type != VALUE_UNKNOWN &&
-                     schema_resource(merge->schema, cell->told.resource)->interval_ms;
-        if (renew || !same_value(cell->told.value, value)) {
-            assign(&cell->told.value, value);
+        const struct claim *claim = winner(cell);
+        if (!same_value(cell->told.value, claim->value) ||
+            cell->told.stale_since_ms != claim->stale_since_ms) {
+            assign(&cell->told.value, claim->value);
+            cell->told.stale_since_ms = claim->stale_since_ms;
             ARRAY_PUSH(&news, cell->told);
         }
-        cell->renewed = false;
     }
     if (news.count)
         merge->sink.take(merge->sink.context, news.items, news.count);

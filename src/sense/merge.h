@@ -24,7 +24,7 @@ struct merge_source {
 };
 
 /* The sink may call nothing here but merge_replay. */
-struct merge *merge_create(const struct schema *schema, struct reading_sink sink);
+struct merge *merge_create(struct reading_sink sink);
 
 /* Tells the sink nothing. No source may be used afterwards. */
 void merge_destroy(struct merge *merge);
@@ -43,7 +43,7 @@ int64_t merge_next_expiry_ms(const struct merge *merge);
 /* Withdraws the values whose time has come. */
 void merge_expire(struct merge *merge, int64_t now_ms);
 
-/* Gives the sink what changed, and dynamic values that were reported again, to renew their age. */
+/* Gives the sink what has changed, or has turned stale or fresh. */
 void merge_flush(struct merge *merge);
 
 /* Gives the sink every value as of the last flush, in order of first arrival. */

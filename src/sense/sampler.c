@@ -33,7 +33,7 @@ struct sampler {
     int64_t patience_ms;
     struct sampler_listener listener;
     struct sample last;
-    bool stale;
+    enum sampler_news news;
 };
 
 static void release(struct sampler *sampler)
@@ -57,12 +57,17 @@ static bool wait_for(struct sampler *sampler, const bool *flag, int64_t ms)
 }
 
 /* Takes one sample and waits for the time of the next. False if there is to be none. */
-static bool look_once(struct sampler *sampler, void *state)
+static bool look_once(struct sampler *sampler, void *state, int64_t *due_ms)
 {
     struct sysfs files = {.root = sampler->root};
     struct sample sample = {.time_ms = clock_steady_ms()};
     int64_t delay_ms = sampler->probe->look(state, &files, &sample);
     sysfs_free(&files);
+    if (delay_ms > 0) {
+        int64_t now_ms = clock_steady_ms();
+        delay_ms -= (now_ms - *due_ms) % delay_ms;
+        *due_ms = now_ms + delay_ms;
+    }
 
     uv_mutex_lock(&sampler->lock);
     sample_free(&sampler->fresh);
@@ -81,7 +86,8 @@ static void *run(void *argument)
     struct sampler *sampler = argument;
     const struct probe *probe = sampler->probe;
     void *state = probe->state_size ? memory_zeroed(1, probe->state_size) : NULL;
-    while (look_once(sampler, state))
+    int64_t due_ms = clock_steady_ms();
+    while (look_once(sampler, state, &due_ms))
         continue;
     if (probe->close)
         probe->close(state);
@@ -97,6 +103,11 @@ static void *run(void *argument)
 
 static void on_overdue(uv_timer_t *timer);
 
+static int64_t leeway_ms(const struct sampler *sampler)
+{
+    return sampler->patience_ms * 2 / 5;
+}
+
 static bool collect(struct sampler *sampler)
 {
     uv_mutex_lock(&sampler->lock);
@@ -109,16 +120,16 @@ static bool collect(struct sampler *sampler)
     if (!has_fresh)
         return false;
 
-    if (sampler->stale)
+    if (sampler->news == SAMPLER_HUNG)
         log_info("reading %s works again", sampler->probe->subject);
-    sampler->stale = false;
+    sampler->news = SAMPLER_FRESH;
     sample_free(&sampler->last);
     sampler->last = fresh;
     if (delay_ms == PROBE_DONE)
         uv_timer_stop(&sampler->watchdog);
     else
-        uv_timer_start(&sampler->watchdog, on_overdue, delay_ms + sampler->patience_ms, 0);
-    sampler->listener.take(sampler->listener.context, &sampler->last, false);
+        uv_timer_start(&sampler->watchdog, on_overdue, delay_ms + leeway_ms(sampler), 0);
+    sampler->listener.take(sampler->listener.context, &sampler->last, SAMPLER_FRESH);
     return true;
 }
 
@@ -132,10 +143,15 @@ static void on_overdue(uv_timer_t *timer)
     struct sampler *sampler = timer->data;
     if (collect(sampler)) /* it was the loop that was late */
         return;
-    log_warning("reading %s hangs; those values are unknown until it returns",
-                sampler->probe->subject);
-    sampler->stale = true;
-    sampler->listener.take(sampler->listener.context, &sampler->last, true);
+    if (sampler->news == SAMPLER_FRESH) {
+        sampler->news = SAMPLER_LATE;
+        uv_timer_start(timer, on_overdue, sampler->patience_ms - leeway_ms(sampler), 0);
+    } else {
+        sampler->news = SAMPLER_HUNG;
+        log_warning("reading %s hangs; those values are unknown until it returns",
+                    sampler->probe->subject);
+    }
+    sampler->listener.take(sampler->listener.context, &sampler->last, sampler->news);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -158,6 +174,7 @@ struct sampler *sampler_start(uv_loop_t *loop, const struct probe *probe, const 
     sampler->root = root;
     sampler->patience_ms = patience_ms;
     sampler->listener = listener;
+    sampler->news = SAMPLER_LATE; /* there is nothing yet that could age */
     atomic_init(&sampler->references, 3);
     if (uv_mutex_init(&sampler->lock) || uv_cond_init(&sampler->changed) ||
         uv_async_init(loop, &sampler->wake, on_wake))

@@ -1,5 +1,8 @@
 /* Runs a probe on its own thread and hands its samples to the loop. A probe that hangs holds up
- * neither the loop nor the process's exit. */
+ * neither the loop nor the process's exit.
+ *
+ * A probe's delay counts from when its last look was due, however long that took. So samplers that
+ * start together stay in step, and their news can travel together. */
 #pragma once
 
 #include <uv.h>
@@ -7,10 +10,16 @@
 #include "base/error.h"
 #include "sense/probe.h"
 
-/* Called from the loop with each new sample. If a look takes longer than the patience given, it is
- * called once with `stale` and the last sample again, which is empty if there was none. */
+enum sampler_news {
+    SAMPLER_FRESH,
+    SAMPLER_LATE, /* a look after the first has taken two fifths of the patience given */
+    SAMPLER_HUNG, /* a look has taken all of it */
+};
+
+/* Called from the loop with each new sample. Other news comes once, with the last sample again,
+ * which is empty if there was none. */
 struct sampler_listener {
-    void (*take)(void *context, const struct sample *sample, bool stale);
+    void (*take)(void *context, const struct sample *sample, enum sampler_news news);
     void *context;
 };
 

@@ -49,22 +49,25 @@ static void finish_report(struct feed *feed)
         sensors->ready(sensors->context);
 }
 
-/* A sample replaces all that its source said before. Of a stale one, only what cannot age stays. */
+/* A sample replaces all that its source said before. The dynamic values of one whose successor is
+ * late begin to age, and once that hangs only the lasting ones stay. */
 static void report_sample(const struct schema *schema, struct merge_source *source,
-                          const struct sample *sample, bool stale)
+                          const struct sample *sample, enum sampler_news news)
 {
     merge_withdraw(source);
     ARRAY_EACH (item, &sample->items) {
         struct reading reading = {item->part, schema_builtin(schema, item->name), item->value};
-        if (!stale || item->lasting || schema_resource(schema, reading.resource)->interval_ms == 0)
+        if (news != SAMPLER_FRESH && schema_resource(schema, reading.resource)->interval_ms)
+            reading.stale_since_ms = sample->time_ms;
+        if (news != SAMPLER_HUNG || item->lasting || !reading.stale_since_ms)
             merge_report(source, &reading, MERGE_NEVER);
     }
 }
 
-static void take_sample(void *context, const struct sample *sample, bool stale)
+static void take_sample(void *context, const struct sample *sample, enum sampler_news news)
 {
     struct feed *feed = context;
-    report_sample(feed->sensors->schema, &feed->source, sample, stale);
+    report_sample(feed->sensors->schema, &feed->source, sample, news);
     finish_report(feed);
 }
 
@@ -108,7 +111,7 @@ struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
     size_t feed_count = COUNT_OF(probes) + config->exporters.count;
     struct sensors *sensors = memory_zeroed(1, sizeof(*sensors) + feed_count * sizeof(struct feed));
     sensors->schema = config->schema;
-    sensors->merge = merge_create(config->schema, sink);
+    sensors->merge = merge_create(sink);
     sensors->ready = ready;
     sensors->context = sink.context;
 
@@ -122,7 +125,8 @@ struct sensors *sensors_start(uv_loop_t *loop, const struct config *config,
     if (!topology_read(&sensors->topology, error))
         goto fail;
     merge_source_init(&sensors->topology_source, sensors->merge, MERGE_BUILT_IN);
-    report_sample(config->schema, &sensors->topology_source, &sensors->topology.sample, false);
+    report_sample(config->schema, &sensors->topology_source, &sensors->topology.sample,
+                  SAMPLER_FRESH);
 
     if (!start_exporters(sensors, loop, config, error))
         goto fail;

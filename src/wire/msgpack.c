@@ -76,6 +76,15 @@ void msgpack_put_text(struct buffer *out, const char *text)
         msgpack_put_nil(out);
 }
 
+void msgpack_put_array(struct buffer *out, size_t count)
+{
+    assert(count <= UINT32_MAX);
+    if (count < 16)
+        put(out, 0x90 | (unsigned)count, 0, 0);
+    else
+        put(out, 0xDD, 4, count);
+}
+
 static struct msgpack_open begin(struct buffer *out, unsigned tag)
 {
     struct msgpack_open open = {out, out->size};

@@ -25,6 +25,9 @@ void msgpack_put_text(struct buffer *out, const char *text);
 /* A time as users see it: seconds since the epoch, or nil for 0. */
 void msgpack_put_time(struct buffer *out, int64_t ms);
 
+/* The head of an array, whose items the caller puts next. */
+void msgpack_put_array(struct buffer *out, size_t count);
+
 /* An array or map that is being written. Its count grows in place, so it needs no closing. */
 struct msgpack_open {
     struct buffer *out;

@@ -21,6 +21,8 @@ static void take(void *context, const struct reading *readings, size_t count)
             buffer_printf(&bench->heard, "%g ", reading->value.number);
         else
             buffer_printf(&bench->heard, "%s ", reading->value.type ? reading->value.string : "-");
+        if (reading->stale_since_ms)
+            buffer_printf(&bench->heard, "since %d ", (int)reading->stale_since_ms);
     }
 }
 
@@ -28,7 +30,7 @@ static int set_up(void **state)
 {
     struct bench *bench = *state = MEMORY_NEW(struct bench);
     bench->schema = schema_create();
-    bench->merge = merge_create(bench->schema, (struct reading_sink){take, bench});
+    bench->merge = merge_create((struct reading_sink){take, bench});
     merge_source_init(&bench->exporter, bench->merge, MERGE_EXPORTER);
     merge_source_init(&bench->built_in, bench->merge, MERGE_BUILT_IN);
     merge_source_init(&bench->first_elim, bench->merge, MERGE_ELIM);
@@ -89,17 +91,33 @@ static void rank_wins_and_then_recency(void **state)
     assert_heard(bench, "gpu_util@gpu0=- ");
 }
 
-static void only_dynamic_values_are_repeated(void **state)
+static void nothing_is_repeated(void **state)
 {
     struct bench *bench = *state;
     for (int round = 0; round < 2; round++) {
         merge_withdraw(&bench->built_in);
         report(bench, &bench->built_in, NULL, "arch", value_string("x86_64"), MERGE_NEVER);
         report(bench, &bench->built_in, NULL, "ut", value_number(0.5), MERGE_NEVER);
-        assert_heard(bench, round == 0 ? "arch=x86_64 ut=0.5 " : "ut=0.5 ");
+        assert_heard(bench, round == 0 ? "arch=x86_64 ut=0.5 " : "");
     }
     merge_replay(bench->merge);
     assert_heard(bench, "arch=x86_64 ut=0.5 ");
+}
+
+static void turning_stale_or_fresh_is_news_unless_another_source_wins(void **state)
+{
+    struct bench *bench = *state;
+    struct reading stale = {"gpu0", schema_builtin(bench->schema, "gpu_util"), value_number(1), 7};
+    report_use(bench, &bench->built_in, 1);
+    assert_heard(bench, "gpu_util@gpu0=1 ");
+    merge_report(&bench->built_in, &stale, MERGE_NEVER);
+    assert_heard(bench, "gpu_util@gpu0=1 since 7 ");
+    merge_replay(bench->merge);
+    assert_heard(bench, "gpu_util@gpu0=1 since 7 ");
+    report_use(bench, &bench->first_elim, 1);
+    assert_heard(bench, "gpu_util@gpu0=1 ");
+    merge_report(&bench->built_in, &stale, MERGE_NEVER);
+    assert_heard(bench, "");
 }
 
 static void what_never_showed_is_not_withdrawn(void **state)
@@ -133,7 +151,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(rank_wins_and_then_recency, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(only_dynamic_values_are_repeated, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(nothing_is_repeated, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(turning_stale_or_fresh_is_news_unless_another_source_wins,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(what_never_showed_is_not_withdrawn, set_up, tear_down),
         cmocka_unit_test_setup_teardown(values_expire_unless_renewed, set_up, tear_down),
     };

@@ -85,6 +85,34 @@ UNIT_TEST(a_host_sums_up_its_present_devices)
     site_destroy(&site);
 }
 
+UNIT_TEST(a_word_from_a_reporter_renews_all_that_it_vouches_for)
+{
+    struct site site = site_create();
+    struct ontology *ontology = site.ontology;
+    resource_id use = schema_builtin(site.schema, "gpu_util");
+    resource_id fault = schema_builtin(site.schema, "gpu_fault");
+    reporter_id one = ontology_add_reporter(ontology, SLICE("one"));
+    reporter_id other = ontology_add_reporter(ontology, SLICE("other"));
+    ontology_report_by(ontology, one, site.gpu[0], use, value_number(1), 0);
+    ontology_report_by(ontology, one, site.gpu[1], use, value_number(1), 300);
+    ontology_hear(ontology, one, 900);
+    ontology_hear(ontology, other, 1000);
+    assert_int_equal(ontology_age_ms(ontology, site.gpu[0], use, 1000), 100);
+    assert_int_equal(ontology_age_ms(ontology, site.gpu[1], use, 1000), 700);
+    assert_int_equal(ontology_age_ms(ontology, site.host, use, 1000), 700);
+    ontology_report_by(ontology, one, site.gpu[1], use, value_number(1), 0);
+    assert_int_equal(ontology_age_ms(ontology, site.host, use, 1000), 100);
+
+    ontology_report_by(ontology, one, site.gpu[0], fault, value_string("hot"), 0);
+    assert_int_equal(ontology_text_bytes(ontology, one), 3);
+    ontology_report_by(ontology, other, site.gpu[0], fault, value_string("gone"), 0);
+    assert_int_equal(ontology_text_bytes(ontology, one), 0);
+    ontology_retract(ontology, one, site.gpu[0]);
+    assert_false(ontology_has(ontology, site.gpu[0], use));
+    assert_string_equal(ontology_get(ontology, site.gpu[0], fault).string, "gone");
+    site_destroy(&site);
+}
+
 UNIT_TEST(nothing_sees_the_summary_of_other_devices)
 {
     struct site site = site_create();
@@ -191,6 +219,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_give_values),
         cmocka_unit_test(a_host_sums_up_its_present_devices),
+        cmocka_unit_test(a_word_from_a_reporter_renews_all_that_it_vouches_for),
         cmocka_unit_test(nothing_sees_the_summary_of_other_devices),
         cmocka_unit_test(reports_yield_to_the_administrator),
         cmocka_unit_test(a_clone_keeps_its_values_on_another_thread),

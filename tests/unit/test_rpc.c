@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include "base/memory.h"
-#include "net/feed.h"
+#include "net/rpc.h"
 #include "wire/msgpack.h"
 #include "wire/msgpack_json.h"
 
@@ -62,10 +62,9 @@ struct pair {
     uv_loop_t loop;
     struct rpc *caller, *callee;
     struct rpc_stream *serving;
-    size_t sent, received, calls, resets, replays, replies;
+    size_t sent, received, replies;
     bool abandoned;
     struct error error;
-    struct feed feed;
 };
 
 static bool accept_greeting(void *context, struct slice hello, struct error *error)
@@ -97,8 +96,6 @@ static void serve(void *context, struct rpc_stream *stream, struct slice method,
 {
     static const struct rpc_stream_handlers handlers = {.granted = flood, .ended = note_abandoned};
     struct pair *pair = context;
-    pair->calls++;
-    pair->resets += msgpack_get_flag(params, "reset");
     if (slice_is(method, "flood")) {
         rpc_listen(pair->serving = stream, &handlers, pair);
         flood(pair, 0);
@@ -142,7 +139,8 @@ static void connect_pair(struct pair *pair)
     uv_loop_init(&pair->loop);
     pair->caller =
         rpc_open(&pair->loop, (struct connection){ends[0]}, RPC_CONNECTED, &handlers, pair);
-    pair->callee = rpc_open(&pair->loop, (struct connection){ends[1]}, RPC_ACCEPTED, &handlers, pair);
+    pair->callee =
+        rpc_open(&pair->loop, (struct connection){ends[1]}, RPC_ACCEPTED, &handlers, pair);
     rpc_greet(pair->caller, &(struct frame_hello){"client"});
     rpc_greet(pair->callee, &(struct frame_hello){"broker"});
 }
@@ -190,28 +188,6 @@ UNIT_TEST(a_lost_connection_ends_its_streams_on_both_sides)
     assert_int_equal(pair.error.code, ERROR_UNAVAILABLE);
 }
 
-static void replay(void *context)
-{
-    ((struct pair *)context)->replays++;
-}
-
-UNIT_TEST(a_feed_that_falls_behind_drops_readings_and_starts_again)
-{
-    struct schema *schema = schema_create();
-    struct pair pair = {.feed = {schema, replay, &pair}};
-    connect_pair(&pair);
-    feed_attach(&pair.feed, pair.caller);
-    struct reading reading = {NULL, schema_builtin(schema, "mem"), value_number(1)};
-    for (int i = 0; i < 100000; i++)
-        feed_take(&pair.feed, &reading, 1);
-    settle(&pair);
-    assert_in_range(pair.calls, 2, 2000);
-    assert_int_equal(pair.replays, 2);
-    assert_int_equal(pair.resets, 2);
-    hang_up(&pair);
-    schema_destroy(schema);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,7 +197,6 @@ int main(void)
         cmocka_unit_test(another_version_is_refused_by_name),
         cmocka_unit_test(a_stream_without_credit_waits_and_holds_up_no_other),
         cmocka_unit_test(a_lost_connection_ends_its_streams_on_both_sides),
-        cmocka_unit_test(a_feed_that_falls_behind_drops_readings_and_starts_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "sense/sampler.h"
 
 /* The probe takes one byte from `gate` for each look, and says through `closed` that it is over. */
@@ -29,23 +30,23 @@ static void close_probe(void *state)
 static const struct probe gated = {"a gate", look, sizeof(int), close_probe};
 
 struct heard {
-    bool any;
-    bool stale;
-    double number;
+    struct buffer trace;
+    size_t hangs;
 };
 
-static void take(void *context, const struct sample *sample, bool stale)
+static void take(void *context, const struct sample *sample, enum sampler_news news)
 {
-    double number = sample->items.count ? sample->items.items[0].value.number : 0;
-    *(struct heard *)context = (struct heard){true, stale, number};
+    static const char *const words[] = {"fresh", "late", "hung"};
+    struct heard *heard = context;
+    buffer_printf(&heard->trace, "%s %g; ", words[news],
+                  sample->items.count ? sample->items.items[0].value.number : 0);
+    heard->hangs += news == SAMPLER_HUNG;
 }
 
-static void await(uv_loop_t *loop, struct heard *heard, bool stale, double number)
+static void await_hangs(uv_loop_t *loop, const struct heard *heard, size_t count)
 {
-    while (!heard->any || heard->stale != stale)
+    while (heard->hangs < count)
         uv_run(loop, UV_RUN_ONCE);
-    assert_true(heard->number == number);
-    heard->any = false;
 }
 
 UNIT_TEST(a_hung_probe_goes_stale_recovers_and_is_left_behind)
@@ -58,11 +59,10 @@ UNIT_TEST(a_hung_probe_goes_stale_recovers_and_is_left_behind)
         sampler_start(&loop, &gated, "", 50, (struct sampler_listener){take, &heard}, &error);
     assert_non_null(sampler);
 
-    await(&loop, &heard, true, 0);
-    for (int looks = 1; looks <= 2; looks++) {
+    await_hangs(&loop, &heard, 1);
+    for (size_t looks = 1; looks <= 2; looks++) {
         assert_int_equal(write(gate[1], "x", 1), 1);
-        await(&loop, &heard, false, looks);
-        await(&loop, &heard, true, looks);
+        await_hangs(&loop, &heard, 1 + looks);
     }
 
     sampler_stop(sampler);
@@ -72,7 +72,9 @@ UNIT_TEST(a_hung_probe_goes_stale_recovers_and_is_left_behind)
     char byte;
     assert_int_equal(write(gate[1], "x", 1), 1);
     assert_int_equal(read(closed[0], &byte, 1), 1);
-    assert_false(heard.any);
+    assert_string_equal(buffer_text(&heard.trace),
+                        "hung 0; fresh 1; late 1; hung 1; fresh 2; late 2; hung 2; ");
+    buffer_free(&heard.trace);
 }
 
 int main(void)
