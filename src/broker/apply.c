@@ -5,64 +5,79 @@
 #include "base/text.h"
 #include "broker/audit.h"
 #include "broker/bundles.h"
+#include "broker/canvass.h"
 #include "broker/inquiries.h"
 #include "broker/peer.h"
-#include "broker/proposal.h"
-#include "broker/sharing.h"
 #include "broker/step.h"
 #include "config/change.h"
 #include "os/clock.h"
 #include "os/log.h"
 
-enum {
-    TEXT_PIECE_BYTES = 1 << 20 /* a file may be larger than a frame */
-};
-
-/* It outlives a caller who leaves, so that the gateway is always told how it ends. */
+/* It lasts only as long as its call, and so never outlives the term. */
 struct applying {
-    struct broker *broker;
-    struct call *call; /* or NULL */
-    struct rpc *gateway;
-    struct proposal proposal;
-    struct principal author;
+    struct call *call;
     bool may_evict;
+    struct proposal proposal;
+    struct canvass *canvass;
+    struct journal_waiter waiter;
+    enum {
+        APPLY_PREPARING,
+        APPLY_STORING,
+        APPLY_COMMITTING
+    } phase;
 };
 
-static void put_answer(struct call *call, struct proposal *proposal, bool is_applied)
+/* With a canvass if it has been applied. */
+static void put_answer(struct call *call, struct proposal *proposal, const struct canvass *canvass)
 {
-    msgpack_put_bool(msgpack_field(proposal->map, "applied"), is_applied);
+    msgpack_put_bool(msgpack_field(proposal->map, "applied"), canvass != NULL);
     msgpack_put_int(msgpack_field(proposal->map, "revision"),
                     revisions_newest(call->broker->options.revisions)->number);
+    struct msgpack_open lagging = msgpack_begin_array(msgpack_field(proposal->map, "lagging"));
+    if (canvass)
+        canvass_put_lagging(canvass, lagging);
     inquiries_answer_in_pieces(call, buffer_slice(&proposal->report));
 }
 
-static void finish(struct applying *applying, bool is_applied, const struct error *error)
+static void destroy(struct applying *applying)
 {
-    applying->broker->is_applying = false;
-    if (applying->call && error) {
-        call_fail(applying->call, error);
-    } else if (applying->call) {
-        put_answer(applying->call, &applying->proposal, is_applied);
-        call_finish(applying->call);
-    }
+    applying->call->broker->is_applying = false;
+    canvass_destroy(applying->canvass);
     proposal_free(&applying->proposal);
     free(applying);
+}
+
+static void finish(struct applying *applying, const struct error *error)
+{
+    struct call *call = applying->call;
+    if (error) {
+        struct error why = *error; /* it may be the canvass's */
+        destroy(applying);
+        call_fail(call, &why);
+        return;
+    }
+    put_answer(call, &applying->proposal,
+               applying->phase == APPLY_COMMITTING ? applying->canvass : NULL);
+    destroy(applying);
+    call_finish(call);
 }
 
 /* The revision is written before whatever it leads to. */
 static void switch_broker(struct applying *applying, int64_t now_ms)
 {
-    struct broker *broker = applying->broker;
+    struct broker *broker = applying->call->broker;
     struct proposal *proposal = &applying->proposal;
+    const struct principal *author = &applying->call->principal;
     struct revisions *revisions = broker->options.revisions;
-    revisions_add(revisions, &proposal->revision, applying->author.name, now_ms);
+    revisions_add(revisions, &proposal->revision, author->name, now_ms);
     const struct revision *newest = revisions_newest(revisions);
     char *subject = text_format("%s as revision %" PRId64,
                                 newest->path ? newest->path : "the defaults", newest->number);
-    audit_write(broker, &applying->author, "config.apply", slice_of(subject));
+    audit_write(broker, author, "config.apply", slice_of(subject));
     bundles_destroy(broker->bundles);
     broker->bundles = bundles_create(proposal->config);
     revisions_save(revisions, broker->journal);
+    bundles_save(broker);
     ontology_restate(broker->ontology, proposal->config->ontology);
     bool is_new_policy = config_changes_policy(&broker->digests, &proposal->config->digests);
     broker->digests = proposal->config->digests;
@@ -77,95 +92,91 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
     free(subject);
 }
 
-static void on_committed(void *context, struct slice result, const struct error *error)
+/* A broker with a store of its own keeps the change through a failed write. A shared store has the
+ * last word, and the gateways follow whatever its next leader finds there. */
+static void switch_the_rest(struct applying *applying, bool is_sound)
 {
-    (void)result;
-    struct applying *applying = context;
-    struct broker *broker = applying->broker;
+    struct broker *broker = applying->call->broker;
+    applying->phase = APPLY_COMMITTING;
+    if (is_sound || !broker->store->campaign)
+        canvass_commit(applying->canvass);
+    if (is_sound)
+        peer_lead_all(broker);
+}
+
+static void on_stored(struct journal_waiter *waiter, const struct error *error)
+{
+    struct applying *applying = CONTAINER_OF(waiter, struct applying, waiter);
+    switch_the_rest(applying, !error);
     if (!error)
-        sharing_attach(broker->sharing, applying->gateway);
-    finish(applying, true, broker->available ? error : &broker->fault);
-}
-
-static void on_prepared(void *context, struct slice result, const struct error *error)
-{
-    static const struct rpc_stream_handlers handlers = {.ended = on_committed};
-    (void)result;
-    struct applying *applying = context;
-    if (error) {
-        finish(applying, false, error);
         return;
-    }
-    struct error refusal;
-    int64_t now_ms = clock_wall_ms();
-    bool is_sound = proposal_judge(&applying->proposal, applying->broker, now_ms, &refusal);
-    if (is_sound && (applying->may_evict || !applying->proposal.victim_count)) {
-        switch_broker(applying, now_ms);
-        rpc_call(applying->gateway, "config.commit", (struct slice){0}, &handlers, applying);
-    } else {
-        rpc_call(applying->gateway, "config.discard", (struct slice){0}, NULL, NULL);
-        finish(applying, false, is_sound ? NULL : &refusal);
-    }
+    struct error told;
+    error_fill(&told, ERROR_FAILED,
+               "the broker could not write to its store, so see from `tutti revisions` whether "
+               "this is in force: %s",
+               error->message);
+    finish(applying, &told);
 }
 
-static void prepare_gateway(struct applying *applying)
+static void on_heard(void *context, const struct error *refusal)
 {
-    static const struct rpc_stream_handlers handlers = {.ended = on_prepared};
-    const struct revision *revision = &applying->proposal.revision;
-    struct slice rest = buffer_slice(&revision->text);
-    struct buffer params = {0};
-    for (; rest.size > TEXT_PIECE_BYTES; rest = slice_skip(rest, TEXT_PIECE_BYTES)) {
-        msgpack_put_binary(msgpack_field(msgpack_begin_map(&params), "text"),
-                           (struct slice){rest.data, TEXT_PIECE_BYTES});
-        rpc_call(applying->gateway, "config.text", buffer_slice(&params), NULL, NULL);
-        params.size = 0;
+    struct applying *applying = context;
+    struct broker *broker = applying->call->broker;
+    struct error error;
+    int64_t now_ms = clock_wall_ms();
+    if (refusal || applying->phase == APPLY_COMMITTING) {
+        finish(applying, refusal);
+    } else if (!proposal_judge(&applying->proposal, broker, now_ms, &error)) {
+        finish(applying, &error);
+    } else if (applying->proposal.victim_count && !applying->may_evict) {
+        finish(applying, NULL);
+    } else {
+        switch_broker(applying, now_ms);
+        applying->phase = APPLY_STORING;
+        journal_await(broker->journal, &applying->waiter);
     }
-    struct msgpack_open map = msgpack_begin_map(&params);
-    msgpack_put_binary(msgpack_field(map, "text"), rest);
-    msgpack_put_text(msgpack_field(map, "path"), revision->path);
-    rpc_call(applying->gateway, "config.prepare", buffer_slice(&params), &handlers, applying);
-    buffer_free(&params);
 }
 
 static void on_abandoned(struct call *call)
 {
-    ((struct applying *)call->deferral_state)->call = NULL;
+    struct applying *applying = call->deferral_state;
+    if (applying->phase == APPLY_STORING) {
+        journal_forget(&applying->waiter);
+        switch_the_rest(applying, call->broker->available);
+    }
+    destroy(applying);
 }
 
 enum call_outcome apply_config(struct call *call, struct slice params, struct error *error)
 {
     static const struct call_deferral deferral = {.abandoned = on_abandoned};
     struct broker *broker = call->broker;
-    struct rpc *gateway = sharing_gateway(broker->sharing);
-    if (!gateway)
-        return error_set(error, ERROR_UNAVAILABLE, "the gateway has not joined yet; try again");
     if (broker->is_applying)
         return error_set(error, ERROR_UNAVAILABLE,
                          "another configuration is being applied; try again");
     struct applying *applying = MEMORY_NEW(struct applying);
-    *applying = (struct applying){broker, call, gateway, .author = call->peer->principal,
-                                  .may_evict = msgpack_get_flag(params, "yes")};
+    *applying = (struct applying){call, msgpack_get_flag(params, "yes"), .waiter.done = on_stored};
+    struct proposal *proposal = &applying->proposal;
     broker->is_applying = true;
     call_defer(call, &deferral, applying);
-    /* This first judgement only spares the gateway a change that is unlikely to be made. */
-    if (!proposal_read(&applying->proposal, broker, params, error) ||
-        (!applying->may_evict &&
-         !proposal_judge(&applying->proposal, broker, clock_wall_ms(), error)))
-        finish(applying, false, error);
-    else if (applying->proposal.victim_count)
-        finish(applying, false, NULL);
-    else
-        prepare_gateway(applying);
+    /* This first judgement only spares the gateways a change that is unlikely to be made. */
+    bool ok = proposal_read(proposal, call, params, error) &&
+              (applying->may_evict || proposal_judge(proposal, broker, clock_wall_ms(), error));
+    if (ok && proposal->victim_count)
+        finish(applying, NULL);
+    else if (!ok ||
+             !(applying->canvass = canvass_start(broker, proposal, on_heard, applying, error)))
+        finish(applying, error);
     return CALL_DEFERRED;
 }
 
 enum call_outcome apply_preview(struct call *call, struct slice params, struct error *error)
 {
     struct proposal proposal = {0};
-    bool ok = proposal_read(&proposal, call->broker, params, error) &&
+    bool ok = proposal_read(&proposal, call, params, error) &&
               proposal_judge(&proposal, call->broker, clock_wall_ms(), error);
     if (ok)
-        put_answer(call, &proposal, false);
+        put_answer(call, &proposal, NULL);
     proposal_free(&proposal);
     return ok;
 }

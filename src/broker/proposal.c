@@ -1,23 +1,43 @@
 #include "broker/proposal.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/text.h"
+#include "broker/peer.h"
 #include "config/change.h"
 #include "schedule/orphans.h"
 #include "schedule/preview.h"
 
-static bool read_revision(struct revision *revision, const struct revisions *revisions,
-                          struct slice params, struct error *error)
+static bool read_file(struct revision *revision, const struct call *call, struct slice params,
+                      struct error *error)
 {
-    struct slice number = msgpack_get_bytes(params, "revision");
-    if (!number.size) {
-        char *path = slice_copy(msgpack_get_bytes(params, "path"));
-        revision->origin = REVISION_APPLY;
-        bool ok = revision_check_path(path, error) && revision_read_file(revision, path, error);
-        free(path);
-        return ok;
+    struct slice path = msgpack_get_bytes(params, "path"), text = msgpack_get(params, "text");
+    if (!slice_starts_with(path, "/") || path.size >= PATH_MAX || slice_holds(path, '\0'))
+        return error_invalid(error, "a configuration needs the absolute path of its file");
+    char *name = slice_copy(path);
+    revision->origin = REVISION_APPLY;
+    if (text.size) {
+        revision->path = name;
+        buffer_append_slice(&revision->text, msgpack_bytes(text));
+        return true;
     }
+    bool ok =
+        call->peer->local
+            ? revision_check_path(name, error) && revision_read_file(revision, name, error)
+            : error_invalid(error, "%s is too large to send; apply it on the leading broker's host",
+                            TEXT_SHOWN(path));
+    free(name);
+    return ok;
+}
+
+static bool read_revision(struct revision *revision, const struct call *call, struct slice params,
+                          struct error *error)
+{
+    const struct revisions *revisions = call->broker->options.revisions;
+    struct slice number = msgpack_get_bytes(params, "revision");
+    if (!number.size)
+        return read_file(revision, call, params, error);
     const struct revision *old = revisions_find(revisions, number, error);
     if (!old)
         return false;
@@ -27,12 +47,12 @@ static bool read_revision(struct revision *revision, const struct revisions *rev
     return true;
 }
 
-bool proposal_read(struct proposal *proposal, const struct broker *broker, struct slice params,
+bool proposal_read(struct proposal *proposal, const struct call *call, struct slice params,
                    struct error *error)
 {
-    const struct config_source *source = &broker->options.source;
+    const struct config_source *source = &call->broker->options.source;
     struct revision *revision = &proposal->revision;
-    if (!read_revision(revision, broker->options.revisions, params, error))
+    if (!read_revision(revision, call, params, error))
         return false;
     proposal->config =
         source->read(source->context, revision->path, buffer_slice(&revision->text), error);

@@ -1,8 +1,8 @@
 /* A configuration that is offered to the broker: reading it, and judging what it would do. */
 #pragma once
 
+#include "broker/call.h"
 #include "broker/revisions.h"
-#include "broker/state.h"
 
 /* A zeroed one is empty. */
 struct proposal {
@@ -14,8 +14,9 @@ struct proposal {
     size_t victim_count;
 };
 
-/* From {path} or {revision}. Free it in either case. */
-bool proposal_read(struct proposal *proposal, const struct broker *broker, struct slice params,
+/* From {path, text} or {revision}, a string. The path is absolute. A caller on this host may leave
+ * out the text, for the broker to read. Free it in either case. */
+bool proposal_read(struct proposal *proposal, const struct call *call, struct slice params,
                    struct error *error);
 void proposal_free(struct proposal *proposal);
 

@@ -1,6 +1,6 @@
 #include "broker/sharing.h"
 
-#include "broker/peer.h"
+#include "broker/market.h"
 #include "broker/testimony.h"
 #include "net/feed.h"
 #include "net/ticker.h"
@@ -13,10 +13,10 @@ enum {
 struct sharer {
     struct sharing *sharing;
     struct list link;
-    struct rpc *rpc;
+    struct peer *peer;
     struct ontology *witness;
     struct feed feed;
-    bool has_joined;
+    struct trader *trader; /* once it has registered */
 };
 
 struct sharing {
@@ -26,6 +26,7 @@ struct sharing {
     struct ticker *ticker;
     struct list sharers;
     struct testimony testimony;
+    struct market *market;
 };
 
 static bool same(struct value a, struct value b)
@@ -66,7 +67,7 @@ static void send_values(struct sharing *sharing, struct sharer *newcomer)
     LIST_EACH (struct sharer, sharer, &sharing->sharers, link) {
         if (sharer == newcomer)
             feed_take(&sharer->feed, all.items, all.count);
-        else if (sharer->has_joined)
+        else if (sharer->trader)
             feed_take(&sharer->feed, changes.items, changes.count);
     }
     ARRAY_FREE(&changes);
@@ -95,6 +96,7 @@ struct sharing *sharing_create(uv_loop_t *loop, struct ontology *ontology)
         .from_agents = memory_zeroed(schema_count(schema), sizeof(bool)),
         .ticker = ticker_create(loop, send_changes, sharing),
         .testimony = {ontology},
+        .market = market_create(loop),
     };
     list_init(&sharing->sharers);
     return sharing;
@@ -105,47 +107,60 @@ void sharing_destroy(struct sharing *sharing)
     if (!sharing)
         return;
     ticker_destroy(sharing->ticker);
+    market_destroy(sharing->market);
     ontology_destroy(sharing->told);
     free(sharing->from_agents);
     free(sharing);
 }
 
-static struct sharer *find(struct sharing *sharing, const struct rpc *rpc)
+static struct sharer *find(const struct peer *peer)
 {
-    LIST_EACH (struct sharer, sharer, &sharing->sharers, link) {
-        if (sharer->rpc == rpc)
+    LIST_EACH (struct sharer, sharer, &peer->broker->sharing->sharers, link) {
+        if (sharer->peer == peer)
             return sharer;
     }
     return NULL;
 }
 
-static struct sharer *find_or_add(struct sharing *sharing, struct rpc *rpc)
+static struct sharer *find_or_add(struct peer *gateway)
 {
-    struct sharer *sharer = find(sharing, rpc);
+    struct sharing *sharing = gateway->broker->sharing;
+    struct sharer *sharer = find(gateway);
     if (sharer)
         return sharer;
     sharer = MEMORY_NEW(struct sharer);
-    *sharer = (struct sharer){sharing, .rpc = rpc, .witness = testimony_call(&sharing->testimony),
-                              .feed = {ontology_schema(sharing->ontology), send_all, sharer}};
+    *sharer =
+        (struct sharer){sharing, .peer = gateway, .witness = testimony_call(&sharing->testimony),
+                        .feed = {ontology_schema(sharing->ontology), send_all, sharer}};
     list_append(&sharing->sharers, &sharer->link);
     return sharer;
 }
 
-void sharing_attach(struct sharing *sharing, struct rpc *gateway)
+void sharing_join(struct peer *gateway)
 {
-    struct sharer *sharer = find_or_add(sharing, gateway);
-    sharer->has_joined = true;
-    feed_attach(&sharer->feed, gateway);
+    struct sharer *sharer = find_or_add(gateway);
+    struct sharing *sharing = sharer->sharing;
+    if (!sharer->trader)
+        sharer->trader = market_enter(sharing->market, gateway);
+    feed_attach(&sharer->feed, gateway->rpc);
     if (ontology_count(sharing->ontology, ENTITY_INSTANCE))
         ticker_every(sharing->ticker, PERIOD_MS);
 }
 
-void sharing_detach(struct sharing *sharing, struct rpc *gateway)
+bool sharing_has_joined(const struct peer *peer)
 {
-    struct sharer *sharer = find(sharing, gateway);
+    const struct sharer *sharer = peer->role == PEER_GATEWAY ? find(peer) : NULL;
+    return sharer && sharer->trader;
+}
+
+void sharing_leave(struct peer *gateway)
+{
+    struct sharing *sharing = gateway->broker->sharing;
+    struct sharer *sharer = find(gateway);
     if (!sharer)
         return;
     feed_attach(&sharer->feed, NULL);
+    market_leave(sharer->trader);
     testimony_dismiss(&sharing->testimony, sharer->witness, clock_steady_ms());
     list_remove(&sharer->link);
     free(sharer);
@@ -153,43 +168,18 @@ void sharing_detach(struct sharing *sharing, struct rpc *gateway)
         ticker_stop(sharing->ticker);
 }
 
-struct rpc *sharing_gateway(const struct sharing *sharing)
-{
-    return list_is_empty(&sharing->sharers)
-               ? NULL
-               : CONTAINER_OF(sharing->sharers.next, struct sharer, link)->rpc;
-}
-
-void sharing_join(struct peer *gateway)
-{
-    sharing_attach(gateway->broker->sharing, gateway->rpc);
-}
-
-bool sharing_has_joined(const struct peer *peer)
-{
-    const struct sharer *sharer =
-        peer->role == PEER_GATEWAY ? find(peer->broker->sharing, peer->rpc) : NULL;
-    return sharer && sharer->has_joined;
-}
-
-void sharing_leave(struct peer *gateway)
-{
-    sharing_detach(gateway->broker->sharing, gateway->rpc);
-}
-
 void sharing_hear(struct peer *gateway, const struct reading *readings, size_t count)
 {
-    struct sharing *sharing = gateway->broker->sharing;
-    testimony_take(&sharing->testimony, find_or_add(sharing, gateway->rpc)->witness, readings,
-                   count, clock_steady_ms());
+    struct sharer *sharer = find_or_add(gateway);
+    testimony_take(&sharer->sharing->testimony, sharer->witness, readings, count,
+                   clock_steady_ms());
 }
 
 void sharing_forget(struct peer *gateway)
 {
-    struct sharing *sharing = gateway->broker->sharing;
-    struct sharer *sharer = find(sharing, gateway->rpc);
+    struct sharer *sharer = find(gateway);
     if (sharer)
-        testimony_withdraw(&sharing->testimony, sharer->witness, clock_steady_ms());
+        testimony_withdraw(&sharer->sharing->testimony, sharer->witness, clock_steady_ms());
 }
 
 void sharing_include(struct sharing *sharing, resource_id resource)

@@ -2,10 +2,11 @@
  *
  * Each is told the values of its instances that only the broker knows: those of the hosts and
  * devices that they stand on, and those that ELIMs report. What they say of the instances is merged
- * by broker/testimony.h. */
+ * by broker/testimony.h, and their load goes round by broker/market.h. */
 #pragma once
 
-#include "net/rpc.h"
+#include <uv.h>
+
 #include "ontology/ontology.h"
 #include "ontology/reading.h"
 
@@ -14,10 +15,6 @@ struct peer;
 /* The ontology must outlive it, and it must outlive the gateways' connections. */
 struct sharing *sharing_create(uv_loop_t *loop, struct ontology *ontology);
 void sharing_destroy(struct sharing *sharing);
-
-void sharing_attach(struct sharing *sharing, struct rpc *gateway);
-void sharing_detach(struct sharing *sharing, struct rpc *gateway);
-struct rpc *sharing_gateway(const struct sharing *sharing);
 
 /* A gateway registers, and is told every value. It does so again when its instances change. */
 void sharing_join(struct peer *gateway);

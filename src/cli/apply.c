@@ -3,10 +3,17 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "broker/revisions.h"
 #include "cli/apply_view.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/session.h"
+#include "wire/frame.h"
+
+enum {
+    MOST_SENT_BYTES =
+        FRAME_MAX_PAYLOAD_BYTES - (1 << 20) /* the broker reads a larger file itself */
+};
 
 /* For a method that answers in pieces. */
 static bool call_and_join(const struct invocation *invocation, const char *method,
@@ -36,10 +43,17 @@ static bool write_params(const struct invocation *invocation, struct buffer *par
     const char *given = invocation->operands.items[0];
     char *folder = given[0] == '/' ? NULL : getcwd(NULL, 0);
     char *path = text_format("%s%s%s", folder ? folder : "", folder ? "/" : "", given);
-    msgpack_put_text(msgpack_field(map, "path"), path);
+    struct revision file = {0};
+    bool ok = revision_check_path(path, error) && revision_read_file(&file, path, error);
+    msgpack_put_text(msgpack_field(map, "path"), ok ? file.path : path);
+    if (file.text.size <= MOST_SENT_BYTES)
+        msgpack_put_binary(msgpack_field(map, "text"), buffer_slice(&file.text));
+    revision_free(&file);
     free(path);
     free(folder);
-    return true;
+    if (!ok)
+        buffer_free(params);
+    return ok;
 }
 
 static void print_outcome(const struct invocation *invocation, struct slice report)

@@ -128,6 +128,10 @@ void apply_view_print(struct slice report)
         struct slice warning = msgpack_bytes(item);
         print_notice("%.*s", SLICE_ARGS(warning));
     }
+    rest = msgpack_items(msgpack_get(report, "lagging"));
+    for (struct slice item; msgpack_take(&rest, &item);)
+        print_notice("the gateway of %.*s dropped out, and takes the change when it is back",
+                     SLICE_ARGS(msgpack_bytes(item)));
     print_table(msgpack_get(report, "groups"), "GROUP,CAPACITY", add_group);
     print_table(msgpack_get(report, "consumers"), "CONSUMER,GROUP,ENTITLEMENT,POLICY",
                 add_consumer);

@@ -12,12 +12,14 @@
 #include "exec/process.h"
 #include "gateway/role.h"
 #include "net/ticker.h"
+#include "os/clock.h"
 #include "os/file.h"
 #include "os/log.h"
 #include "wire/charset.h"
 
 enum {
     RETRY_MS = 1000,
+    DRAIN_CHECK_MS = 5,
     MAX_TOKEN_FILE_BYTES = 8192,
 };
 
@@ -28,6 +30,8 @@ struct joiner {
     int64_t max_open_files;
     struct ticker *next_try;
     uv_async_t restart;
+    struct ticker *drain_check;
+    int64_t paused_at_ms;
     struct error complaint; /* the last that was logged */
     struct config *config;
     struct loop_thread *thread;
@@ -120,14 +124,35 @@ static void try_to_start(void *context)
     ticker_once(joiner->next_try, RETRY_MS);
 }
 
+/* A gateway's open requests end first. A signal meanwhile turns that into a stop. */
+static void restart_when_drained(void *context)
+{
+    struct joiner *joiner = context;
+    struct gateway_drain *drain = &joiner->daemon.drain;
+    if (drain->is_asked)
+        return;
+    if (!is_agent(joiner) && !drain->is_done) {
+        if (drain->timeout_ms < 0 || clock_steady_ms() - joiner->paused_at_ms < drain->timeout_ms) {
+            ticker_once(joiner->drain_check, DRAIN_CHECK_MS);
+            return;
+        }
+        log_warning("the gateway's drain_timeout has passed, so its open requests are cut off");
+    }
+    stop_role(joiner);
+    drain->is_pausing = drain->is_done = false;
+    ticker_once(joiner->next_try, 0);
+}
+
 static void on_restart(uv_async_t *restart)
 {
     struct joiner *joiner = restart->data;
-    if (!joiner->thread || joiner->daemon.drain.is_asked)
+    if (!joiner->thread || joiner->daemon.drain.is_asked ||
+        atomic_exchange(&joiner->daemon.drain.is_pausing, true))
         return;
-    log_info("the configuration has changed, so the %s starts again", joiner->badge.options.role);
-    stop_role(joiner);
-    ticker_once(joiner->next_try, 0);
+    log_info("the configuration has changed, so the %s starts again%s", joiner->badge.options.role,
+             is_agent(joiner) ? "" : " once its open requests have ended");
+    joiner->paused_at_ms = clock_steady_ms();
+    restart_when_drained(joiner);
 }
 
 /* ELIMs and hooks inherit the environment, so the token leaves it. */
@@ -182,10 +207,12 @@ static int run(const struct invocation *invocation, enum daemon_role role, struc
         joiner.max_open_files = process_raise_file_limit();
         uv_async_init(&joiner.daemon.loop, &joiner.restart, on_restart);
         joiner.next_try = ticker_create(&joiner.daemon.loop, try_to_start, &joiner);
+        joiner.drain_check = ticker_create(&joiner.daemon.loop, restart_when_drained, &joiner);
         ticker_once(joiner.next_try, 0);
         daemon_run(&joiner.daemon);
         stop_role(&joiner);
         ticker_destroy(joiner.next_try);
+        ticker_destroy(joiner.drain_check);
         uv_close((uv_handle_t *)&joiner.restart, NULL);
     }
     badge_free(&joiner.badge);

@@ -95,8 +95,11 @@ static void follow(struct uplink *uplink, struct tether *tether, struct slice le
         rpc_close(uplink->leader->rpc, "a later broker has taken over");
     tether_note_success(tether);
     if (options->origin.badge) {
+        int64_t digest = msgpack_get_int(lead, "config", 0);
         learn_brokers(uplink, msgpack_get_bytes(lead, "brokers"));
-        if (msgpack_get_int(lead, "config", 0) != options->origin.config_digest) {
+        if (options->told_digest) {
+            options->told_digest(options->context, digest);
+        } else if (digest != options->origin.config_digest) {
             options->origin.restart(options->origin.context);
             return;
         }
@@ -119,7 +122,10 @@ static void on_called(void *context, struct tether *tether, struct rpc_stream *s
     struct uplink *uplink = context;
     if (slice_is(method, UPLINK_LEAD_METHOD)) {
         rpc_reply(stream, (struct slice){0});
-        follow(uplink, tether, params);
+        if (msgpack_get(params, "epoch").size)
+            follow(uplink, tether, params);
+        else if (uplink->options.origin.badge)
+            learn_brokers(uplink, msgpack_get_bytes(params, "brokers"));
     } else if (tether == uplink->leader) {
         uplink->options.called(uplink->options.context, stream, method, params);
     } else {

@@ -5,7 +5,8 @@
  *
  *     {epoch, brokers: "ADDRESS,...", config: the digest of the role's bundle}
  *
- * and again when any of that changes. The uplink follows the highest epoch that it has heard. */
+ * and again when any of that changes. The uplink follows the highest epoch that it has heard. A
+ * standby calls it with `brokers` alone. */
 #pragma once
 
 #include "client/badge.h"
@@ -35,6 +36,9 @@ struct uplink_options {
     /* May be NULL. The leader has answered what was sent at that time on the steady clock. */
     void (*answered)(void *context, int64_t sent_at_ms);
     void *context;
+    /* For a role that can change its configuration as it runs. It is told the digest of the
+     * leader's each time that is heard. If this is NULL, one that differs restarts the role. */
+    void (*told_digest)(void *context, int64_t digest);
 };
 
 struct uplink *uplink_start(uv_loop_t *loop, const struct uplink_options *options);

@@ -16,6 +16,7 @@
 
 enum {
     PERIOD_MS = 2000,
+    SETTLING_MS = 1000,
     LINES_PER_CALL = 1000,
     MOST_SPOOL_BYTES = 1 << 30,
 };
@@ -47,6 +48,9 @@ struct courier {
     char *spool_path;
     struct buffer spool; /* the last run's lines, which some parcels borrow from */
     bool has_spool_file;
+    bool is_spool_outdated;
+    bool has_spool_failed;
+    int64_t settle_by_ms; /* or 0 */
 };
 
 static struct parcel *add_parcel(struct courier *courier, const struct token_line *line)
@@ -81,7 +85,7 @@ static void add_count(struct courier *courier, struct counter_view *view, enum t
     struct parcel *parcel = view->parcel;
     if (__builtin_add_overflow(parcel->line.counts[count], more, &parcel->line.counts[count]))
         parcel->line.counts[count] = INT64_MAX;
-    parcel->is_open = parcel->has_grown = true;
+    parcel->is_open = parcel->has_grown = courier->is_spool_outdated = true;
     if (list_is_empty(&parcel->link))
         list_append(&courier->owed, &parcel->link);
 }
@@ -149,10 +153,37 @@ void courier_send(struct courier *courier)
     buffer_free(&params);
 }
 
+static bool is_owing(const struct courier *courier)
+{
+    return !list_is_empty(&courier->owed) || !list_is_empty(&courier->sent);
+}
+
+static void write_spool(struct courier *courier)
+{
+    if (!courier->is_spool_outdated || !is_owing(courier))
+        return;
+    struct buffer lines = {0};
+    LIST_EACH (struct parcel, parcel, &courier->owed, link)
+        token_line_encode(&parcel->line, &lines);
+    LIST_EACH (struct parcel, parcel, &courier->sent, link)
+        token_line_encode(&parcel->line, &lines);
+    struct error error;
+    bool ok = file_publish(courier->spool_path, buffer_slice(&lines), FILE_SYNC, &error);
+    if (!ok && !courier->has_spool_failed)
+        log_error("gateway: tokens that the broker has yet to take will be lost if this stops: %s",
+                  error.message);
+    courier->has_spool_file |= ok;
+    courier->has_spool_failed = courier->is_spool_outdated = !ok;
+    buffer_free(&lines);
+}
+
 static void on_tick(void *context)
 {
     struct courier *courier = context;
+    bool is_held_up = is_owing(courier) || !courier->rpc_of(courier->context);
     read_books(courier);
+    if (is_held_up)
+        write_spool(courier);
     courier_send(courier);
     int64_t rest_of_hour_ms = (courier->hour + 1) * CALENDAR_HOUR_MS - clock_wall_ms();
     rest_of_hour_ms = rest_of_hour_ms > 0 ? rest_of_hour_ms : 0;
@@ -206,22 +237,25 @@ struct courier *courier_start(uv_loop_t *loop, struct books *books, const char *
     return courier;
 }
 
+bool courier_settle(struct courier *courier)
+{
+    if (!courier->settle_by_ms)
+        courier->settle_by_ms = clock_steady_ms() + SETTLING_MS;
+    read_books(courier);
+    courier_send(courier);
+    return !is_owing(courier) || !courier->rpc_of(courier->context) ||
+           clock_steady_ms() >= courier->settle_by_ms;
+}
+
 void courier_stop(struct courier *courier)
 {
     if (!courier)
         return;
     read_books(courier);
+    write_spool(courier);
     close_parcels(courier);
-    struct buffer lines = {0};
-    for (struct list *node; (node = list_pop(&courier->owed));) {
-        struct parcel *parcel = CONTAINER_OF(node, struct parcel, link);
-        token_line_encode(&parcel->line, &lines);
-        free(parcel);
-    }
-    struct error error;
-    if (lines.size && !file_publish(courier->spool_path, buffer_slice(&lines), FILE_SYNC, &error))
-        log_error("gateway: the last tokens will not be counted: %s", error.message);
-    buffer_free(&lines);
+    for (struct list *node; (node = list_pop(&courier->owed));)
+        free(CONTAINER_OF(node, struct parcel, link));
     ticker_destroy(courier->ticker);
     ARRAY_FREE(&courier->views);
     buffer_free(&courier->spool);

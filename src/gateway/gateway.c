@@ -8,6 +8,7 @@
 
 #include <unistd.h>
 
+#include "gateway/neighbours.h"
 #include "gateway/tracker.h"
 #include "gateway/watches.h"
 #include "gateway/workers.h"
@@ -26,6 +27,7 @@ struct gateway {
     struct workers *workers;
     struct tally *tally;
     struct watch_list watches;
+    struct neighbours neighbours;
     struct ticker *ticker;
     resource_id active_requests;
     bool outdated; /* the workers' snapshot */
@@ -40,6 +42,7 @@ static void publish(struct gateway *gateway)
     struct route_fleet *fleet =
         route_fleet_create(tally_ontology(gateway->tally), &config->gateway.routing);
     struct hub_snapshot *snapshot = hub_snapshot_create(gateway->setup, fleet, count);
+    fleet->neighbours = gateway->neighbours.count;
     ARRAY_EACH (route, &config->gateway.routes)
         route_fleet_add_route(fleet, route->name, route->resreq);
     for (uint32_t row = 0; row < count; row++) {
@@ -47,8 +50,6 @@ static void publish(struct gateway *gateway)
         if (!watched)
             continue;
         const struct engine_status *status = engine_status(watched->engine);
-        int64_t cap = watched->config->max_requests ? watched->config->max_requests
-                                                    : config->gateway.max_requests;
         route_fleet_add_instance(fleet,
                                  &(struct route_instance){
                                      .row = row,
@@ -57,9 +58,10 @@ static void publish(struct gateway *gateway)
                                      .models = status->models,
                                      .model_count = status->model_count,
                                      .active_at_scrape = watched->active_at_scrape,
-                                     .max_requests = (uint32_t)cap,
+                                     .max_requests = watches_cap_of(watched, config),
                                      .role = watched->config->role,
                                      .is_tracked = watched->config->kv_events_address != NULL,
+                                     .elsewhere = neighbours_on(&gateway->neighbours, row),
                                  });
         snapshot->instances[row] = (struct hub_instance){watched->config, watched->generation,
                                                          status->silent, status->address};
@@ -93,6 +95,7 @@ static void switch_to_next(struct gateway *gateway)
     gateway->setup = gateway->next;
     gateway->next = NULL;
     watches_switch(&gateway->watches, gateway->setup->config);
+    neighbours_review(&gateway->neighbours, gateway->setup->config, clock_steady_ms());
     publish(gateway);
     setup_drop(old);
 }
@@ -100,10 +103,11 @@ static void switch_to_next(struct gateway *gateway)
 static void drain_if_asked(struct gateway *gateway)
 {
     struct gateway_drain *drain = gateway->options.drain;
-    if (!drain->is_asked)
+    if (!drain->is_asked && !drain->is_pausing)
         return;
     drain->timeout_ms = gateway->setup->config->gateway.drain_timeout_ms;
-    drain->is_done = workers_drain(gateway->workers);
+    drain->is_done = workers_drain(gateway->workers, !drain->is_asked) &&
+                     gateway->options.settle(gateway->options.sink.context);
 }
 
 static void beat(void *context)
@@ -121,6 +125,8 @@ static void beat(void *context)
         options->prepared(options->sink.context);
     }
     watches_review(&gateway->watches, &gateway->setup->config->gateway.routing, clock_steady_us());
+    gateway->outdated |=
+        neighbours_review(&gateway->neighbours, gateway->setup->config, clock_steady_ms());
     report(gateway, false);
     hub_wake_waiters(gateway->hub);
     books_write_log(gateway->hub->books, gateway->setup->config->gateway.access_log);
@@ -173,6 +179,7 @@ struct gateway *gateway_start(uv_loop_t *loop, const struct gateway_options *opt
     gateway->tally = tally_create(config->ontology);
     gateway->watches = (struct watch_list){loop,           config->metrics, gateway->hub->router,
                                            gateway->tally, note_change,     gateway};
+    gateway->neighbours = (struct neighbours){gateway->hub, &gateway->watches};
     gateway->ticker = ticker_create(loop, beat, gateway);
     gateway->active_requests = schema_builtin(config->schema, "active_requests");
     if (prepare(gateway, config, error)) {
@@ -223,6 +230,7 @@ void gateway_stop(struct gateway *gateway)
     close(gateway->options.listener);
     if (gateway->setup)
         books_write_log(gateway->hub->books, gateway->setup->config->gateway.access_log);
+    neighbours_free(&gateway->neighbours);
     watches_free(&gateway->watches);
     ticker_destroy(gateway->ticker);
     tally_destroy(gateway->tally);
@@ -235,6 +243,12 @@ void gateway_stop(struct gateway *gateway)
 struct books *gateway_books(const struct gateway *gateway)
 {
     return gateway->hub->books;
+}
+
+void gateway_trade(struct gateway *gateway, struct slice terms, struct buffer *answer)
+{
+    note_change(gateway, neighbours_trade(&gateway->neighbours, gateway->setup->config, terms,
+                                          clock_steady_ms(), answer));
 }
 
 void gateway_replay(struct gateway *gateway)

@@ -21,6 +21,8 @@ struct gateway_options {
     void (*prepared)(void *context);
     /* Called likewise by gateway_stop(), when the books are complete and have yet to be freed. */
     void (*closing)(void *context);
+    /* Called likewise, over and over, once a drain has left no client. True when it may stop. */
+    bool (*settle)(void *context);
     struct gateway_drain *drain; /* must outlive the gateway */
     /* What the gateway itself learns of instances, `active_requests` too. Parts are their names. */
     struct reading_sink sink;
@@ -43,6 +45,9 @@ void gateway_discard(struct gateway *gateway);
 void gateway_stop(struct gateway *gateway);
 
 struct books *gateway_books(const struct gateway *gateway);
+
+/* Answers the call of route/trade.h. */
+void gateway_trade(struct gateway *gateway, struct slice terms, struct buffer *answer);
 
 /* Gives the sink every current value again, before it returns. */
 void gateway_replay(struct gateway *gateway);

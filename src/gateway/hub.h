@@ -39,7 +39,8 @@ struct hub {
     _Atomic int64_t *tokenize_from_us; /* by row: it is not asked for tokens before then */
     atomic_size_t buffered_bytes;
     atomic_bool draining; /* no new client is accepted, and each reply is its connection's last */
-    pthread_mutex_t lock; /* for replacing `latest`, or becoming its holder */
+    atomic_bool keeps_listener; /* while it drains */
+    pthread_mutex_t lock;       /* for replacing `latest`, or becoming its holder */
     struct hub_snapshot *_Atomic latest;
 };
 

@@ -154,6 +154,8 @@ void gateway_metrics_write(const struct desk *desk, struct buffer *out)
                     "From a request's head to its reply's end.", out);
     prometheus_single(out, NAMED("waiting_requests"), "gauge", "Requests in the gateway's queue.",
                       (double)desk->hub->waitlist.count);
+    prometheus_single(out, NAMED("neighbours"), "gauge", "Other gateways, as last heard.",
+                      desk->snapshot->fleet->neighbours);
     prometheus_single(out, NAMED("waits_total"), "counter", "Requests that joined that queue.",
                       (double)books->waits);
     prometheus_single(out, NAMED("retries_total"), "counter", "Attempts beyond a request's first.",

@@ -2,16 +2,15 @@
 
 #include "gateway/courier.h"
 #include "gateway/gateway.h"
-#include "wire/msgpack.h"
+#include "gateway/succession.h"
+#include "route/trade.h"
 
 struct role {
     uv_loop_t *loop;
     struct uplink_origin origin;
     const char *host_name;
     struct feed feed;
-    struct config_source source;
-    struct buffer text;           /* of the next configuration, as far as it has come */
-    struct rpc_stream *preparing; /* the broker's call, until it is answered or gone */
+    struct succession *succession;
     struct gateway *gateway;
     struct courier *courier;
     struct uplink *uplink; /* NULL until every instance has been tried */
@@ -24,82 +23,54 @@ static void learn(void *context, const struct reading *readings, size_t count)
 
 static void on_prepared(void *context)
 {
+    succession_note_prepared(((struct role *)context)->succession);
+}
+
+static void on_digest(void *context, int64_t digest)
+{
+    succession_note_digest(((struct role *)context)->succession, digest);
+}
+
+static void announce(struct rpc *rpc)
+{
+    rpc_call(rpc, "gateway.register", (struct slice){0}, NULL, NULL);
+}
+
+/* The new instances' values go before the broker is answered, so that whoever applied them finds
+ * them listed. */
+static void on_switched(void *context)
+{
     struct role *role = context;
-    if (role->preparing)
-        rpc_reply(role->preparing, (struct slice){0});
-    role->preparing = NULL;
-}
-
-static void on_prepare_abandoned(void *context, struct slice result, const struct error *error)
-{
-    (void)result;
-    (void)error;
-    ((struct role *)context)->preparing = NULL;
-}
-
-/* broker/apply.h describes the exchange. */
-static void prepare(struct role *role, struct rpc_stream *stream, struct slice params)
-{
-    static const struct rpc_stream_handlers handlers = {.ended = on_prepare_abandoned};
-    struct error error;
-    char *path = msgpack_copy_text(msgpack_get(params, "path"));
-    buffer_append_slice(&role->text, msgpack_get_bytes(params, "text"));
-    struct config *config =
-        role->source.read(role->source.context, path, buffer_slice(&role->text), &error);
-    buffer_free(&role->text);
-    free(path);
-    if (config && gateway_prepare(role->gateway, config, &error))
-        rpc_listen(role->preparing = stream, &handlers, role);
-    else
-        rpc_fail(stream, &error);
-}
-
-static void commit(struct role *role, struct rpc_stream *stream)
-{
-    struct error error;
-    if (!gateway_commit(role->gateway, &error)) {
-        rpc_fail(stream, &error);
-        return;
+    struct rpc *rpc = uplink_rpc(role->uplink);
+    if (rpc) {
+        feed_attach(&role->feed, rpc);
+        announce(rpc);
     }
-    /* The new instances' values go first, so that whoever applied them finds them listed. */
-    feed_attach(&role->feed, uplink_rpc(role->uplink));
-    rpc_reply(stream, (struct slice){0});
-}
-
-static void discard(struct role *role)
-{
-    gateway_discard(role->gateway);
-    buffer_free(&role->text);
 }
 
 static void on_called(void *context, struct rpc_stream *stream, struct slice method,
                       struct slice params)
 {
     struct role *role = context;
+    struct buffer answer = {0};
     if (slice_is(method, FEED_METHOD)) {
         feed_read(params, role->feed.schema, (struct reading_sink){learn, role->gateway});
         rpc_reply(stream, (struct slice){0});
-    } else if (slice_is(method, "config.text")) {
-        buffer_append_slice(&role->text, msgpack_get_bytes(params, "text"));
-        rpc_reply(stream, (struct slice){0});
-    } else if (slice_is(method, "config.prepare")) {
-        prepare(role, stream, params);
-    } else if (slice_is(method, "config.commit")) {
-        commit(role, stream);
-    } else if (slice_is(method, "config.discard")) {
-        discard(role);
-        rpc_reply(stream, (struct slice){0});
-    } else {
+    } else if (slice_is(method, ROUTE_TRADE_METHOD)) {
+        gateway_trade(role->gateway, params, &answer);
+        rpc_reply(stream, buffer_slice(&answer));
+    } else if (!succession_serve(role->succession, stream, method, params)) {
         rpc_fail_unknown(stream, method);
     }
+    buffer_free(&answer);
 }
 
 static void on_connected(void *context, struct rpc *rpc)
 {
     struct role *role = context;
-    discard(role); /* the broker has given up whatever it began on the last connection */
+    succession_note_connected(role->succession);
     courier_send(role->courier);
-    rpc_call(rpc, "gateway.register", (struct slice){0}, NULL, NULL);
+    announce(rpc);
 }
 
 static void on_ready(void *context)
@@ -107,7 +78,8 @@ static void on_ready(void *context)
     struct role *role = context;
     role->uplink = uplink_start(
         role->loop, &(struct uplink_options){role->origin, "gateway", role->host_name, &role->feed,
-                                             on_connected, on_called, .context = role});
+                                             on_connected, on_called, .context = role,
+                                             .told_digest = on_digest});
 }
 
 static void on_readings(void *context, const struct reading *readings, size_t count)
@@ -128,6 +100,11 @@ static struct rpc *broker_of(void *context)
     return uplink_rpc(role->uplink);
 }
 
+static bool settle(void *context)
+{
+    return courier_settle(((struct role *)context)->courier);
+}
+
 static void on_closing(void *context)
 {
     struct role *role = context;
@@ -138,11 +115,8 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
 {
     const struct gateway_role_options *options = role_options;
     struct role *role = MEMORY_NEW(struct role);
-    *role = (struct role){loop,
-                          options->origin,
-                          options->host_name,
-                          {options->config->schema, replay, role},
-                          options->source};
+    *role = (struct role){
+        loop, options->origin, options->host_name, {options->config->schema, replay, role}};
     role->gateway = gateway_start(loop,
                                   &(struct gateway_options){.config = options->config,
                                                             .listener = options->listener,
@@ -150,6 +124,7 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
                                                             .ready = on_ready,
                                                             .prepared = on_prepared,
                                                             .closing = on_closing,
+                                                            .settle = settle,
                                                             .drain = options->drain,
                                                             .sink = {on_readings, role}},
                                   error);
@@ -159,6 +134,9 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
     }
     role->courier =
         courier_start(loop, gateway_books(role->gateway), role->origin.state_dir, broker_of, role);
+    role->succession = succession_create(
+        loop, &(struct succession_options){role->gateway, options->config, options->source,
+                                           role->origin, broker_of, on_switched, role});
     return role;
 }
 
@@ -166,8 +144,8 @@ static void stop(void *context)
 {
     struct role *role = context;
     uplink_stop(role->uplink);
+    succession_destroy(role->succession);
     gateway_stop(role->gateway);
-    buffer_free(&role->text);
     free(role);
 }
 

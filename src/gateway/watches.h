@@ -33,6 +33,13 @@ struct watch_list {
     uint32_t generations;
 };
 
+/* Its cap under the configuration that it belongs to; 0 for none. */
+static inline uint32_t watches_cap_of(const struct watched *watched, const struct config *config)
+{
+    return (uint32_t)(watched->config->max_requests ? watched->config->max_requests
+                                                    : config->gateway.max_requests);
+}
+
 void watches_free(struct watch_list *list);
 
 /* Starts to watch those of the configuration's instances that are new or are reached differently,

@@ -185,9 +185,11 @@ static void drain(struct worker *worker)
 {
     struct desk *desk = worker->desk;
     if (worker->accepting) {
-        accept_clients(worker);
+        if (!desk->hub->keeps_listener) {
+            accept_clients(worker);
+            shutdown(worker->all->listener, SHUT_RD);
+        }
         epoll_ctl(desk->epoll, EPOLL_CTL_DEL, worker->all->listener, NULL);
-        shutdown(worker->all->listener, SHUT_RD);
         worker->accepting = false;
         return; /* so that those just accepted are read first */
     }
@@ -320,9 +322,10 @@ struct workers *workers_start(struct hub *hub, int listener, unsigned count, str
     return NULL;
 }
 
-bool workers_drain(struct workers *workers)
+bool workers_drain(struct workers *workers, bool keeps_listener)
 {
     size_t clients = 0;
+    workers->each[0].desk->hub->keeps_listener = keeps_listener;
     bool was_draining = atomic_exchange(&workers->each[0].desk->hub->draining, true);
     for (unsigned i = 0; i < workers->count; i++) {
         clients += workers->each[i].clients;

@@ -10,5 +10,5 @@ struct workers *workers_start(struct hub *hub, int listener, unsigned count, str
 void workers_stop(struct workers *workers);
 
 /* Stops taking clients, and closes each as soon as it has no request under way. Call it every so
- * often; it returns true once none is left. */
-bool workers_drain(struct workers *workers);
+ * often; it returns true once none is left. New ones are refused, unless the listener is kept. */
+bool workers_drain(struct workers *workers, bool keeps_listener);

@@ -37,7 +37,7 @@ static bool is_refilled(const struct route_request *request,
 }
 
 static enum route_verdict judge(const struct route_request *request,
-                                const struct route_candidate *candidate)
+                                const struct route_candidate *candidate, uint32_t allowance)
 {
     if (was_tried(request->tried, candidate->member->row))
         return ROUTE_TRIED;
@@ -56,7 +56,9 @@ static enum route_verdict judge(const struct route_request *request,
         return ROUTE_AT_CAP;
     if (request->has_waited && is_refilled(request, candidate))
         return ROUTE_AT_CAP;
-    return candidate->active < candidate->member->max_requests ? ROUTE_CANDIDATE : ROUTE_AT_CAP;
+    return candidate->own < candidate->member->max_requests && candidate->own < allowance
+               ? ROUTE_CANDIDATE
+               : ROUTE_AT_CAP;
 }
 
 /* Tokens are taken to be spread evenly over the prompt's bytes. */
@@ -95,6 +97,38 @@ static bool would_split(const struct route_request *request,
     return tokens >= (size_t)settings->split_at;
 }
 
+/* Gateways that go by the same news would all fill the same gap. So each of our requests since then
+ * stands for one from every other that is busy, too. */
+static uint32_t count_all(const struct route_elsewhere *elsewhere, uint32_t own)
+{
+    uint32_t since = own > elsewhere->own_at_news ? own - elsewhere->own_at_news : 0;
+    return own + elsewhere->active + since * elsewhere->echoes;
+}
+
+/* A session that is new to this gateway may not be new to another. All of them give it the same
+ * home, by rendezvous hashing (Thaler and Ravishankar, 1998). */
+static void find_common_home(const struct route_request *request, struct route_ballot *ballot)
+{
+    struct route_candidate *home = NULL;
+    uint64_t highest = 0;
+    ARRAY_EACH (candidate, &ballot->candidates) {
+        if (candidate->is_home)
+            return;
+        if (candidate->verdict != ROUTE_CANDIDATE && candidate->verdict != ROUTE_AT_CAP)
+            continue;
+        const uint64_t *name = &request->fleet->shared.items[candidate->member->row].name_hash;
+        uint64_t draw = route_hash(request->session ^ *name, SLICE("home"));
+        if (draw >= highest) {
+            highest = draw;
+            home = candidate;
+        }
+    }
+    if (home) {
+        home->is_home = true;
+        ballot->is_cold &= home->verdict != ROUTE_CANDIDATE;
+    }
+}
+
 /* Members are in order of row, so each group of the prefix index is matched once. Returns whether
  * any is in its slow start. */
 static bool gather(const struct router *router, const struct route_request *request,
@@ -106,6 +140,7 @@ static bool gather(const struct router *router, const struct route_request *requ
     int64_t slow_start_us = 1000 * request->fleet->settings->slow_start_ms;
     uint32_t home =
         request->session ? router_session_home(router, request->session) : ROUTER_NO_ROW;
+    const struct route_shared *shared = request->fleet->shared.items;
     uint32_t group_end = 0;
     uint16_t blocks[PREFIX_GROUP_ROWS];
     size_t count = request->model->members.count, running = 0;
@@ -115,10 +150,12 @@ static bool gather(const struct router *router, const struct route_request *requ
         const struct route_member *member = &request->model->members.items[i];
         struct route_candidate *candidate = &ballot->candidates.items[i];
         uint32_t row = member->row;
+        uint32_t own = router_active(router, row);
         *candidate = (struct route_candidate){
             .member = member,
             .standing = health_standing(&rows[row].health, now_us),
-            .active = router_active(router, row),
+            .active = shared ? count_all(&shared[row].elsewhere, own) : own,
+            .own = own,
             .is_home = row == home,
         };
         any_warming |= health_is_warming(&rows[row].health, slow_start_us, now_us);
@@ -136,7 +173,7 @@ static bool gather(const struct router *router, const struct route_request *requ
                 match_exactly(request, candidate);
         }
         candidate->splits = member->prefillers && would_split(request, candidate);
-        candidate->verdict = judge(request, candidate);
+        candidate->verdict = judge(request, candidate, router_allowance(router, row));
         if (candidate->verdict == ROUTE_CANDIDATE) {
             running++;
             is_cold = is_cold && !candidate->cached_bytes && !candidate->is_home;
@@ -245,6 +282,8 @@ void route_vote(const struct router *router, const struct route_request *request
                 struct route_ballot *ballot)
 {
     bool any_warming = gather(router, request, ballot);
+    if (request->session && request->fleet->neighbours)
+        find_common_home(request, ballot);
     if (request->continues)
         bind_to_keeper(router, request, ballot);
     if (any_warming)
@@ -276,8 +315,9 @@ bool route_take(struct router *router, const struct route_request *request,
                 const struct route_ballot *ballot, struct router_claim *claim)
 {
     const struct route_candidate *winner = ballot->winner;
-    struct router_order order = {request->prompt, request->session, winner->blocks_matched,
-                                 ballot->is_cold, request->shows_first_token};
+    struct router_order order = {
+        request->prompt, request->session,           winner->blocks_matched,
+        ballot->is_cold, request->shows_first_token, route_queued_elsewhere(request, winner) > 0};
     /* The work is another's. vLLM goes on to cache the blocks that it fetches; SGLang does not. */
     if (winner->splits) {
         order.shows_first_token = false;
@@ -286,7 +326,7 @@ bool route_take(struct router *router, const struct route_request *request,
         else
             order.prompt = NULL;
     }
-    if (!router_take(router, winner->member->row, winner->active, &order, request->now_us, claim))
+    if (!router_take(router, winner->member->row, winner->own, &order, request->now_us, claim))
         return false;
     claim->blocks_matched = winner->blocks_matched;
     return true;

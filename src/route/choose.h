@@ -61,12 +61,13 @@ struct route_candidate {
     const struct route_member *member;
     enum route_verdict verdict;
     enum health_standing standing;
-    uint32_t active;
+    uint32_t active; /* of all gateways */
     uint16_t blocks_matched;
     bool is_home; /* of the request's session */
     bool splits;  /* it would leave the prefill to another */
     uint32_t cached_bytes;
-    double cost; /* by the policy, lowest first */
+    uint32_t own; /* this gateway's part of `active` */
+    double cost;  /* by the policy, lowest first */
 };
 
 /* The working of one choice: a candidate for each of the model's members. It belongs to one thread,

@@ -77,7 +77,8 @@ double route_first_token_us(const struct router *router, const struct route_requ
 {
     const struct prefill_outlook *outlook = &router->rows[candidate->member->row].prefill.outlook;
     return prefill_wait_us(outlook, request->now_us) +
-           uncached_bytes(request, candidate) * prefill_slowness(outlook);
+           (route_queued_elsewhere(request, candidate) + uncached_bytes(request, candidate)) *
+               prefill_slowness(outlook);
 }
 
 /* Of those in the running that have the most of the prompt, the least busy. NULL if none runs. */

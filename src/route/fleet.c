@@ -79,6 +79,7 @@ void route_fleet_destroy(struct route_fleet *fleet)
             ARRAY_FREE(&(*model)->prefillers->members);
     }
     ARRAY_FREE(&fleet->models);
+    ARRAY_FREE(&fleet->shared);
     map_free(&fleet->by_name);
     arena_free(&fleet->arena);
     ontology_destroy(fleet->ontology);
@@ -138,8 +139,24 @@ static struct route_member member_of(const struct route_fleet *fleet,
         .is_saturated = waiting >= (double)fleet->settings->saturated_at ||
                         (waiting > 0 && kv_usage_pct >= KV_FULL_PCT),
     };
+    /* The others' news and the scrape are of different moments. Whatever the engine shows beyond
+     * our own requests is taken to be theirs first, so that nothing counts twice. */
+    double beyond = add_known(member.waiting, member.running) - instance->active_at_scrape;
+    if (beyond > 0)
+        member.active_at_scrape += (uint32_t)fmin(beyond, instance->elsewhere.active);
     member.burden = route_burden_of(&member);
+    member.burden.queue_bytes += (float)instance->elsewhere.queued_bytes;
     return member;
+}
+
+static void add_shared(struct route_fleet *fleet, const struct route_instance *instance)
+{
+    const char *name =
+        ontology_name(fleet->ontology, (struct entity){ENTITY_INSTANCE, instance->row});
+    while (fleet->shared.count < instance->row)
+        ARRAY_PUSH(&fleet->shared, (struct route_shared){0});
+    ARRAY_PUSH(&fleet->shared,
+               (struct route_shared){instance->elsewhere, route_hash(0, slice_of(name))});
 }
 
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance)
@@ -148,6 +165,8 @@ void route_fleet_add_instance(struct route_fleet *fleet, const struct route_inst
     fleet->is_tracked |= instance->is_tracked;
     fleet->untried += !instance->tried;
     fleet->answered += instance->healthy || instance->model_count;
+    if (fleet->neighbours)
+        add_shared(fleet, instance);
     /* Engines list the base model first, and its adapters after it. */
     struct route_member member = member_of(fleet, instance);
     bool prefills = instance->role == ROUTE_ROLE_PREFILL;

@@ -29,10 +29,18 @@ struct route_burden {
     float displacing;  /* the chance that one more pushes another out of its KV cache */
 };
 
+/* What other gateways have on an instance, as of the last news. Zeroed, there are none. */
+struct route_elsewhere {
+    uint32_t active;
+    uint32_t queued_bytes; /* of prefill */
+    uint32_t own_at_news;  /* this gateway's count then */
+    uint32_t echoes;       /* how many of them are taken to choose as it has since */
+};
+
 /* A healthy instance that could take a request for some name. */
 struct route_member {
     uint32_t row;
-    uint32_t active_at_scrape;
+    uint32_t active_at_scrape; /* the gateways' requests that its own counts show */
     uint32_t max_requests;
     float waiting; /* these three as it last said them, or NaN */
     float running;
@@ -54,6 +62,12 @@ struct route_model {
     bool is_tracked;                    /* some instance of either kind is */
 };
 
+/* Apart from the members, so that a lone gateway's choice reads no more memory for it. */
+struct route_shared {
+    struct route_elsewhere elsewhere;
+    uint64_t name_hash;
+};
+
 struct route_fleet {
     struct ontology *ontology;
     ARRAY(struct route_model *) models; /* routes, then models in order of discovery */
@@ -63,7 +77,9 @@ struct route_fleet {
     size_t instance_count;
     size_t answered; /* instances that are up, or whose models are remembered */
     size_t untried;
-    bool is_tracked; /* some instance is */
+    bool is_tracked;     /* some instance is */
+    uint32_t neighbours; /* how many other gateways there are; set it before adding instances */
+    ARRAY(struct route_shared) shared; /* by row, if there are any */
     const struct route_settings *settings;
     struct route_ids ids;
 };
@@ -78,6 +94,7 @@ struct route_instance {
     uint32_t max_requests;     /* 0 for no cap */
     enum route_role role;
     bool is_tracked;
+    struct route_elsewhere elsewhere;
 };
 
 /* Clones the ontology, and borrows the settings. */

@@ -31,6 +31,15 @@ route_policy_fn route_policy_apply;
 /* Worked out once for each fleet, rather than for each request. */
 struct route_burden route_burden_of(const struct route_member *member);
 
+/* Other gateways' prefill that is ahead of the request there, in bytes. */
+static inline double route_queued_elsewhere(const struct route_request *request,
+                                            const struct route_candidate *candidate)
+{
+    const struct route_fleet *fleet = request->fleet;
+    return fleet->neighbours ? fleet->shared.items[candidate->member->row].elsewhere.queued_bytes
+                             : 0;
+}
+
 /* The expected time to the candidate's first token. */
 double route_first_token_us(const struct router *router, const struct route_request *request,
                             const struct route_candidate *candidate);

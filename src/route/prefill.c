@@ -112,7 +112,7 @@ void prefill_leave(struct prefill *prefill, struct prefill_ticket *ticket, bool 
     prefill->awaited -= ticket->is_awaited;
     /* One that was overtaken says nothing new, and nor does one that nobody was timing. */
     bool is_news = ticket->is_awaited && ticket->position > prefill->reached;
-    if (is_news && timed)
+    if (is_news && timed && !ticket->is_behind_others)
         learn(prefill, ticket, now_us);
     if (is_news) {
         prefill->reached = ticket->position;

@@ -36,8 +36,9 @@ struct prefill_ticket {
     double saved; /* the bytes thought to be cached */
     double depth; /* how near they were to being evicted: the bytes used since */
     double position;
-    bool is_awaited; /* its first token will be seen */
-    bool is_open;    /* it may still be in the queue */
+    bool is_awaited;       /* its first token will be seen */
+    bool is_behind_others; /* other gateways' work is ahead of it, so its time is no sample */
+    bool is_open;          /* it may still be in the queue */
 };
 
 /* What a request costs beside its prompt. */
@@ -50,7 +51,7 @@ void prefill_init(struct prefill *prefill);
 /* Keeps the queue, but forgets all that was learned. */
 void prefill_unlearn(struct prefill *prefill);
 
-/* The ticket's first three members and `is_awaited` are the caller's to set. */
+/* The ticket's first three members, `is_awaited` and `is_behind_others` are the caller's to set. */
 void prefill_admit(struct prefill *prefill, struct prefill_ticket *ticket, int64_t now_us);
 
 /* Says that an open ticket has left the queue: with its first token, or at some time before now. */
@@ -75,4 +76,11 @@ static inline double prefill_wait_us(const struct prefill_outlook *outlook, int6
 static inline double prefill_slowness(const struct prefill_outlook *outlook)
 {
     return atomic_load_explicit(&outlook->slowness, memory_order_relaxed);
+}
+
+/* The work that is thought to be still ahead. */
+static inline double prefill_queued_bytes(const struct prefill_outlook *outlook, int64_t now_us)
+{
+    int64_t ahead = atomic_load_explicit(&outlook->free_at_us, memory_order_relaxed) - now_us;
+    return ahead > 0 ? (double)ahead / prefill_slowness(outlook) : 0;
 }

@@ -62,6 +62,7 @@ void router_grow(struct router *router, uint32_t row_count)
     assert(row_count <= ROUTER_MAX_ROWS);
     for (uint32_t row = router->row_count; row < row_count; router->row_count = ++row) {
         pthread_mutex_init(&router->rows[row].lock, NULL);
+        router_allow(router, row, ROUTER_UNLIMITED);
         prefill_init(&router->rows[row].prefill);
         resize_cache(router, row);
     }
@@ -99,6 +100,10 @@ bool router_take(struct router *router, uint32_t row, uint32_t seen,
         if (active > seen)
             return false;
     } while (!atomic_compare_exchange_weak(&state->active, &active, active + 1));
+    if (active >= atomic_load(&state->allowance)) { /* it has just been lowered */
+        atomic_fetch_sub(&state->active, 1);
+        return false;
+    }
     stamp(&state->last_turn, &router->turns);
     if (order->is_cold)
         stamp(&state->last_cold_turn, &router->cold_turns);
@@ -113,7 +118,8 @@ bool router_take(struct router *router, uint32_t row, uint32_t seen,
                                    order->blocks_matched,
                                    {.work = (double)(size - saved + PREFILL_OVERHEAD_BYTES),
                                     .saved = (double)saved,
-                                    .is_awaited = order->shows_first_token}};
+                                    .is_awaited = order->shows_first_token,
+                                    .is_behind_others = order->is_behind_others}};
     pthread_mutex_lock(&state->lock);
     if (order->prompt)
         claim->ticket.depth = (double)prefix_insert(router->prefixes, row, order->prompt);

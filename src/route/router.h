@@ -15,10 +15,12 @@ enum {
 };
 
 #define ROUTER_NO_ROW UINT32_MAX
+#define ROUTER_UNLIMITED UINT32_MAX
 
 struct router_row {
     /* What each choice reads comes first, to share cache lines. */
     alignas(64) _Atomic uint32_t active;
+    _Atomic uint32_t allowance;      /* this gateway's part of a cap that several share */
     _Atomic uint64_t last_turn;      /* 0 if it was never chosen */
     _Atomic uint64_t last_cold_turn; /* likewise, for a request that nobody had cached */
     struct health health;
@@ -65,6 +67,19 @@ static inline uint32_t router_active(const struct router *router, uint32_t row)
     return atomic_load_explicit(&router->rows[row].active, memory_order_relaxed);
 }
 
+static inline uint32_t router_allowance(const struct router *router, uint32_t row)
+{
+    return atomic_load_explicit(&router->rows[row].allowance, memory_order_relaxed);
+}
+
+/* For the reviewer. From then on the row's count stays within the greater of the allowance and of
+ * what a sequentially consistent load of it gives next. */
+static inline void router_allow(struct router *router, uint32_t row, uint32_t allowance)
+{
+    if (router_allowance(router, row) != allowance)
+        atomic_store(&router->rows[row].allowance, allowance);
+}
+
 /* What is being sent, for router_take(). */
 struct router_order {
     const struct route_prompt *prompt; /* NULL if the policy has no use for it */
@@ -72,10 +87,11 @@ struct router_order {
     uint16_t blocks_matched;
     bool is_cold;
     bool shows_first_token;
+    bool is_behind_others; /* see struct prefill_ticket */
 };
 
-/* Counts a request on the row and fills the claim, unless the row's count has risen above `seen`.
- */
+/* Counts a request on the row and fills the claim, unless the row's count has risen above `seen`
+ * or is at its allowance. */
 bool router_take(struct router *router, uint32_t row, uint32_t seen,
                  const struct router_order *order, int64_t now_us, struct router_claim *claim);
 

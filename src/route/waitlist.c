@@ -31,6 +31,7 @@ struct waitlist_lane {
     struct party *party;
     struct waitlist_line *line;
     struct list waiters;
+    size_t count;
     struct list link;
 };
 
@@ -175,6 +176,21 @@ size_t waitlist_count_of(struct waitlist *waitlist, const char *consumer)
     return count;
 }
 
+void waitlist_visit_demand(struct waitlist *waitlist,
+                           void (*visit)(void *context, uint32_t row, const char *consumer,
+                                         size_t count),
+                           void *context)
+{
+    pthread_mutex_lock(&waitlist->lock);
+    LIST_EACH (struct waitlist_line, line, &waitlist->lines, link) {
+        LIST_EACH (struct waitlist_lane, lane, &line->lanes, link) {
+            ROUTE_ROWS_EACH (row, &line->reach)
+                visit(context, row, lane->party->path, lane->count);
+        }
+    }
+    pthread_mutex_unlock(&waitlist->lock);
+}
+
 bool waitlist_may_pass(struct waitlist *waitlist, uint64_t kind, struct route_rows *reserved)
 {
     pthread_mutex_lock(&waitlist->lock);
@@ -232,6 +248,7 @@ static void take_out(struct waitlist *waitlist, struct waiter *waiter)
     list_remove(&waiter->in_invited);
     party_count_out(waiter->party);
     waitlist->count--;
+    lane->count--;
     if (list_is_empty(&lane->waiters)) {
         list_remove(&lane->link);
         map_remove(&line->lanes_by_party, party_key(&lane->party));
@@ -253,6 +270,7 @@ static void put_in(struct waitlist *waitlist, struct waiter *waiter, uint64_t ki
     list_append(&waiter->lane->waiters, &waiter->in_lane);
     list_append(&party->waiters, &waiter->in_party);
     waitlist->count++;
+    waiter->lane->count++;
     struct waitlist_line *line = waiter->lane->line;
     if (!line->reach.words.count && !line->surveyor)
         call_surveyor(waitlist, line);

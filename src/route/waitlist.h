@@ -87,6 +87,13 @@ static inline bool waitlist_is_empty(const struct waitlist *waitlist)
 
 size_t waitlist_count_of(struct waitlist *waitlist, const char *consumer);
 
+/* Visits, with the lock held, each instance that some of a consumer's requests wait for. It may
+ * visit the same pair again, for more. The consumer's path lasts as long as the waitlist. */
+void waitlist_visit_demand(struct waitlist *waitlist,
+                           void (*visit)(void *context, uint32_t row, const char *consumer,
+                                         size_t count),
+                           void *context);
+
 /* For a newcomer. False if its kind waits, so that it must too; else adds to `reserved` the
  * instances that others wait for. */
 bool waitlist_may_pass(struct waitlist *waitlist, uint64_t kind, struct route_rows *reserved);
