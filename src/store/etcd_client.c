@@ -7,6 +7,7 @@
 enum {
     MOST_ATTEMPTS = 16, /* at once; the next replaces the oldest */
     PAUSE_MS = 50,      /* once every member has refused */
+    CONNECT_MS = 2000,  /* until a second connection to a member is tried beside the first */
     GLANCE_MS = 20,     /* between two questions to gives_up() */
     LONGEST_REPLY_BYTES = 32 << 20,
 };
@@ -41,7 +42,7 @@ struct etcd_pool {
 struct race {
     struct etcd_client *client;
     struct etcd_call call;
-    size_t sent;
+    size_t turns;
     size_t failed;
     int64_t next_at_ms;
     bool is_over;
@@ -123,7 +124,22 @@ static struct attempt *choose_attempt(struct etcd_pool *pool)
     return oldest;
 }
 
-static void send_again(struct race *race, int64_t now_ms)
+/* A second handshake beside a slow one would only slow both. */
+static bool is_connecting(const struct etcd_client *client, size_t member, int64_t now_ms)
+{
+    for (size_t i = 0; i < MOST_ATTEMPTS; i++) {
+        const struct attempt *attempt = &client->pool->attempts[i];
+        curl_off_t connected_us = 1;
+        if (attempt->is_open && attempt->member == member &&
+            now_ms - attempt->sent_at_ms < CONNECT_MS)
+            client->curl->easy_getinfo(attempt->handle, CURLINFO_PRETRANSFER_TIME_T, &connected_us);
+        if (!connected_us)
+            return true;
+    }
+    return false;
+}
+
+static void send_to(struct race *race, size_t index, int64_t now_ms)
 {
     struct etcd_client *client = race->client;
     const struct curl_library *curl = client->curl;
@@ -132,7 +148,7 @@ static void send_again(struct race *race, int64_t now_ms)
     if (!attempt->handle)
         attempt->handle = create_handle(client, attempt);
     attempt->is_open = true;
-    attempt->member = (client->pool->favourite + race->sent++) % client->settings->endpoints.count;
+    attempt->member = index;
     attempt->sent_at_ms = now_ms;
     attempt->call = &race->call;
     attempt->lines_size = 0;
@@ -147,7 +163,19 @@ static void send_again(struct race *race, int64_t now_ms)
     curl->easy_setopt(attempt->handle, CURLOPT_POSTFIELDSIZE, (long)client->request.size);
     curl->easy_setopt(attempt->handle, CURLOPT_POSTFIELDS, client->request.data);
     curl->multi_add_handle(client->pool->multi, attempt->handle);
+}
+
+static void send_again(struct race *race, int64_t now_ms)
+{
+    size_t count = race->client->settings->endpoints.count;
     race->next_at_ms = now_ms + race->call.repeat_ms;
+    for (size_t i = 0; i < count; i++) {
+        size_t member = (race->client->pool->favourite + race->turns++) % count;
+        if (!is_connecting(race->client, member, now_ms)) {
+            send_to(race, member, now_ms);
+            return;
+        }
+    }
 }
 
 static bool says(struct slice text, const char *words)

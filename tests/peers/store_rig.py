@@ -105,6 +105,7 @@ def drivers(tutti, driver_program):
 
     yield start
     for driver in started:
+        print(driver.process.args[2], "heard", driver.news)
         with driver.process:
             driver.process.kill()
             driver.reader.join()

@@ -217,16 +217,16 @@ def test_tls_checks_both_sides(tutti, drivers):
     (ours, key), (theirs, _) = certify(tutti.dir, "ours"), certify(tutti.dir, "theirs")
     with Etcd(tutti.dir / "etcd", tls=(ours, ours, key)) as secure:
         good = {"endpoints": secure.endpoints, "ca_file": ours, "cert_file": ours, "key_file": key}
+        a = drivers("a:1", **good)
+        a.load()
+        assert a("put x 1 1") == "ok"
         doubter = drivers("b:1", **{**good, "ca_file": theirs})
         nameless = drivers("c:1", endpoints=secure.endpoints, ca_file=ours)
         assert (
             "store.key_file: cannot read" in drivers("d:1", **{**good, "key_file": "no"}).answer()
         )
-        a = drivers("a:1", **good)
-        a.load()
-        assert a("put x 1 1") == "ok"
         assert "SSL certificate problem" in doubter.fault()
-        assert nameless.fault()
+        assert nameless.fault().startswith("passing")
         assert a.news[-1][2] == ["a:1"]
 
 
