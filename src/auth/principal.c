@@ -44,8 +44,8 @@ static const char *advice(const struct principal *principal, unsigned needed)
         return "a token may not run commands as root; make one for another account with `tutti "
                "token create`, or start the broker with --root-token";
     case PERMISSION_APPLY:
-        return "a token may not make this call; run it on the leading broker's host, as the "
-               "broker's user and without TUTTI_ADDR";
+        return "that takes root's rights; run it on a broker's host, as its user and without "
+               "TUTTI_ADDR, or as an admin of a broker that has --root-token";
     case PERMISSION_ADMINISTER:
         return "only an admin may do this";
     default:

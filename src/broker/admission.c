@@ -16,22 +16,29 @@ enum {
     PASS_MS = 60000
 };
 
-static bool is_owner(uid_t user)
+bool admission_is_owner(uid_t user)
 {
     return user == 0 || user == geteuid();
 }
 
-/* Root's jobs under another's broker are that user's, as they can be nobody else's. */
-static struct principal owner(const struct broker *broker, unsigned more, const char *way)
+/* A configuration names hooks, which agents run as root. */
+static unsigned permissions_of(enum token_role role, bool may_be_root)
 {
-    return principal_create(broker->account, principal_permissions_of(TOKEN_ADMIN) | more, way);
+    unsigned as_root =
+        role == TOKEN_ADMIN ? PERMISSION_BE_ROOT | PERMISSION_APPLY : PERMISSION_BE_ROOT;
+    return principal_permissions_of(role) | (may_be_root ? as_root : 0);
+}
+
+/* Root's jobs under another's broker are that user's, as they can be nobody else's. */
+static struct principal owner(const struct broker *broker, bool may_be_root, const char *way)
+{
+    return principal_create(broker->account, permissions_of(TOKEN_ADMIN, may_be_root), way);
 }
 
 static struct principal holder(const struct broker *broker, const struct token *token,
                                const char *way)
 {
-    unsigned permissions = principal_permissions_of(token->role) |
-                           (broker->options.root_token ? PERMISSION_BE_ROOT : 0);
+    unsigned permissions = permissions_of(token->role, broker->options.root_token);
     struct principal principal = principal_create(token->user, permissions, way);
     principal.token = token;
     return principal;
@@ -61,8 +68,8 @@ static bool admit_account(const struct broker *broker, const char *user,
 bool admission_of_local_user(const struct broker *broker, uid_t user, struct principal *principal,
                              struct error *error)
 {
-    if (is_owner(user)) {
-        *principal = owner(broker, PERMISSION_APPLY | PERMISSION_BE_ROOT, "socket");
+    if (admission_is_owner(user)) {
+        *principal = owner(broker, true, "socket");
         return true;
     }
     char *name = principal_name_of_user(user);
@@ -73,10 +80,11 @@ bool admission_of_local_user(const struct broker *broker, uid_t user, struct pri
 
 char *admission_write_pass(const struct broker *broker, uid_t user)
 {
-    char *name = is_owner(user) ? text_copy(broker->account) : principal_name_of_user(user);
+    char *name =
+        admission_is_owner(user) ? text_copy(broker->account) : principal_name_of_user(user);
     struct token_text parts = {.pin = *authority_pin(broker->authority)};
     snprintf(parts.id, sizeof(parts.id), PASS_PREFIX "%" PRId64 ":%s:%s", clock_wall_ms() + PASS_MS,
-             is_owner(user) ? "owner" : "", name);
+             admission_is_owner(user) ? "owner" : "", name);
     parts.secret = secret_derive(&broker->cluster_key, slice_of(parts.id));
     free(name);
     return token_spell(&parts);
@@ -94,7 +102,7 @@ static bool admit_pass(const struct broker *broker, const struct token_text *par
                          "the standby's pass is not valid; check that the brokers' clocks agree");
     if (!slice_cut(&rest, ':').size)
         return admit_account(broker, rest.data, principal, error);
-    *principal = owner(broker, PERMISSION_BE_ROOT, "socket");
+    *principal = owner(broker, true, "socket");
     return true;
 }
 
@@ -102,7 +110,7 @@ bool admission_of_bearer(const struct broker *broker, struct slice text,
                          struct principal *principal, struct error *error)
 {
     if (secret_matches(&broker->token, slice_trim(text))) {
-        *principal = owner(broker, broker->options.root_token ? PERMISSION_BE_ROOT : 0, "token");
+        *principal = owner(broker, broker->options.root_token, "token");
         return true;
     }
     struct token_text parts;

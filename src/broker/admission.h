@@ -5,8 +5,11 @@
 #include "auth/principal.h"
 #include "broker/state.h"
 
-/* The broker's own user and root may do anything. Under a root broker, another account has the
- * terms of the newest valid token that names it. */
+/* The broker's own user, or root. */
+bool admission_is_owner(uid_t user);
+
+/* An owner may do anything. Under a root broker, another account has the terms of the newest valid
+ * token that names it. */
 bool admission_of_local_user(const struct broker *broker, uid_t user, struct principal *principal,
                              struct error *error);
 

@@ -89,14 +89,16 @@ static bool admit_server(struct peer *peer, struct error *error)
     return true;
 }
 
-static void lead(struct peer *peer)
+/* One that has not been admitted learns only where the brokers are. */
+static void tell(struct peer *peer)
 {
     struct broker *broker = peer->broker;
     struct buffer params = {0};
     struct msgpack_open map = msgpack_begin_map(&params);
-    msgpack_put_int(msgpack_field(map, "epoch"), journal_epoch(broker->journal));
     msgpack_put_string(msgpack_field(map, "brokers"), buffer_slice(&broker->brokers));
-    if (!peer->local)
+    if (peer->principal.permissions)
+        msgpack_put_int(msgpack_field(map, "epoch"), journal_epoch(broker->journal));
+    if (peer->enrolment)
         msgpack_put_int(msgpack_field(map, "config"),
                         bundle_digest(bundles_get(
                             broker, peer->role == PEER_AGENT ? CONFIG_AGENT : CONFIG_GATEWAY)));
@@ -110,8 +112,8 @@ void peer_lead_all(struct broker *broker)
         struct error error;
         if (!is_server(peer))
             continue;
-        if (peer->principal.permissions || admit_server(peer, &error))
-            lead(peer);
+        if (!broker->available || peer->principal.permissions || admit_server(peer, &error))
+            tell(peer);
         else
             rpc_refuse(peer->rpc, &error);
     }
@@ -120,13 +122,12 @@ void peer_lead_all(struct broker *broker)
 static bool identify_server(struct peer *peer, struct slice hello, struct error *error)
 {
     struct slice name = msgpack_get_bytes(hello, "name");
-    struct principal user;
     peer->name = slice_copy(name);
     snprintf(peer->release, sizeof(peer->release), "%.*s",
              SLICE_ARGS(msgpack_get_bytes(hello, "release")));
     if (peer->local)
-        return admission_of_local_user(peer->broker, peer->user, &user, error) &&
-               principal_check(&user, PERMISSION_APPLY, error) &&
+        return (admission_is_owner(peer->user) ||
+                error_set(error, ERROR_DENIED, "an agent or a gateway must join")) &&
                ((name.size && name.size < PRINCIPAL_NAME_BYTES && text_is_utf8(name) &&
                  !slice_holds(name, '\0')) ||
                 error_invalid(error, "an agent or a gateway must name its host"));
@@ -143,6 +144,8 @@ static void greet_as_standby(struct peer *peer)
     rpc_greet(peer->rpc,
               &(struct frame_hello){"standby", broker->options.address, pass, broker->leader});
     free(pass);
+    if (is_server(peer))
+        tell(peer);
 }
 
 static bool admit_client(struct peer *peer, struct slice hello, struct error *error)
@@ -173,7 +176,7 @@ static bool welcome(struct peer *peer, struct slice hello, struct error *error)
     /* A server that has come by two addresses learns that from this, though it is then refused. */
     rpc_greet(peer->rpc, &(struct frame_hello){"broker", broker->options.address});
     if (is_server(peer) && admit_server(peer, error))
-        lead(peer);
+        tell(peer);
     return peer->principal.permissions != 0;
 }
 

@@ -39,8 +39,8 @@ struct peer {
 void peer_accept_local(void *broker, int fd);
 void peer_accept_remote(void *broker, struct connection connection);
 
-/* Admits the agents and gateways that are held, and tells them all how things stand; see
- * client/uplink.h. */
+/* Tells the agents and gateways how things stand, and if this broker is available, admits those
+ * that are held; see client/uplink.h. */
 void peer_lead_all(struct broker *broker);
 
 /* Due each second. Closes connections that have fallen silent, or whose tokens have ended. */

@@ -7,11 +7,11 @@
 #include "broker/bundles.h"
 #include "broker/enrolments.h"
 #include "broker/http.h"
+#include "broker/keyring.h"
 #include "broker/peer.h"
 #include "broker/records.h"
 #include "broker/sharing.h"
 #include "broker/step.h"
-#include "broker/keyring.h"
 #include "broker/usage.h"
 #include "net/ticker.h"
 #include "os/clock.h"
@@ -119,7 +119,8 @@ static bool adopt_config(struct broker *broker, struct slice held, struct error 
     struct buffer files = {0};
     drop_config(broker);
     revisions_free(options->revisions);
-    if (visit_held(held, revisions_restore, options->revisions, error) && visit_held(held, find_files, &record, error)) {
+    if (visit_held(held, revisions_restore, options->revisions, error) &&
+        visit_held(held, find_files, &record, error)) {
         bundles_unseal(broker, record, &files);
         config = options->adopt(options->context, buffer_slice(&files), error);
     }
@@ -278,6 +279,7 @@ static void on_standing(void *context, const struct store_standing *standing)
         broker->options.failed(broker->options.context, standing->fault);
     } else if (!standing->is_leader) {
         stand_by(broker, standing);
+        peer_lead_all(broker);
     } else if (has_won) {
         log_info("this broker now leads");
         on_tick(broker);

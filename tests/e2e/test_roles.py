@@ -11,11 +11,12 @@ import rpc
 from harness import eventually
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
-SOURCE = "".join(path.read_text() for path in (Path(__file__).parents[2] / "src/broker").glob("*.c"))
+SOURCE = "".join(
+    path.read_text() for path in (Path(__file__).parents[2] / "src/broker").glob("*.c")
+)
 
 # `user` has submitted the job that the calls name, and `stranger` is a user who has not.
-OWNER = {"socket"}
-ADMINS = OWNER | {"admin", "file"}
+ADMINS = {"socket", "admin", "file"}
 JOBS_OWN = ADMINS | {"user"}
 USERS = JOBS_OWN | {"stranger"}
 READERS = USERS | {"viewer"}
@@ -53,8 +54,8 @@ ALLOWED = {
     "fleet.revoke": ADMINS,
     "audit.list": ADMINS,
     "store.backup": ADMINS,
-    "config.apply": OWNER,
-    "config.preview": OWNER,
+    "config.apply": ADMINS,
+    "config.preview": ADMINS,
     "fleet.join": {"joining agent", "joining gateway"},
     "fleet.renew": SERVERS,
     "config.fetch": SERVERS,
@@ -136,6 +137,18 @@ def test_each_route_admits_its_roles_and_no_others(tutti, fleet):
         assert {r for r in roles if over_rpc(r, method)} == ALLOWED[method] & roles, method
         if verb:
             url = "/api/v1/" + path.replace("{id}", "1")
-            assert {r for r in tokens if over_http(r, verb, url)} == ALLOWED[method] & {*tokens}, url
+            assert {r for r in tokens if over_http(r, verb, url)} == ALLOWED[method] & {*tokens}, (
+                url
+            )
     assert {r for r in tokens if over_http(r, "GET", "/metrics")} == READERS & {*tokens}
     assert all(over_http(role, "GET", "/healthz") for role in tokens)
+
+
+def test_without_leave_no_token_has_roots_rights(tutti, fleet):
+    fleet.broker()
+    fleet.agent("n1")
+    job = tutti.submit("sleep 60")
+    admin = fleet.token("admin")
+    assert "--root-token" in fleet.remote(admin, "apply", "tutti.yaml").stderr
+    for words in (("submit", "true"), ("exec", job, "--", "true")):
+        assert ("--root-token" in fleet.remote(admin, *words).stderr) == (os.geteuid() == 0)

@@ -22,13 +22,13 @@ def pair(tutti):
             (tutti.dir / "state").mkdir()
             shutil.copy(leader.state / "cluster.key", tutti.dir / "state")
             standby = fleet.broker(**fleet.config)
-            eventually(lambda: "is a standby" in standby.log, 15)
+            eventually(lambda: len(tutti.json("fleet")) == 2, 15)
             yield fleet, leader, standby
         finally:
             fleet.close()
 
 
-def test_a_standby_sends_commands_on_and_serves_nothing_itself(tutti, pair):
+def test_a_standby_sends_commands_on_to_the_leader(tutti, pair):
     fleet, leader, standby = pair
     assert [row["state"] for row in tutti.json("fleet")] == ["leader", "standby"]
     rows = json.loads(fleet.remote(fleet.token("viewer"), "fleet", "--json").stdout)
@@ -49,7 +49,10 @@ def test_run_follows_its_job_across_a_change_of_leader(tutti, pair):
 def test_what_was_applied_outlives_its_broker_and_its_files(tutti, pair):
     fleet, leader, _ = pair
     tutti.write("key", "sk-applied")
-    applied = {"consumers": {"/new": {}}, "gateway": {"keys": {"key_file": "key", "consumer": "/new"}}}
+    applied = {
+        "consumers": {"/new": {}},
+        "gateway": {"keys": {"key_file": "key", "consumer": "/new"}},
+    }
     done = tutti("apply", "--state", leader.state, tutti.write("next.yaml", fleet.config | applied))
     assert done.returncode == 0, done.stderr
     for name in ("key", "next.yaml"):
