@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "exec/environment.h"
 #include "os/clock.h"
 #include "request/signals.h"
 
@@ -30,8 +31,10 @@ _Noreturn static void become(const struct chore *chore, int output, int failure)
         sigset_t none;
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
-        execve(chore->arguments.all.items[0], chore->arguments.all.items,
-               chore->environment.all.items);
+        struct words environment = chore->cell
+                                       ? environment_of_member(chore->cell, (struct slice){0})
+                                       : chore->environment;
+        execve(chore->arguments.all.items[0], chore->arguments.all.items, environment.all.items);
         error_system(&error, "cannot run %s", chore->arguments.all.items[0]);
     }
     dprintf(STDERR_FILENO, "%s\n", error.message);

@@ -9,7 +9,7 @@ struct chore {
     struct words arguments; /* the first is a path */
     struct words environment;
     int64_t timeout_ms;      /* its process group is then killed */
-    const struct cell *cell; /* to run it in; NULL runs it as this process is */
+    const struct cell *cell; /* to run it in, with the member's environment instead; or NULL */
 };
 
 /* Frees the words. The error is a phrase such as "exited with status 1: " and its last line. */

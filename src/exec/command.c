@@ -104,6 +104,7 @@ static struct member_report become(const struct cell *cell, const struct command
     struct wrapping wrapping = {&environment, order->is_visitor, order->streams[0] >= 0,
                                 isatty(STDIN_FILENO),
                                 order->pmi && wrapper_is_podman(cell) ? fill_descriptors() : 0};
+    set_limits(cell);
     struct words words = {0};
     if (!wrapper_add_words(cell, &wrapping, &words, &error))
         return member_report_end(cell->id, MEMBER_EXITED, MEMBER_EXIT_OURS, "%.390s",
@@ -111,7 +112,6 @@ static struct member_report become(const struct cell *cell, const struct command
     words_add_array(&words, order->words);
     if (!msgpack_count(order->words))
         add_shell(cell, &words);
-    set_limits(cell);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

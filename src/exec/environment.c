@@ -1,6 +1,7 @@
 #include "exec/environment.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/map.h"
 #include "exec/shim_files.h"
@@ -49,6 +50,15 @@ static void renumber_gpus(struct builder *builder, struct slice launch)
     buffer_free(&positions);
 }
 
+/* A submitter's is often of a login on another host, and container runtimes insist on using it. */
+static void drop_absent_runtime_folder(struct builder *builder, struct slice launch)
+{
+    char *path = msgpack_copy_text(msgpack_get(msgpack_get(launch, "env"), "XDG_RUNTIME_DIR"));
+    if (path && access(path, W_OK) != 0)
+        map_put(&builder->seen, SLICE("XDG_RUNTIME_DIR"), builder);
+    free(path);
+}
+
 struct words environment_of_member(const struct cell *cell, struct slice extra)
 {
     struct builder builder = {0};
@@ -58,6 +68,8 @@ struct words environment_of_member(const struct cell *cell, struct slice extra)
     put_all(&builder, extra);
     if (cell->hides_gpus || wrapper_is_podman(cell))
         renumber_gpus(&builder, cell->launch);
+    if (msgpack_get(cell->launch, "image").size)
+        drop_absent_runtime_folder(&builder, cell->launch);
     put_all(&builder, msgpack_get(cell->launch, "variables"));
     put_all(&builder, msgpack_get(cell->launch, "env"));
     return finish_with_account(&builder, &cell->account);

@@ -7,7 +7,8 @@
 /* Every process of a member inherits this variable, which holds the path of the claim. */
 #define ENVIRONMENT_MARK "TUTTI_MEMBER"
 
-/* A member's. `extra` is a map whose variables win over the order's, or is empty. */
+/* A member's; call it as its user. `extra` is a map whose variables win over the order's, or is
+ * empty. */
 struct words environment_of_member(const struct cell *cell, struct slice extra);
 
 /* Only what any process of that account would have: HOME, USER, LOGNAME and PATH. */

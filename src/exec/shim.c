@@ -48,8 +48,7 @@ static void amend(struct member_report *report, const char *trouble, const char 
 static void remove_container(const struct cell *cell)
 {
     struct error ignored;
-    chore_run((struct chore){wrapper_removal(cell), environment_of_member(cell, (struct slice){0}),
-                             REMOVAL_TIMEOUT_MS, cell},
+    chore_run((struct chore){wrapper_removal(cell), .timeout_ms = REMOVAL_TIMEOUT_MS, cell},
               &ignored);
     char *claim_path = shim_path(cell->state_dir, cell->id, SHIM_CLAIM);
     spawn_kill_strays(claim_path);

@@ -76,6 +76,24 @@ static bool publish(char *path, struct buffer *record, unsigned flags)
     return ok;
 }
 
+/* What leads Podman to its records, and is no secret. */
+static void put_container_settings(struct msgpack_open claim, struct slice environment)
+{
+    static const char *const names[] = {"HOME",
+                                        "XDG_RUNTIME_DIR",
+                                        "XDG_DATA_HOME",
+                                        "XDG_CONFIG_HOME",
+                                        "CONTAINERS_CONF",
+                                        "CONTAINERS_STORAGE_CONF",
+                                        "STORAGE_DRIVER"};
+    struct msgpack_open map = msgpack_begin_map(msgpack_field(claim, "env"));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct slice value = msgpack_get(environment, names[i]);
+        if (value.size)
+            buffer_append_slice(msgpack_field(map, names[i]), value);
+    }
+}
+
 bool shim_write_claim(const char *state_dir, struct slice launch, struct slice cgroups)
 {
     struct process self;
@@ -90,6 +108,8 @@ bool shim_write_claim(const char *state_dir, struct slice launch, struct slice c
     free(boot_id);
     if (cgroups.size)
         buffer_append_slice(msgpack_field(map, "cgroups"), cgroups);
+    if (msgpack_get(launch, "image").size)
+        put_container_settings(map, msgpack_get(launch, "env"));
     struct slice rest = msgpack_items(launch);
     for (struct slice key, value; msgpack_take(&rest, &key) && msgpack_take(&rest, &value);) {
         struct slice name = msgpack_bytes(key);

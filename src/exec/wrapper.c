@@ -1,9 +1,11 @@
 #include "exec/wrapper.h"
 
+#include <math.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/text.h"
+#include "sense/sysfs.h"
 
 /* Activation scripts are written for a shell. `conda run` would leave one between the shim and the
  * command, to die of the signals that are meant for the command. $1 is the program and $2 the
@@ -107,6 +109,22 @@ static void add_podman_gpus(const struct cell *cell, struct words *words)
     }
 }
 
+/* As root, Podman would raise these above the member's own. It lowers its own limit on processes to
+ * the number that the host can have. */
+static void add_podman_limits(struct words *words)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        words_add(words, "--ulimit=nofile=%.0f:%.0f", (double)limit.rlim_cur,
+                  (double)limit.rlim_max);
+    struct sysfs files = {""};
+    double most = sysfs_number(&files, "/proc/sys/kernel/pid_max");
+    sysfs_free(&files);
+    if (most > 0 && getrlimit(RLIMIT_NPROC, &limit) == 0)
+        words_add(words, "--ulimit=nproc=%.0f:%.0f", fmin(most, (double)limit.rlim_cur),
+                  fmin(most, (double)limit.rlim_max));
+}
+
 static bool is_own_folder(const char *path)
 {
     struct stat status;
@@ -150,6 +168,7 @@ static bool add_podman(const struct cell *cell, const struct wrapping *wrapping,
     if (wrapping->last_fd > STDERR_FILENO)
         words_add(words, "--preserve-fds=%d", wrapping->last_fd - STDERR_FILENO);
     add_podman_variables(wrapping->environment, words);
+    add_podman_limits(words);
     add_podman_gpus(cell, words);
     if (!add_podman_folders(cell, words, error))
         return false;

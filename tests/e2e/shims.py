@@ -1,10 +1,13 @@
-"""Starts shims by hand, with orders that a cluster of one host would never give."""
+"""Starts shims by hand, with orders that one host would never get; and commands on terminals."""
 
 import contextlib
+import fcntl
 import os
+import select
 import socket
 import struct
 import subprocess
+import termios
 from pathlib import Path
 
 from harness import BINARY
@@ -27,9 +30,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def pmix_servers(tutti):
+def pmix_servers(tutti, state=None):
     """The process ids of those that this test's shims have started."""
-    ours = f"TUTTI_STATE={tutti.env['TUTTI_STATE']}\0".encode()
+    ours = f"TUTTI_STATE={state or tutti.env['TUTTI_STATE']}\0".encode()
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -62,3 +65,43 @@ class Shim:
         assert self.process.wait(40) == 0
         files = self.dir / "logs" / self.name, self.dir / "members" / f"{self.name}.end"
         return "".join(path.read_bytes().decode("latin-1") for path in files)
+
+
+class Terminal:
+    """A tutti command on a terminal of 30 rows and 100 columns."""
+
+    def __init__(self, tutti, *args, env=None):
+        self.fd, self.inner = os.openpty()
+        fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
+        self.unread = ""
+        self.process = subprocess.Popen(
+            [BINARY, *map(str, args)],
+            cwd=tutti.dir,
+            env=tutti.env | {"TERM": "vt100"} | (env or {}),
+            stdin=self.inner,
+            stdout=self.inner,
+            stderr=self.inner,
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.fd)
+        os.close(self.inner)
+
+    def type(self, text):
+        os.write(self.fd, text.encode())
+
+    def expect(self, text):
+        while text not in self.unread:
+            assert select.select([self.fd], [], [], 20)[0], f"no {text!r} in {self.unread!r}"
+            self.unread += os.read(self.fd, 4096).decode(errors="replace")
+        self.unread = self.unread.partition(text)[2]
+
+    def is_raw(self):
+        return not termios.tcgetattr(self.inner)[3] & termios.ICANON

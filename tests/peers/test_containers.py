@@ -1,0 +1,126 @@
+"""Members in images, through the real Podman and Apptainer, and in a conda environment."""
+
+import json
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from rooted import SMALL
+from shims import Terminal
+
+TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tutti-ci"
+# Only the agent's mount namespace has these, so the runtimes leave nothing on the host.
+PRIVATE = """for each in /run /var/tmp /var/lib; do mount -t tmpfs none $each; done
+    mkdir -p /run/user/65534; chown nobody /run/user/65534
+    mkdir dev; mount -t tmpfs -o mode=755 none dev; mkdir -m 1777 dev/pts dev/shm dev/mqueue
+    for each in null zero full random urandom tty ptmx fd stdin stdout stderr; do
+        cp -a /dev/$each dev
+    done
+    mount --bind /dev/pts dev/pts; mount --move dev /dev
+    mount --bind subids /etc/subuid; mount --bind subids /etc/subgid"""
+
+
+@pytest.fixture
+def files(tutti):
+    """An image's files: busybox, and a mark."""
+    root = tutti.write("image/mark", "inside\n", 0o644).parent
+    for folder in "bin", "dev", "etc", "proc", "sys", "tmp":
+        (root / folder).mkdir()
+    shutil.copy("/bin/busybox", root / "bin")
+    for name in subprocess.check_output(["/bin/busybox", "--list"], text=True).split():
+        if name != "busybox":
+            (root / "bin" / name).symlink_to("busybox")
+    tutti.write("subids", "nobody:200000:65536\n", 0o644)
+    return root
+
+
+def start_podman(site, tutti, files, user):
+    home = tutti.dir / "home"
+    home.mkdir(0o700)
+    shutil.chown(home, user, pwd.getpwnam(user).pw_gid)
+    tutti.env = {k: v for k, v in tutti.env.items() if not k.startswith("XDG_")}
+    tutti.env |= {"HOME": str(home), "STORAGE_DRIVER": "vfs"}
+    # crun supports hosts with either version of cgroups, but not with both.
+    site.start(f"{PRIVATE}; umount /sys/fs/cgroup/unified || :", containers={"program": "podman"})
+    script = f"tar -C {files} -c . | podman --cgroup-manager=cgroupfs import - localhost/tiny"
+    done = site.run(user, script)
+    assert done.returncode == 0, done.stderr
+    return "localhost/tiny"
+
+
+def start_apptainer(site, tutti, files, _):
+    (tutti.dir / "tools").mkdir()  # since another user may have no way to where it is installed
+    tutti.env["HOME"] = str(tutti.dir)
+    setup = f"{PRIVATE}; mount --bind {TOOLS}/apptainer tools"
+    site.start(setup, containers={"program": str(tutti.dir / "tools/bin/apptainer")})
+    return str(files)
+
+
+@pytest.mark.parametrize(
+    ("start", "user"),
+    [(start_podman, "root"), (start_podman, "nobody"), (start_apptainer, "nobody")],
+)
+def test_a_member_in_an_image(site, tutti, files, start, user):
+    image = ("--image", start(site, tutti, files, user), *SMALL)
+    tutti.env |= {"MINE": "a $(b) 'c'", "XDG_RUNTIME_DIR": "/run/user/of-another-host"}
+    uid = 0 if user == "root" else 65534
+    done = site.run(
+        user, 'cat /mark; echo "$(id -u) $TUTTI_RANK $MINE $PWD"; touch made; exit 7', *image
+    )
+    assert (done.returncode, done.stdout) == (7, f"inside\n{uid} 0 a $(b) 'c' {tutti.dir}\n"), done
+    assert (tutti.dir / "made").owner() == user
+
+    greedy = site.run(
+        user, "dd if=/dev/zero of=/dev/null bs=400M count=1", "--mem", "200MiB", *image
+    )
+    assert "ran out of memory (OOM)" in greedy.stderr
+
+    gang = site.run(user, "echo cmd=get_appnum >&$PMI_FD; sleep 30", "--members", 2, *image)
+    assert "broke the PMI protocol" in gang.stderr  # so the descriptor has reached it
+
+    job = site.submit(user, "trap 'echo asked; exit' TERM; echo > began; sleep 60 & wait", *image)
+    tutti.read("began")
+    with Terminal(tutti, "exec", job, env=site.env_of(user)) as tty:
+        tty.type("echo $(cat /mark) $(id -u) job$TUTTI_JOB; exit 4\n")
+        tty.expect(f"inside {uid} job{job}")
+        assert tty.process.wait(20) == 4
+    tutti("cancel", job)
+    tutti("wait", job)
+    assert tutti("logs", job).stdout == "asked\n"
+
+
+def test_podman_forgets_a_container_that_was_killed(site, tutti, files):
+    image = ("--image", start_podman(site, tutti, files, "root"), *SMALL)
+    job = site.submit("root", "echo > began; sleep 60", *image)
+    tutti.read("began")
+    threads = Path(f"/proc/{site.agent.process.pid}/task").iterdir()
+    shim = int("".join((thread / "children").read_text() for thread in threads))
+    os.kill(shim, signal.SIGKILL)
+    assert tutti("wait", job).returncode == 137
+    assert json.loads(site.run("root", "podman ps --all --format json").stdout) == []
+    assert site.run("root", "true", "--image", "docker-archive:/absent").returncode == 125
+
+
+def test_a_member_in_a_conda_environment(site, tutti):
+    prefix = tutti.dir / "mamba/envs/mine"
+    tutti.env |= {"MAMBA_ROOT_PREFIX": str(tutti.dir / "mamba"), "HOME": str(tutti.dir)}
+    program = os.environ.get("CONDA_PROGRAM", "micromamba")
+    tutti.env["CONDA_ENVS_PATH"] = str(prefix.parent)
+    tutti.write("mamba/envs/mine/conda-meta/history", "", 0o644)
+    tutti.write("mamba/envs/mine/etc/conda/activate.d/a.sh", "export HOOKED=yes\n", 0o644)
+    show = '#!/bin/sh\nprintf "%s|" "$CONDA_PREFIX" "$HOOKED" "$@"; cat /proc/$PPID/comm\n'
+    tutti.write("mamba/envs/mine/bin/show", show, 0o755)
+    site.start(conda={"program": program})
+    for name in "mine", prefix:
+        done = tutti("run", "--conda", name, "--", "show", "a  b", "$(c)")
+        assert done.stdout == f"{prefix}|yes|a  b|$(c)|tutti-shim\n", done.stderr
+    for name in "absent", "/absent", "$(touch injected)":
+        done = tutti("run", "--conda", name, "true")
+        assert done.returncode == 125, done
+    assert not (tutti.dir / "injected").exists()
+    job = site.submit("root", "sleep 60", "--conda", "mine")
+    assert tutti("exec", job, "show").stdout.startswith(f"{prefix}|yes|")
