@@ -144,7 +144,11 @@ def test_a_standby_leads_from_its_copy_unless_that_missed_something(etcd, relay,
     a.load()
     assert a("put x 20 1") == "ok"
     b = drivers("b:1", endpoints=[relay.url])
-    eventually(scans)
+    eventually(scans, 15)
+    relay.seen.clear()
+    # It asks for the head again once it has its copy.
+    eventually(lambda: any("range" in path and b"limit" not in body for path, body in relay.seen))
+    relay.seen.clear()
     b.process.send_signal(signal.SIGSTOP)
     for change in ("put x 10 2", "drop x 5", "put large 1 2500000", "put y 1 0"):
         assert a(change) == "ok"
@@ -157,7 +161,7 @@ def test_a_standby_leads_from_its_copy_unless_that_missed_something(etcd, relay,
     assert b.load() == (2, 17, 5 * 2 + 10 + 2500000)
     assert b("put z 1 1") == "ok"
     assert b.load()[1] == 18
-    assert (scans() > 1) == bool(fault)
+    assert bool(scans()) == bool(fault)
     b.stop()
 
 
