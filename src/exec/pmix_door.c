@@ -159,7 +159,7 @@ static bool start_server(struct pmix_door *door, int listener, const struct pmi_
     if (!cell_build_shared(cell, error))
         return false;
     struct words environment = environment_of_account(&cell->account);
-    words_add(&environment, "TUTTI_STATE=%s", cell->state_dir);
+    words_add(&environment, "TUTTI_STATE=%s", cell->state_dir); /* says whose it is */
     char *namespace = namespace_of(gang);
     char *library = find_library(door, &environment);
     struct buffer order = {0};

@@ -211,7 +211,7 @@ const struct spec_field spec_fields[] = {
     NEED("security.isolation.side_channel_protection", security.guards_side_channels,
          "whole cores, on a host with `cpu_mitigations`"),
     {"security.isolation.noisy_neighbor_mitigation", SPEC_CHOICE, AT(security.noise_mitigation),
-     "high", "`low` gets whole cores; `medium` and above an L3 cache of its own",
+     "high", "`low` gets whole cores, and with resctrl a part of their cache; `medium` and above an L3 cache of its own",
      WORDS({"none", DEGREE_UNSTATED, "false no off disabled"}, {"low", DEGREE_LOW},
            {"medium", DEGREE_MEDIUM, "moderate"},
            {"high", DEGREE_HIGH, "required true yes on enabled"}, {"critical", DEGREE_CRITICAL})},
