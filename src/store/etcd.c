@@ -123,6 +123,12 @@ static void commit(struct store *store, int64_t epoch, const struct store_operat
                  &(struct store_commit){epoch, operations, count, on_committed, self});
 }
 
+static bool leads(struct store *store)
+{
+    const struct etcd_store *self = self_of(store);
+    return self->election && etcd_election_leads(self->election, self->term.number);
+}
+
 static bool is_set(const void *flag)
 {
     return flag && *(const atomic_bool *)flag;
@@ -167,7 +173,7 @@ struct store *etcd_store_open(uv_loop_t *loop, const struct store_settings *sett
                               struct error *error)
 {
     struct etcd_store *self = MEMORY_NEW(struct etcd_store);
-    self->store = (struct store){load, commit, close_store, campaign, scan};
+    self->store = (struct store){load, commit, close_store, campaign, scan, .leads = leads};
     self->client = (struct etcd_client){&self->curl, settings, has_lost, self};
     if (!check_file("ca_file", settings->ca_file, error) ||
         !check_file("cert_file", settings->cert_file, error) ||

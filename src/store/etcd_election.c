@@ -31,6 +31,7 @@ struct etcd_election {
     uv_thread_t thread;
     atomic_bool stopping;
     _Atomic int64_t term_number; /* as in the view */
+    _Atomic int64_t leads_until_ms;
     uv_mutex_t mutex;
     uv_cond_t stop_asked;
     struct etcd_view view; /* the thread changes it under the mutex */
@@ -43,8 +44,7 @@ struct etcd_election {
     char key[32];
     int64_t term_count;
     int64_t renewed_at_ms;
-    int64_t lease_ms; /* etcd may grant more than was asked */
-    int64_t leads_until_ms;
+    int64_t lease_ms;          /* etcd may grant more than was asked */
     int64_t marks[MARK_COUNT]; /* etcd's revisions of late, the oldest first */
     int64_t marked_at_ms;
 };
@@ -98,7 +98,8 @@ struct etcd_view etcd_election_view(struct etcd_election *election)
 
 bool etcd_election_leads(const struct etcd_election *election, int64_t term_number)
 {
-    return term_number && election->term_number == term_number;
+    return term_number && election->term_number == term_number &&
+           clock_steady_ms() < election->leads_until_ms;
 }
 
 static bool gives_up(const void *context)
@@ -212,15 +213,19 @@ static void list_rival(const struct etcd_election *self, const struct rival *riv
     buffer_free(&address);
 }
 
+/* A term that anyone may have seen to lapse is over, even though nobody else has led since. */
 static void take_lead(struct etcd_election *self, int64_t created_at_revision,
                       struct etcd_view *view)
 {
-    self->leads_until_ms = self->renewed_at_ms + self->lease_ms - MARGIN_MS;
-    if (clock_steady_ms() >= self->leads_until_ms) {
+    int64_t led_until_ms =
+        atomic_exchange(&self->leads_until_ms, self->renewed_at_ms + self->lease_ms - MARGIN_MS);
+    int64_t now_ms = clock_steady_ms();
+    if (now_ms >= self->leads_until_ms) {
         view->first_leads = false;
         return;
     }
-    bool goes_on = self->term_number && self->view.term.created_at_revision == created_at_revision;
+    bool goes_on = self->term_number && now_ms < led_until_ms &&
+                   self->view.term.created_at_revision == created_at_revision;
     view->term = (struct etcd_term){goes_on ? self->term_number : ++self->term_count,
                                     .created_at_revision = created_at_revision};
     memcpy(view->term.key, self->key, sizeof(self->key));

@@ -76,4 +76,8 @@ struct store {
     /* Fails while so little room is left that it should go to the work that has been accepted
      * already. It is quick. NULL if the back end cannot tell. */
     bool (*check_room)(struct store *store, struct error *error);
+
+    /* Whether the lead that `changed` last told of still holds, by the clock. A process that has
+     * been held up may ask before that news reaches it. It is quick, and NULL if `campaign` is. */
+    bool (*leads)(struct store *store);
 };
