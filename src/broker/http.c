@@ -6,6 +6,7 @@
 #include "broker/metrics.h"
 #include "broker/peer.h"
 #include "broker/routes.h"
+#include "broker/term.h"
 #include "wire/msgpack_json.h"
 #include "wire/output.h"
 #include "wire/prometheus_write.h"
@@ -299,7 +300,8 @@ static bool admit(const struct broker *broker, struct http_exchange *exchange,
             exchange, 401,
             "send 'Authorization: Bearer TOKEN', with one from `tutti token create`, "
             "or the file `token` in the broker's state folder");
-    else if (!admission_of_bearer(broker, token, principal, &error))
+    else if (!term_check_lease(broker, &error) ||
+             !admission_of_bearer(broker, token, principal, &error))
         http_exchange_refuse(exchange, error.code == ERROR_DENIED ? 401 : status_of(&error),
                              error.message);
     else

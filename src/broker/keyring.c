@@ -250,9 +250,11 @@ static enum call_outcome create(struct call *call, struct slice params, struct e
 
 static int compare_ages(const void *first, const void *second)
 {
-    int64_t a = (*(struct token *const *)first)->created_at_ms;
-    int64_t b = (*(struct token *const *)second)->created_at_ms;
-    return (a > b) - (a < b);
+    const struct token *a = *(struct token *const *)first;
+    const struct token *b = *(struct token *const *)second;
+    return a->created_at_ms == b->created_at_ms  ? strcmp(a->id, b->id)
+           : a->created_at_ms > b->created_at_ms ? 1
+                                                 : -1;
 }
 
 static enum call_outcome list(struct call *call, struct slice params, struct error *error)

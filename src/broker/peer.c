@@ -9,6 +9,7 @@
 #include "broker/entities.h"
 #include "broker/executors.h"
 #include "broker/routes.h"
+#include "broker/term.h"
 #include "client/uplink.h"
 #include "config/bundle.h"
 #include "net/socket.h"
@@ -59,6 +60,11 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
     static const struct rpc_stream_handlers handlers = {.granted = on_granted,
                                                         .ended = on_cancelled};
     struct peer *peer = context;
+    struct error error;
+    if (!term_check_lease(peer->broker, &error)) {
+        rpc_refuse(peer->rpc, &error); /* an agent repeats its reports only as it connects */
+        return;
+    }
     const struct route *route = route_next(NULL);
     while (route && !slice_is(method, route->method))
         route = route_next(route);
@@ -163,7 +169,8 @@ static bool admit_client(struct peer *peer, struct slice hello, struct error *er
 static bool welcome(struct peer *peer, struct slice hello, struct error *error)
 {
     const struct broker *broker = peer->broker;
-    if (peer->is_exposed && !admission_allows_plain(broker, error))
+    if (!term_check_lease(broker, error) ||
+        (peer->is_exposed && !admission_allows_plain(broker, error)))
         return false;
     if (peer->role != PEER_CLIENT && !identify_server(peer, hello, error))
         return false;

@@ -288,6 +288,12 @@ static void on_standing(void *context, const struct store_standing *standing)
     }
 }
 
+bool term_check_lease(const struct broker *broker, struct error *error)
+{
+    return !broker->available || !broker->store->leads || broker->store->leads(broker->store) ||
+           error_set(error, ERROR_UNAVAILABLE, "this broker's lease has run out");
+}
+
 bool term_open(struct broker *broker, struct error *error)
 {
     const struct broker_options *options = &broker->options;

@@ -10,3 +10,7 @@ void term_free(struct broker *broker);
 
 /* Opens the store, and either begins a term or stands for election. */
 bool term_open(struct broker *broker, struct error *error);
+
+/* False for a broker that was held up beyond its lease, and has yet to be told. What it has in
+ * memory may be long out of date, so it must neither answer nor refuse by that. */
+bool term_check_lease(const struct broker *broker, struct error *error);
