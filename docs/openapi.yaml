@@ -176,10 +176,11 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /api/v1/jobs/{id}/logs:
     get:
-      summary: One member's output in the latest attempt; empty if the job has not started
+      summary: One member's output in one attempt; empty if the job has not started
       parameters:
         - {$ref: "#/components/parameters/id"}
         - {name: rank, in: query, schema: {type: integer, default: 0}}
+        - {name: attempt, in: query, schema: {type: integer, minimum: 1}, description: By default the latest.}
         - {name: follow, in: query, schema: {type: boolean, default: false}}
       responses:
         "200": {description: Standard output and error together., content: {text/plain: {}}}
@@ -624,10 +625,18 @@ components:
         signal: {type: string, default: SIGTERM}
         preemptible: {type: boolean, default: true}
         requeue: {type: boolean, default: true}
+        overlap: {type: boolean, default: true}
+        image: {type: string}
+        conda: {type: string}
     Job:
       type: object
+      description: Only its user and admins get `request`.
       description: Times are seconds since the epoch. `started_at` and `members` are the latest attempt's.
       properties:
+        requeued:
+          type: array
+          description: Its earlier attempts, if any, each with attempt, reason, started_at, ended_at and hosts.
+          items: {type: object}
         id: {type: string}
         name: {type: string}
         consumer: {type: string}

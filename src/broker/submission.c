@@ -288,7 +288,8 @@ enum call_outcome submission_take(struct call *call, struct slice params, struct
     if (!first) {
         struct submission submission = {broker, &call->principal, clock_wall_ms()};
         int64_t id = scheduler_last_id(scheduler) + 1;
-        if (read_submission(&submission, params, error)) {
+        if (journal_check_room(broker->journal, error) &&
+            read_submission(&submission, params, error)) {
             describe(call, &submission, id);
             submit(&submission, msgpack_copy_text(msgpack_get(params, "key")));
         }
