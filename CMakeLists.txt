@@ -36,11 +36,13 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
                   libuv>=1.40 libcrypto>=3 sqlite3 hwloc>=2.1 yaml-0.1 jansson libxxhash)
+pkg_check_modules(CURL REQUIRED libcurl) # for its headers; it is loaded on first use
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(tutti_core STATIC ${sources})
 target_include_directories(tutti_core PUBLIC src)
+target_include_directories(tutti_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
 target_link_libraries(tutti_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # The executable carries this library for Open MPI to load, so it is plain whatever the build is.
