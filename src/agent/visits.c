@@ -137,6 +137,7 @@ static void dial(void *context)
     int fd = hatch_call(tails->state_dir, visit->id, buffer_slice(&visit->request),
                         visit->is_exec ? visit->streams.theirs : NULL, &error);
     if (fd < 0 && error.code == ERROR_UNAVAILABLE) {
+        supervisor_knock(tails->supervisor, visit->id);
         ticker_once(visit->redial, REDIAL_MS);
     } else if (fd < 0) {
         fail(visit, &error);

@@ -69,11 +69,11 @@ int hatch_call(const char *state_dir, struct member_id id, struct slice request,
     return -1;
 }
 
-bool hatch_open(struct hatch *hatch, const struct cell *cell, struct streams *streams)
+void hatch_open(struct hatch *hatch)
 {
-    struct error ignored;
-    *hatch = (struct hatch){cell, streams, open_socket(cell->state_dir, cell->id, true, &ignored)};
-    return hatch->listener >= 0;
+    struct error ignored; /* the agent knocks again */
+    if (hatch->listener < 0)
+        hatch->listener = open_socket(hatch->cell->state_dir, hatch->cell->id, true, &ignored);
 }
 
 void hatch_close(struct hatch *hatch)

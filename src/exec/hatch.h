@@ -30,8 +30,9 @@ struct hatch {
     struct hatch_visitor visitors[HATCH_MAX_VISITORS];
 };
 
-/* The shim's side. Close it even if it could not be opened, which leaves the cause in errno. */
-bool hatch_open(struct hatch *hatch, const struct cell *cell, struct streams *streams);
+/* The shim's side. Fill in the first two fields, with a listener of -1. Opening is safe to repeat.
+ */
+void hatch_open(struct hatch *hatch);
 void hatch_close(struct hatch *hatch);
 
 void hatch_prepare(const struct hatch *hatch, struct pollfd polled[HATCH_POLLED]);

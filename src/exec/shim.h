@@ -18,6 +18,9 @@
  * to save the memory that others have reserved. */
 #define SHIM_SIGNAL_HALT SIGUSR1
 
+/* This one opens the hatch. Few members are ever visited, and a socket's file is dear. */
+#define SHIM_SIGNAL_KNOCK SIGIO
+
 /* This one's value is a new `contact_ms`: when, on the steady clock, the agent sent the last call
  * that the broker answered. */
 #define SHIM_SIGNAL_CONTACT (SIGRTMIN + 1)

@@ -4,7 +4,7 @@
  *                                     without it
  *     members/JOB.ATTEMPT.RANK.end    the member's report, written last
  *     logs/JOB.ATTEMPT.RANK           the output (exec/member_log.h)
- *     hatches/JOB.ATTEMPT.RANK        a socket (exec/hatch.h)
+ *     hatches/JOB.ATTEMPT.RANK        a socket (exec/hatch.h), once it is needed
  *
  * A claim is the launch order without its command, environment and secret, and with {pid,
  * start_time, boot_id, cgroups}: enough to adopt the member, or to clear up after it. */

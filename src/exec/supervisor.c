@@ -135,6 +135,7 @@ static void conclude(struct supervised *member, bool same_boot, int cause)
         member->report = written;
     } else if (!same_boot) {
         cgroup_remove(&member->cgroup);
+        remove_file(member, SHIM_HATCH);
         member->report = member_report_end(id, MEMBER_LOST, 0, "was lost when its host restarted");
     } else if (cause) {
         member->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS,
@@ -229,18 +230,26 @@ void supervisor_launch(struct supervisor *supervisor, struct slice launch)
         announce(member);
 }
 
+static void signal_shim(const struct supervisor *supervisor, struct member_id id, int signal)
+{
+    const struct supervised *member = find(supervisor, id);
+    if (member && member->exit)
+        process_signal(watch_fd(member->exit), signal);
+}
+
 void supervisor_stop(struct supervisor *supervisor, struct member_id id, enum stop_mode mode)
 {
-    struct supervised *member = find(supervisor, id);
-    if (member && member->exit)
-        process_signal(watch_fd(member->exit), shim_signal(mode));
+    signal_shim(supervisor, id, shim_signal(mode));
 }
 
 void supervisor_halt(struct supervisor *supervisor, struct member_id id)
 {
-    struct supervised *member = find(supervisor, id);
-    if (member && member->exit)
-        process_signal(watch_fd(member->exit), SHIM_SIGNAL_HALT);
+    signal_shim(supervisor, id, SHIM_SIGNAL_HALT);
+}
+
+void supervisor_knock(const struct supervisor *supervisor, struct member_id id)
+{
+    signal_shim(supervisor, id, SHIM_SIGNAL_KNOCK);
 }
 
 void supervisor_note_contact(struct supervisor *supervisor, int64_t sent_at_ms)
@@ -260,7 +269,6 @@ void supervisor_forget(struct supervisor *supervisor, struct member_id id)
         return;
     remove_file(member, SHIM_CLAIM);
     remove_file(member, SHIM_END);
-    remove_file(member, SHIM_HATCH);
     map_remove(&supervisor->members, member_id_key(&id));
     destroy(member);
 }
@@ -318,7 +326,8 @@ struct supervisor *supervisor_create(uv_loop_t *loop, const struct supervisor_op
                                      struct error *error)
 {
     struct supervisor *supervisor = MEMORY_NEW(struct supervisor);
-    *supervisor = (struct supervisor){*options, loop, process_boot_id(), .contact_ms = INT64_MIN / 2};
+    *supervisor =
+        (struct supervisor){*options, loop, process_boot_id(), .contact_ms = INT64_MIN / 2};
     supervised_open_cpus(supervisor);
     if (!make_folders(options->state_dir, error) || !adopt_all(supervisor, error)) {
         supervisor_destroy(supervisor);

@@ -38,6 +38,9 @@ void supervisor_list(const struct supervisor *supervisor, struct buffer *out);
 /* Whether it has not been forgotten. */
 bool supervisor_knows(const struct supervisor *supervisor, struct member_id id);
 
+/* Asks its shim to open the hatch (exec/hatch.h), if the command is running. */
+void supervisor_knock(const struct supervisor *supervisor, struct member_id id);
+
 /* Renews the leases (schedule/lease.h). The time is on the steady clock. */
 void supervisor_note_contact(struct supervisor *supervisor, int64_t sent_at_ms);
 

@@ -76,6 +76,8 @@ static void obey(struct vigil *vigil, const struct signalfd_siginfo *info)
             vigil->contact_ms = (int64_t)info->ssi_ptr;
         return;
     }
+    if (signal == SHIM_SIGNAL_KNOCK && vigil->brood.command)
+        hatch_open(&vigil->hatch);
     if (signal == SIGTERM || signal == SHIM_SIGNAL_HALT)
         note_cause(vigil, signal == SIGTERM ? ENDING_TERMINATED : ENDING_HALTED);
     if (signal == shim_signal(STOP_KILL) || signal == SHIM_SIGNAL_HALT)
@@ -203,8 +205,7 @@ static bool open_descriptors(struct vigil *vigil)
     vigil->polled[0] = (struct pollfd){signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK), POLLIN};
     for (int stream = 1; stream <= 2; stream++)
         vigil->polled[stream] = (struct pollfd){vigil->streams.ours[stream], POLLIN};
-    return vigil->polled[0].fd >= 0 && hatch_open(&vigil->hatch, cell, &vigil->streams) &&
-           ((vigil->pmi = pmi_create(cell)) || !errno);
+    return vigil->polled[0].fd >= 0 && ((vigil->pmi = pmi_create(cell)) || !errno);
 }
 
 /* A stop may have come, or the lease have run out, while the prolog ran. */
@@ -245,7 +246,7 @@ static void run_command(struct vigil *vigil)
 
 struct member_report vigil_keep(const struct cell *cell, struct log_writer *log, int64_t contact_ms)
 {
-    struct vigil vigil = {cell, log, .hatch = {.listener = -1}, .contact_ms = contact_ms,
+    struct vigil vigil = {cell, log, .hatch = {cell, &vigil.streams, -1}, .contact_ms = contact_ms,
                           .lease = lease_of(msgpack_get_int(cell->launch, "lease_ms", 0),
                                             msgpack_get_int(cell->launch, "grace_ms", 0))};
     if (open_descriptors(&vigil))
