@@ -42,7 +42,6 @@ static void publish(struct gateway *gateway)
     struct route_fleet *fleet =
         route_fleet_create(tally_ontology(gateway->tally), &config->gateway.routing);
     struct hub_snapshot *snapshot = hub_snapshot_create(gateway->setup, fleet, count);
-    fleet->neighbours = gateway->neighbours.count;
     ARRAY_EACH (route, &config->gateway.routes)
         route_fleet_add_route(fleet, route->name, route->resreq);
     for (uint32_t row = 0; row < count; row++) {

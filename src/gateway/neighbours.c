@@ -157,8 +157,9 @@ bool neighbours_review(struct neighbours *neighbours, const struct config *confi
 struct route_elsewhere neighbours_on(const struct neighbours *neighbours, uint32_t row)
 {
     if (!neighbours->heard_at_ms || row >= neighbours->by_row.count)
-        return (struct route_elsewhere){0};
+        return (struct route_elsewhere){neighbours->count};
     struct route_elsewhere elsewhere = neighbours->by_row.items[row];
+    elsewhere.gateways = neighbours->count;
     elsewhere.echoes = neighbours->busy_count;
     return elsewhere;
 }

@@ -165,7 +165,7 @@ void route_fleet_add_instance(struct route_fleet *fleet, const struct route_inst
     fleet->is_tracked |= instance->is_tracked;
     fleet->untried += !instance->tried;
     fleet->answered += instance->healthy || instance->model_count;
-    if (fleet->neighbours)
+    if ((fleet->neighbours = instance->elsewhere.gateways))
         add_shared(fleet, instance);
     /* Engines list the base model first, and its adapters after it. */
     struct route_member member = member_of(fleet, instance);

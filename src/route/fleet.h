@@ -31,6 +31,7 @@ struct route_burden {
 
 /* What other gateways have on an instance, as of the last news. Zeroed, there are none. */
 struct route_elsewhere {
+    uint32_t gateways; /* how many there are; the same for every instance */
     uint32_t active;
     uint32_t queued_bytes; /* of prefill */
     uint32_t own_at_news;  /* this gateway's count then */
@@ -77,8 +78,8 @@ struct route_fleet {
     size_t instance_count;
     size_t answered; /* instances that are up, or whose models are remembered */
     size_t untried;
-    bool is_tracked;     /* some instance is */
-    uint32_t neighbours; /* how many other gateways there are; set it before adding instances */
+    bool is_tracked;                   /* some instance is */
+    uint32_t neighbours;               /* how many other gateways there are */
     ARRAY(struct route_shared) shared; /* by row, if there are any */
     const struct route_settings *settings;
     struct route_ids ids;
