@@ -45,7 +45,6 @@ struct journal {
     void (*failed)(void *context, const struct error *error);
     void *context;
     int64_t epoch;
-    bool is_view;
     struct map large_by_key;
     struct list writes; /* not yet on disk, oldest first */
     struct list waiters;
@@ -115,8 +114,6 @@ static void put_large(struct journal *journal, const char *key, struct slice val
 void journal_put(struct journal *journal, const char *key, struct slice value)
 {
     assert(isalpha((unsigned char)key[0]));
-    if (journal->is_view)
-        return;
     struct large *old = map_remove(&journal->large_by_key, slice_of(key));
     if (value.size > CHUNK_BYTES) {
         put_large(journal, key, value);
@@ -130,8 +127,6 @@ void journal_put(struct journal *journal, const char *key, struct slice value)
 
 void journal_delete(struct journal *journal, const char *key)
 {
-    if (journal->is_view)
-        return;
     add_write(journal, text_copy(key));
     delete_chunks(journal, map_remove(&journal->large_by_key, slice_of(key)));
 }
@@ -304,38 +299,22 @@ static bool load_record(void *context, struct slice key, struct slice value, str
     return error_set(error, ERROR_FAILED, "the store is damaged at %.*s", SLICE_ARGS(key));
 }
 
-static bool read_records(struct journal *journal, bool is_view, store_visit_fn *visit,
-                         void *context, struct error *error)
+bool journal_load(struct journal *journal, store_visit_fn *visit, void *context,
+                  struct error *error)
 {
     assert(!journal->in_flight);
     discard(journal);
-    journal->is_view = is_view;
-    struct store *store = journal->store;
     struct loader loader = {journal, visit, context};
-    bool ok = is_view ? store->scan(store, NULL, &journal->epoch, load_record, &loader, error)
-                      : store->load(store, &journal->epoch, load_record, &loader, error);
-    bool tidies = ok && !is_view;
-    if (tidies && !loader.has_format)
+    bool ok = journal->store->load(journal->store, &journal->epoch, load_record, &loader, error);
+    if (ok && !loader.has_format)
         buffer_printf(&add_write(journal, text_copy(FORMAT_KEY))->value, "%d", JOURNAL_FORMAT);
     MAP_EACH (entry, &loader.chunks) {
-        if (tidies)
+        if (ok)
             add_write(journal, slice_copy(entry->key));
         free_write(entry->value);
     }
     map_free(&loader.chunks);
     return ok;
-}
-
-bool journal_load(struct journal *journal, store_visit_fn *visit, void *context,
-                  struct error *error)
-{
-    return read_records(journal, false, visit, context, error);
-}
-
-bool journal_view(struct journal *journal, store_visit_fn *visit, void *context,
-                  struct error *error)
-{
-    return read_records(journal, true, visit, context, error);
 }
 
 bool journal_check_room(struct journal *journal, struct error *error)

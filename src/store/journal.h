@@ -36,11 +36,6 @@ void journal_destroy(struct journal *journal);
 bool journal_load(struct journal *journal, store_visit_fn *visit, void *context,
                   struct error *error);
 
-/* Visits the same records, but begins no epoch and needs no room. Until the next load, puts and
- * deletes are dropped and waiters are called at once, so acknowledge no change meanwhile. */
-bool journal_view(struct journal *journal, store_visit_fn *visit, void *context,
-                  struct error *error);
-
 /* Ask before accepting new work. See struct store. */
 bool journal_check_room(struct journal *journal, struct error *error);
 

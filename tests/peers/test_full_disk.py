@@ -31,6 +31,36 @@ def refusal(tutti):
     return done.stderr
 
 
+def test_the_last_room_is_kept_for_work_that_has_been_accepted(filler, cluster, tutti):
+    cluster.up()
+    ending, cancelled = tutti.submit(UNTIL_GO), tutti.submit("sleep 600")
+    tutti.read("starts")
+    filler.write_bytes(bytes(12 << 20))
+    assert "under 16 MiB free" in refusal(tutti)
+    tutti.write("go", "")
+    assert tutti("cancel", cancelled).returncode == 0
+    assert tutti("wait", ending).returncode == 0
+    cluster.stop()
+    cluster.up()
+    eventually(lambda: all(job["ended_at"] for job in tutti.json("jobs")), 15)
+    assert len(tutti.json("jobs")) == 2
+    filler.unlink()
+    assert tutti("run", "true").returncode == 0
+    assert "a write failed" not in (tutti.dir / "up.log").read_text()
+
+
+def test_a_broker_outlasts_a_write_that_finds_no_room(filler, cluster, tutti):
+    cluster.up()
+    job = tutti.submit("echo ran >> starts; exec sleep 600")
+    tutti.read("starts")
+    fill(filler)
+    assert "is full; make room" in tutti("cancel", job).stderr
+    filler.unlink()
+    eventually(lambda: tutti("cancel", job).returncode == 0, 15)
+    assert tutti("run", "true").returncode == 0
+    assert tutti.read("starts") == "ran\n"
+
+
 def test_a_full_disk_refuses_work_harms_none_and_can_be_backed_up(filler, cluster, tutti):
     cluster.up()
     job = tutti.submit(UNTIL_GO)
@@ -53,3 +83,6 @@ def test_a_full_disk_refuses_work_harms_none_and_can_be_backed_up(filler, cluste
     cluster.stop()
     fill(filler)
     assert tutti("backup", "b").returncode == 0
+    fill(filler)
+    start = tutti("up", "--listen", "127.0.0.1:0", "--gateway", "127.0.0.1:0")
+    assert "is full; make room" in start.stderr

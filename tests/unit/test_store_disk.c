@@ -214,7 +214,7 @@ static bool keep(void *context, struct slice bytes, struct error *error)
     return true;
 }
 
-UNIT_TEST(a_store_that_cannot_be_written_can_be_viewed_and_backed_up)
+UNIT_TEST(a_store_that_cannot_be_written_can_be_backed_up)
 {
     struct rig rig;
     open_rig(&rig);
@@ -223,15 +223,12 @@ UNIT_TEST(a_store_that_cannot_be_written_can_be_viewed_and_backed_up)
     assert_false(fill(&rig, 'b', 2, 10));
     stop(&rig);
     assert_false(load(&rig));
-    assert_true(journal_view(rig.journal, note_record, &rig.seen, &rig.error));
-    assert_string_equal(buffer_text(&rig.seen), "aa");
     struct buffer bytes = {0};
     assert_true(
         archive_write(rig.store, "ours", NULL, &(struct archive_sink){keep, &bytes}, &rig.error));
     assert_true(bytes.size > 1200000);
     buffer_free(&bytes);
     plant(0, false);
-    fill(&rig, 'c', 2, 10);
     assert_true(load(&rig));
     assert_string_equal(buffer_text(&rig.seen), "aa");
     close_rig(&rig);
@@ -314,7 +311,7 @@ int main(void)
     sqlite3_vfs_register(&disk.wrapper, true);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whichever_write_or_sync_fails_what_was_acknowledged_is_there_and_whole),
-        cmocka_unit_test(a_store_that_cannot_be_written_can_be_viewed_and_backed_up),
+        cmocka_unit_test(a_store_that_cannot_be_written_can_be_backed_up),
         cmocka_unit_test(a_backup_with_any_byte_changed_or_any_end_cut_off_is_refused),
         cmocka_unit_test(a_restore_that_is_cut_short_leaves_the_old_or_the_new_or_a_refusal),
     };
