@@ -94,8 +94,9 @@ struct obstacle accounts_admit(const struct accounts *accounts, const struct acc
 {
     struct obstacle obstacle = {.book = book};
     struct assets rises = *amount;
-    const struct assets *all =
-        book == BOOK_UNPREEMPTIBLE ? &accounts->lasting : &accounts->capacity;
+    struct assets all = book == BOOK_UNPREEMPTIBLE ? accounts->lasting : accounts->capacity;
+    if (book == BOOK_PLANNED)
+        assets_add(&all, &accounts->receding, -1);
     for (const struct account *account = leaf; account; account = account->parent) {
         struct assets charges;
         ASSET_EACH (asset) {
@@ -107,7 +108,7 @@ struct obstacle accounts_admit(const struct accounts *accounts, const struct acc
              is_passed(&obstacle, OBSTACLE_UNPREEMPTIBLE, &account->used[book], amount,
                        &account->terms.unpreemptible)) ||
             is_passed(&obstacle, OBSTACLE_CAP, &charges, &rises, &account->terms.cap) ||
-            (!account->parent && is_passed(&obstacle, OBSTACLE_CAPACITY, &charges, &rises, all)))
+            (!account->parent && is_passed(&obstacle, OBSTACLE_CAPACITY, &charges, &rises, &all)))
             break;
     }
     return obstacle;

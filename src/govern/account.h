@@ -70,6 +70,7 @@ struct accounts {
     size_t count;
     struct assets capacity; /* that can be used now; the caller sets it */
     struct assets lasting;  /* without what is there only for the work that is on it */
+    struct assets receding; /* the part of the capacity that will go with work that is stopping */
     struct assets nominal;  /* with hosts that are only silent; percentages are of this */
     struct account **child_lists;
 };

@@ -153,8 +153,7 @@ static void fill_lot(struct lot *lot, const struct assets *part, uint32_t first_
             continue;
         left -= 1000;
         lot->capacity.of[ASSET_GPU] -= gpu->is_broken ? 1000 : 0;
-        bool is_draining = gpu->is_drained && gpu->used[TENSE_PRESENT].milli;
-        lot->absent_gpus += !gpu->is_broken && !is_draining && !machine_gpu_is_usable(gpu);
+        lot->absent_gpus += !gpu->is_broken && !gpu->is_drained && !machine_gpu_is_usable(gpu);
     }
 }
 

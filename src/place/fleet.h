@@ -105,6 +105,7 @@ struct lot_sums {
     struct assets capacity; /* what can be used, or is */
     struct assets lasting;  /* what can be, even once that work has gone */
     struct assets nominal;  /* with all of the hosts that are silent but not yet lost */
+    struct assets receding; /* see grant_receding() */
 };
 
 /* One group's part of one host. It lasts until the groups change, though it may come to be empty.
@@ -115,7 +116,7 @@ struct lot {
     struct assets used[TENSE_COUNT];
     uint32_t first_gpu;   /* its GPUs' indexes run from here... */
     uint32_t end_gpu;     /* ...to before here */
-    uint32_t absent_gpus; /* foreign, missing, or drained and idle */
+    uint32_t absent_gpus; /* foreign or missing */
     uint32_t group;
     bool is_dirty;                /* the next, `sums` and the packer are out of date */
     int16_t freest_milli;         /* the most that is not planned for on one GPU */
@@ -177,6 +178,7 @@ struct pool {
     struct assets capacity; /* see `struct lot_sums` */
     struct assets lasting;
     struct assets nominal;
+    struct assets receding;
     lot_array open[2]; /* those with room for work without GPUs, and with; see pool_reopen() */
 
     uint64_t entries; /* how often a grant has entered or left a tense in its lots */

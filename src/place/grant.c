@@ -68,6 +68,22 @@ void grant_enter(struct grant *grant, enum tense tense, bool is_in)
     }
 }
 
+struct assets grant_receding(const struct grant *grant)
+{
+    const struct machine *machine = grant->machine;
+    struct assets part = {0};
+    if (!machine->up || !grant->is_in[TENSE_PRESENT] || grant->is_in[TENSE_PLANNED])
+        return part;
+    if (!machine_takes_work(machine))
+        return grant->amount;
+    for (size_t i = 0; machine->drains.count && i < grant->gpus.count; i++) {
+        const struct gpu_share *share = &grant->gpus.items[i];
+        const struct machine_gpu *gpu = &machine->gpus.items[share->index];
+        part.of[ASSET_GPU] += gpu->is_drained && !gpu->is_broken ? share->milli : 0;
+    }
+    return part;
+}
+
 bool grant_collides(const struct grant *grant)
 {
     ARRAY_EACH (cpu, &grant->cpus) {

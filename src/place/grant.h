@@ -15,6 +15,10 @@
 void grant_join(struct grant *grant, struct lot *lot, struct fleet *fleet);
 void grant_leave(struct grant *grant);
 
+/* What a grant that is stopping holds of a host or GPUs that take no new work. That is capacity
+ * only while it is there, so nobody may plan on it. */
+struct assets grant_receding(const struct grant *grant);
+
 /* Enters it in a tense, or takes it out. CPUs are bound only in the present. */
 void grant_enter(struct grant *grant, enum tense tense, bool is_in);
 

@@ -1,6 +1,6 @@
 /* What is kept about a group as a whole: its sums, its open lots and its packer. Each follows the
  * lots that have changed, so a cycle in which little happens costs little in any fleet. */
-#include "place/fleet.h"
+#include "place/grant.h"
 #include "place/packer.h"
 
 enum {
@@ -31,6 +31,19 @@ void pool_reopen(struct pool *pool, struct lot *lot)
     pool->churn++;
 }
 
+/* Its drained GPUs; with `but_for_work`, only what no work holds of them. */
+static int64_t drained_milli(const struct lot *lot, bool but_for_work)
+{
+    int64_t milli = 0;
+    for (uint32_t index = lot->first_gpu; lot->machine->drains.count && index < lot->end_gpu;
+         index++) {
+        const struct machine_gpu *gpu = &lot->machine->gpus.items[index];
+        if (gpu->exists && gpu->is_drained && !gpu->is_broken)
+            milli += 1000 - (but_for_work ? gpu->used[TENSE_PRESENT].milli : 0);
+    }
+    return milli;
+}
+
 /* Work may be where its group has nothing, as before its host is heard from. */
 static struct lot_sums sums_of(const struct lot *lot)
 {
@@ -40,9 +53,16 @@ static struct lot_sums sums_of(const struct lot *lot)
         int64_t all = machine->only_observes ? 0 : lot->capacity.of[asset];
         int64_t used = lot->used[TENSE_PRESENT].of[asset];
         int64_t usable = all - (asset == ASSET_GPU ? 1000 * lot->absent_gpus : 0);
-        sums.lasting.of[asset] = machine_takes_work(machine) ? usable : 0;
+        int64_t lasting = usable - (asset == ASSET_GPU ? drained_milli(lot, false) : 0);
+        usable -= asset == ASSET_GPU ? drained_milli(lot, true) : 0;
+        sums.lasting.of[asset] = machine_takes_work(machine) ? lasting : 0;
         sums.nominal.of[asset] = all > used ? all : used;
         sums.capacity.of[asset] = machine_takes_work(machine) && usable > used ? usable : used;
+    }
+    for (size_t i = 0; (machine->drains.count || machine->only_observes) && i < lot->grants.count;
+         i++) {
+        struct assets part = grant_receding(lot->grants.items[i]);
+        assets_add(&sums.receding, &part, 1);
     }
     return sums;
 }
@@ -52,6 +72,7 @@ static void add_sums(struct lot_sums *total, const struct lot_sums *part, int si
     assets_add(&total->capacity, &part->capacity, sign);
     assets_add(&total->lasting, &part->lasting, sign);
     assets_add(&total->nominal, &part->nominal, sign);
+    assets_add(&total->receding, &part->receding, sign);
 }
 
 static void tell_packer(struct lot *lot)
@@ -98,6 +119,7 @@ void fleet_survey(struct fleet *fleet)
         pool->capacity = pool->sums.capacity;
         pool->lasting = pool->sums.lasting;
         pool->nominal = pool->sums.nominal;
+        pool->receding = pool->sums.receding;
         if (pool->churn * CHURN_PARTS <= pool->lots.count)
             continue;
         pool->churn = pool->open[0].count = pool->open[1].count = 0;

@@ -35,6 +35,16 @@ void allocation_clear(struct allocation *allocation)
     allocation->ended_count = 0;
 }
 
+/* Between surveys, so that a search sees that a victim on a drained host frees nothing. */
+static void count_receding(const struct member *member, int sign)
+{
+    const struct machine *machine = member->grant.machine;
+    if (!machine->drains.count && !machine->only_observes)
+        return;
+    struct assets part = grant_receding(&member->grant);
+    assets_add(&member->allocation->board->accounts.receding, &part, sign);
+}
+
 void member_enter(struct member *member, enum tense tense, bool is_in)
 {
     if (member->grant.is_in[tense] == is_in)
@@ -42,7 +52,9 @@ void member_enter(struct member *member, enum tense tense, bool is_in)
     int sign = is_in ? 1 : -1;
     const struct assets *amount = &member->grant.amount;
     struct stake *stake = &member->allocation->stake;
+    count_receding(member, -1);
     grant_enter(&member->grant, tense, is_in);
+    count_receding(member, 1);
     account_enter(stake->account, tense == TENSE_PRESENT ? BOOK_PRESENT : BOOK_PLANNED, amount,
                   sign);
     if (tense == TENSE_PRESENT)
@@ -169,8 +181,7 @@ void member_release(struct member *member, int64_t now_ms)
     ARRAY_EACH (share, &member->grant.gpus) {
         struct machine_gpu *gpu = machine_gpu(member->grant.machine, share->index);
         gpu->left_at_ms = now_ms;
-        if (now_ms &&
-            (gpu->is_busy || gpu->is_drained)) /* what is made of those goes by our work */
+        if (now_ms && gpu->is_busy) /* whose its process is goes by our work */
             fleet_stir(member->allocation->board->fleet, member->grant.machine);
     }
 }

@@ -58,6 +58,7 @@ void scheduler_survey(struct scheduler *scheduler)
             accounts_resolve(accounts, plan, &board->pool->nominal);
         accounts->capacity = board->pool->capacity;
         accounts->lasting = board->pool->lasting;
+        accounts->receding = board->pool->receding;
     }
 }
 

@@ -61,6 +61,31 @@ int64_t drains_deadline_of(const struct world *world, const struct grant *grant)
     return first_ms;
 }
 
+static void add_receding(const struct world *world, const struct grant *grant, struct assets *sum)
+{
+    const struct host *host = &world->hosts[grant->machine->name[1] - '0'];
+    if (host->is_drained)
+        assets_add(sum, &grant->amount, 1);
+    ARRAY_EACH (share, &grant->gpus) {
+        if (!host->is_drained && host->drained & ~host->broken & BIT(share->index))
+            sum->of[ASSET_GPU] += share->milli;
+    }
+}
+
+struct assets drains_receding(const struct world *world, uint32_t group, const struct view *view)
+{
+    struct assets sum = {0};
+    JOB_EACH (job, world) {
+        ARRAY_EACH (member, &job->allocation.members) {
+            const struct grant *grant = &(*member)->grant;
+            if (grant->is_in[TENSE_PRESENT] && grant->lot->group == group && grant->machine->up &&
+                !reference_counts(view, *member))
+                add_receding(world, grant, &sum);
+        }
+    }
+    return sum;
+}
+
 static void check_job(struct world *world, const struct job *job, bool *is_busy)
 {
     ARRAY_EACH (hold, &job->allocation.holds)

@@ -225,7 +225,10 @@ static bool admits_in(const struct world *world, const struct consumer *consumer
                       const struct view *view, const struct assets *need)
 {
     const struct pool *pool = &world->scheduler.fleet.pools[group];
-    const struct assets *all = view->book == BOOK_UNPREEMPTIBLE ? &pool->lasting : &pool->capacity;
+    struct assets all = view->book == BOOK_UNPREEMPTIBLE ? pool->lasting : pool->capacity;
+    struct assets receding = drains_receding(world, group, view);
+    if (view->book == BOOK_PLANNED)
+        assets_add(&all, &receding, -1);
     struct tally before, after;
     reference_tally(world, group, view, NULL, NULL, &before);
     reference_tally(world, group, view, consumer, need, &after);
@@ -234,7 +237,7 @@ static bool admits_in(const struct world *world, const struct consumer *consumer
         ASSET_EACH (asset) {
             int64_t bound = figures->cap.of[asset];
             if (!at->parent)
-                bound = least(bound, all->of[asset]);
+                bound = least(bound, all.of[asset]);
             int64_t charge = after.charged[at->index].of[asset];
             if (charge > bound && charge > before.charged[at->index].of[asset])
                 return false;

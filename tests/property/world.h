@@ -138,11 +138,16 @@ void site_list_cpus(const struct host *host, struct layout_cpu *cpus);
 /* With a `gpu` of -1, the value is the host's own. */
 void site_set(struct world *world, size_t host, int gpu, const char *name, struct value value);
 
+struct view;
+
 /* drains.c */
 #define DRAINS_NONE INT64_C(-1)
 void drains_disturb(struct world *world);
 void drains_store(struct world *world);
 void drains_load(struct world *world, struct scheduler *scheduler);
+
+/* What has started on something drained in the group, and does not count in the view. */
+struct assets drains_receding(const struct world *world, uint32_t group, const struct view *view);
 void check_drains(struct world *world);
 
 /* The first of the drains that cover the grant: a time, NEVER, or DRAINS_NONE if none does. */
