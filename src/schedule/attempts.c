@@ -109,7 +109,7 @@ void attempts_describe(const struct attempts *attempts, struct buffer *out)
     ARRAY_EACH (attempt, &attempts->all) {
         struct msgpack_open map = msgpack_begin_map(msgpack_item(list));
         put_attempt(attempt, map);
-        msgpack_put_double(msgpack_field(map, "started_at"), (double)attempt->started_at_ms / 1000);
-        msgpack_put_double(msgpack_field(map, "ended_at"), (double)attempt->ended_at_ms / 1000);
+        msgpack_put_time(msgpack_field(map, "started_at"), attempt->started_at_ms);
+        msgpack_put_time(msgpack_field(map, "ended_at"), attempt->ended_at_ms);
     }
 }

@@ -202,14 +202,6 @@ void drains_show(struct fleet *fleet, const struct machine *machine)
     }
 }
 
-static void put_time(struct buffer *out, int64_t ms)
-{
-    if (ms == INT64_MAX)
-        msgpack_put_nil(out);
-    else
-        msgpack_put_double(out, (double)ms / 1000);
-}
-
 static void put_jobs(const struct machine *machine, int32_t gpu, struct buffer *out)
 {
     struct msgpack_open list = msgpack_begin_array(out);
@@ -241,8 +233,8 @@ void drains_describe(const struct machine *machine, int32_t gpu, struct buffer *
     msgpack_put_text(msgpack_field(map, "state"), state_of(machine, gpu));
     msgpack_put_text(msgpack_field(map, "reason"), first ? first->reason : NULL);
     msgpack_put_text(msgpack_field(map, "by"), first ? drain_origin_name(first->origin) : NULL);
-    put_time(msgpack_field(map, "since"), first ? first->since_ms : INT64_MAX);
-    put_time(msgpack_field(map, "deadline"), deadline_ms);
+    msgpack_put_time(msgpack_field(map, "since"), first ? first->since_ms : 0);
+    msgpack_put_time(msgpack_field(map, "deadline"), deadline_ms == INT64_MAX ? 0 : deadline_ms);
     put_jobs(machine, gpu, msgpack_field(map, "jobs"));
     free(name);
 }

@@ -138,14 +138,6 @@ bool job_decode_outcome(struct job *job, struct slice record, struct fleet *flee
            error_set(error, ERROR_FAILED, "its members are malformed");
 }
 
-static void put_time(struct buffer *out, int64_t ms)
-{
-    if (ms)
-        msgpack_put_double(out, (double)ms / 1000);
-    else
-        msgpack_put_nil(out);
-}
-
 static void put_id(struct buffer *out, int64_t id)
 {
     char text[24];
@@ -168,9 +160,9 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
         msgpack_put_int(msgpack_field(map, "exit_code"), job->exit_code);
     else
         msgpack_put_nil(msgpack_field(map, "exit_code"));
-    put_time(msgpack_field(map, "submitted_at"), job->submitted_at_ms);
-    put_time(msgpack_field(map, "started_at"), job->started_at_ms);
-    put_time(msgpack_field(map, "ended_at"), job->ended_at_ms);
+    msgpack_put_time(msgpack_field(map, "submitted_at"), job->submitted_at_ms);
+    msgpack_put_time(msgpack_field(map, "started_at"), job->started_at_ms);
+    msgpack_put_time(msgpack_field(map, "ended_at"), job->ended_at_ms);
     msgpack_put_int(msgpack_field(map, "attempt"), job->attempt);
     msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
     msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
