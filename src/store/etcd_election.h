@@ -27,7 +27,8 @@ struct etcd_view {
     struct error fault;    /* its code is 0 if there is none */
 };
 
-/* Sends `wake` with the first view, and whenever that has changed. All that it is given must outlive it. */
+/* Sends `wake` with the first view, and whenever that has changed. All that it is given must
+ * outlive it. */
 struct etcd_election *etcd_election_start(const struct curl_library *curl,
                                           const struct store_settings *settings,
                                           const struct store_candidate *candidate, uv_async_t *wake,
