@@ -14,6 +14,7 @@
 #include "net/ticker.h"
 #include "os/file.h"
 #include "os/log.h"
+#include "store/open.h"
 
 enum {
     PATROL_MS = 1000
@@ -35,7 +36,7 @@ static bool load_secrets(struct broker *broker, struct error *error)
         !load_secret(state_dir, SECRET_CLUSTER_FILE, &broker->cluster_key, error))
         return false;
     broker->environment_key = secret_derive(&broker->cluster_key, SLICE("jobs' environments"));
-    broker->cluster_id = secret_derive(&broker->cluster_key, SLICE("the cluster's id"));
+    broker->cluster_id = store_cluster_name(&broker->cluster_key);
     return true;
 }
 
@@ -88,7 +89,8 @@ struct broker *broker_start(uv_loop_t *loop, const struct broker_options *option
                             struct error *error)
 {
     struct broker *broker = MEMORY_NEW(struct broker);
-    *broker = (struct broker){*options, loop, options->config, principal_name_of_user(geteuid()), geteuid() == 0};
+    *broker = (struct broker){*options, loop, options->config, principal_name_of_user(geteuid()),
+                              geteuid() == 0};
     list_init(&broker->peers);
     list_init(&broker->answers);
     term_init(broker);

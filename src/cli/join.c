@@ -231,7 +231,7 @@ static int command_gateway(struct invocation *invocation, struct error *error)
 }
 
 #define JOIN_FLAGS                                                                                 \
-    {"join", "ADDR,...", "any of the brokers; needed only the first time"},                        \
+    {"join", "ADDR,...", "the brokers; needed only the first time"},                               \
         {"token-file", "FILE", "the token to join with, if it is not in $TUTTI_TOKEN"},            \
         {"name", "NAME", "this host's name in the cluster (its own)"},                             \
         {"cert-file", "FILE", "a certificate from the site's authority, in place of tutti's"},     \

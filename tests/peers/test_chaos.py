@@ -72,7 +72,9 @@ class Load:
             connection = http.client.HTTPConnection(self.gateway.netloc, timeout=10)
             with contextlib.closing(connection):
                 try:
-                    connection.request("POST", "/v1/chat/completions", json.dumps(chat(stream=True)))
+                    connection.request(
+                        "POST", "/v1/chat/completions", json.dumps(chat(stream=True))
+                    )
                     self.streams.append(connection.getresponse().read())
                 except (OSError, http.client.HTTPException) as error:
                     self.streams.append(error)
@@ -84,7 +86,9 @@ class Load:
     def first_start_since(self, moment):
         """Of a job that was submitted since."""
         starts = self.diary("start")
-        return min((float(at) for name, at, _ in starts if self.submitted[name] > moment), default=None)
+        return min(
+            (float(at) for name, at, _ in starts if self.submitted[name] > moment), default=None
+        )
 
 
 class Site:
@@ -162,7 +166,7 @@ def site(tutti):
         hosts = [network.host() for _ in range(3)]
         places = [host.address for host in hosts], [host.prefix for host in hosts]
         with (
-            Etcd(tutti.dir / "etcd", *places) as etcd,
+            Etcd(tutti.dir / "etcd", *places, flags=["--pre-vote"]) as etcd,
             contextlib.closing(Engine("e", behave=slow_stream)) as engine,
             contextlib.closing(Fleet(tutti)) as fleet,
         ):
@@ -190,7 +194,11 @@ def test_no_fault_loses_a_job_shares_a_core_or_breaks_a_stream(tutti, site):
     times = sorted(float(at) for _, at, _ in starts)
     longest = max(later - earlier for earlier, later in zip(times, times[1:], strict=False))
     print(f"{len(load.acknowledged)} of {len(load.submitted)} submissions were acknowledged;")
-    print(f"{len(load.streams)} streams; longest gap between starts {longest:.2f} s", *pauses.items(), sep="\n")
+    print(
+        f"{len(load.streams)} streams; longest gap between starts {longest:.2f} s",
+        *pauses.items(),
+        sep="\n",
+    )
     assert {name for (name,) in load.diary("end")} >= set(load.acknowledged)
     assert set(collections.Counter(name for name, _, _ in starts).values()) == {1}
     assert all(core.isdigit() for _, _, core in starts)
