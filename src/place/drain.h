@@ -29,3 +29,9 @@ struct drain {
     bool outlasts_agent;   /* a fault that the next agent will not find, though it remains */
     int64_t well_since_ms; /* when a rule ceased to hold; 0 while it does. It is not stored */
 };
+
+/* A member that was given up, and that its host has since said is still running. It holds cores and
+ * GPUs that no ledger knows of, so the host takes no work until it has been killed. */
+struct stray {
+    int64_t job, attempt, rank;
+};

@@ -91,6 +91,7 @@ void fleet_free(struct fleet *fleet)
         ARRAY_EACH (drain, &machine->drains)
             free(drain->reason);
         ARRAY_FREE(&machine->drains);
+        ARRAY_FREE(&machine->strays);
         ARRAY_FREE(&machine->bound_cpus);
         ARRAY_FREE(&machine->gpus);
         ARRAY_FREE(&machine->lots);

@@ -86,6 +86,7 @@ struct machine {
 
     /* The scheduler's. */
     int64_t review_at_ms; /* when to read it again though nothing changes; or INT64_MAX */
+    ARRAY(struct stray) strays;
     bool is_unsaved;
     bool is_counted_up;
     bool is_counted_awaited;
@@ -263,6 +264,12 @@ const char *fleet_user(const struct fleet *fleet, const char *account);
 static inline bool machine_serves(const struct machine *machine, const char *user)
 {
     return !machine->sole_user || !user || machine->sole_user == user;
+}
+
+/* Whether any of it may be closed to new work, though it is up. */
+static inline bool machine_has_closures(const struct machine *machine)
+{
+    return machine->drains.count || machine->is_drained || machine->only_observes;
 }
 
 static inline bool machine_takes_work(const struct machine *machine)

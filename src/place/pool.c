@@ -59,8 +59,7 @@ static struct lot_sums sums_of(const struct lot *lot)
         sums.nominal.of[asset] = all > used ? all : used;
         sums.capacity.of[asset] = machine_takes_work(machine) && usable > used ? usable : used;
     }
-    for (size_t i = 0; (machine->drains.count || machine->only_observes) && i < lot->grants.count;
-         i++) {
+    for (size_t i = 0; machine_has_closures(machine) && i < lot->grants.count; i++) {
         struct assets part = grant_receding(lot->grants.items[i]);
         assets_add(&sums.receding, &part, 1);
     }

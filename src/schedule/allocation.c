@@ -39,7 +39,7 @@ void allocation_clear(struct allocation *allocation)
 static void count_receding(const struct member *member, int sign)
 {
     const struct machine *machine = member->grant.machine;
-    if (!machine->drains.count && !machine->only_observes)
+    if (!machine_has_closures(machine))
         return;
     struct assets part = grant_receding(&member->grant);
     assets_add(&member->allocation->board->accounts.receding, &part, sign);

@@ -18,6 +18,8 @@ static void copy_machine(struct scheduler *copy, const struct machine *original)
         ARRAY_PUSH(&machine->drains, *drain);
         machine->drains.items[machine->drains.count - 1].reason = text_copy(drain->reason);
     }
+    ARRAY_EACH (stray, &original->strays)
+        ARRAY_PUSH(&machine->strays, *stray);
     machine->capacity = original->capacity;
     machine->boot_id = text_copy(original->boot_id);
     copy->fleet.mem_bytes += machine->capacity.of[ASSET_MEM];

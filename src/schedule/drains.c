@@ -113,7 +113,7 @@ void drains_blame(struct scheduler *scheduler, struct machine *machine,
 
 void drains_apply(struct scheduler *scheduler, struct machine *machine)
 {
-    machine->is_drained = false;
+    machine->is_drained = machine->strays.count > 0;
     ARRAY_EACH (gpu, &machine->gpus)
         gpu->is_broken = gpu->is_drained = false;
     ARRAY_EACH (drain, &machine->drains) {
@@ -175,6 +175,8 @@ static const char *state_of(const struct machine *machine, int32_t gpu)
         return "observing";
     if (!drain && !machine->is_drained)
         return "up";
+    if (machine->strays.count)
+        return "draining";
     GRANT_EACH (grant, machine) {
         if (is_at_work(grant, gpu))
             return "draining";
@@ -191,7 +193,10 @@ void drains_show(struct fleet *fleet, const struct machine *machine)
 {
     const struct drain *drain = drains_foremost(machine, DRAIN_WHOLE_HOST);
     show(fleet, machine->entity, fleet->ids.host_state, state_of(machine, DRAIN_WHOLE_HOST));
-    show(fleet, machine->entity, fleet->ids.drain_reason, drain ? drain->reason : NULL);
+    show(fleet, machine->entity, fleet->ids.drain_reason,
+         drain                   ? drain->reason
+         : machine->strays.count ? "stale work is being killed"
+                                 : NULL);
     for (int32_t index = 0; (size_t)index < machine->gpus.count; index++) {
         const struct machine_gpu *gpu = &machine->gpus.items[index];
         if (!gpu->exists)

@@ -26,6 +26,23 @@ struct member *scheduler_live_member(const struct scheduler *scheduler, struct m
     return member && !member->ended ? member : NULL;
 }
 
+static void note_stray(struct scheduler *scheduler, struct machine *machine, struct member_id id,
+                       bool is_running)
+{
+    struct stray stray = {id.job, id.attempt, id.rank};
+    size_t before = machine->strays.count;
+    for (size_t i = before; i-- > 0;) {
+        if (memcmp(&machine->strays.items[i], &stray, sizeof(stray)) == 0)
+            machine->strays.items[i] = machine->strays.items[--machine->strays.count];
+    }
+    if (is_running)
+        ARRAY_PUSH(&machine->strays, stray);
+    if (machine->strays.count != before) {
+        scheduler->era++;
+        fleet_touch(&scheduler->fleet, machine);
+    }
+}
+
 void scheduler_report(struct scheduler *scheduler, struct machine *machine,
                       const struct member_report *report, int64_t now_ms)
 {
@@ -35,7 +52,9 @@ void scheduler_report(struct scheduler *scheduler, struct machine *machine,
     bool is_current = member && member->grant.machine == machine;
     if (report->blames_host && !(is_current && member->ended)) /* or it is a repeat */
         drains_blame(scheduler, machine, report);
-    if (!is_current || (member->ended && (running || member->is_shed)))
+    bool is_stale = !is_current || (member->ended && (running || member->is_shed));
+    note_stray(scheduler, machine, report->id, is_stale && running);
+    if (is_stale)
         emit(scheduler, running ? EFFECT_STOP : EFFECT_FORGET, report->id, machine, STOP_KILL);
     else if (!running && !member->ended)
         transition_member_ended(scheduler, report);
@@ -145,6 +164,7 @@ void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,
 {
     note_change(scheduler, machine, now_ms);
     machine->up = true;
+    machine->strays.count = 0;
     if (machine->only_observes != registration->only_observes)
         scheduler_save_host(scheduler, machine);
     machine->only_observes = registration->only_observes;
@@ -176,6 +196,7 @@ void scheduler_host_down(struct scheduler *scheduler, struct machine *machine, i
     note_change(scheduler, machine, now_ms);
     machine->down_since_ms = machine->up ? now_ms : machine->down_since_ms;
     machine->up = false;
+    machine->strays.count = 0; /* it will say again */
 }
 
 void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, int64_t now_ms)

@@ -64,10 +64,11 @@ int64_t drains_deadline_of(const struct world *world, const struct grant *grant)
 static void add_receding(const struct world *world, const struct grant *grant, struct assets *sum)
 {
     const struct host *host = &world->hosts[grant->machine->name[1] - '0'];
-    if (host->is_drained)
+    bool is_closed = host->is_drained || host->has_strays;
+    if (is_closed)
         assets_add(sum, &grant->amount, 1);
     ARRAY_EACH (share, &grant->gpus) {
-        if (!host->is_drained && host->drained & ~host->broken & BIT(share->index))
+        if (!is_closed && host->drained & ~host->broken & BIT(share->index))
             sum->of[ASSET_GPU] += share->milli;
     }
 }
@@ -113,9 +114,10 @@ void check_drains(struct world *world)
         const struct machine *machine = site_machine(world, index);
         struct value state =
             ontology_get(world->ontology, machine->entity, world->scheduler.fleet.ids.host_state);
-        const char *expected = !world->hosts[index].is_drained ? "up"
-                               : is_busy[index]                ? "draining"
-                                                               : "drained";
+        const char *expected = world->hosts[index].has_strays    ? "draining"
+                               : !world->hosts[index].is_drained ? "up"
+                               : is_busy[index]                  ? "draining"
+                                                                 : "drained";
         EXPECT(world, !machine->up || !strcmp(state.string, expected),
                "h%zu is %s, but is said to be %s", index, expected, state.string);
         struct buffer record = {0};

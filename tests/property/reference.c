@@ -109,7 +109,7 @@ int64_t reference_room_in(const struct world *world, const struct job *job, cons
     const struct host *host = &world->hosts[machine->name[1] - '0'];
     struct use use = {0};
     if (wants_of(world, job)->ways[0].parts[0].shunned & BIT(machine->name[1] - '0') ||
-        (view && (!machine->up || host->is_drained)))
+        (view && (!machine->up || host->is_drained || host->has_strays)))
         return 0;
     JOB_EACH (other, world) {
         if (view && other->allocation.board) {

@@ -164,7 +164,8 @@ static bool try_lot(struct trial *trial, const struct part *part, size_t slot)
     const struct lot *lot = trial->lots->items[slot];
     struct seat seat = scene->seats[scene->count] = sketch(trial, part, lot);
     struct spare spare;
-    if ((!scene->is_ever && (!lot->machine->up || seat.host->is_drained)) ||
+    if ((!scene->is_ever &&
+         (!lot->machine->up || seat.host->is_drained || seat.host->has_strays)) ||
         rule_of_host(&seat, part) ||
         !keeps_form(trial, &scene->seats[trial->first], (int)(scene->count - trial->first) + 1) ||
         rule_of_partner(scene, &seat) || !survey(scene, &seat, &spare))

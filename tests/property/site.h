@@ -101,6 +101,7 @@ struct host {
     unsigned broken, ever_broken; /* GPUs */
     unsigned drained, ever_drained;
     bool is_drained;
+    bool has_strays;                     /* members that were given up still run there */
     int64_t deadlines_ms[1 + MOST_GPUS]; /* of its own drain, and then of each GPU's */
     int power_cap_w, rack_power_cap_w;
 };

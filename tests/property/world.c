@@ -165,7 +165,7 @@ static void register_host(struct world *world, size_t index, bool reboots)
     struct host *host = &world->hosts[index];
     struct machine *machine = site_machine(world, index);
     struct layout_cpu cpus[64];
-    ARRAY(struct member_report) reports = {0};
+    ARRAY(struct member_report) reports = {0}, strays = {0};
     site_list_cpus(host, cpus);
     JOB_EACH (job, world) {
         for (size_t i = 0; !reboots && job_is_active(job) && i < job->allocation.members.count;
@@ -175,6 +175,8 @@ static void register_host(struct world *world, size_t index, bool reboots)
             report.fate = world->stories[job->id].ends_at_ms[i] ? MEMBER_RUNNING : MEMBER_EXITED;
             if (member->grant.machine == machine)
                 ARRAY_PUSH(&reports, report);
+            if (member->grant.machine == machine && member->ended && report.fate == MEMBER_RUNNING)
+                ARRAY_PUSH(&strays, (struct member_report){report.id, MEMBER_EXITED});
         }
     }
     host->is_up = true;
@@ -190,7 +192,16 @@ static void register_host(struct world *world, size_t index, bool reboots)
         world->now_ms);
     ARRAY_FREE(&reports);
     world->changes++;
+    host->has_strays = strays.count;
     step(world);
+    ARRAY_EACH (end, &strays)
+        scheduler_report(&world->scheduler, machine, end, world->now_ms);
+    host->has_strays = false;
+    if (strays.count) {
+        upset(world);
+        step(world);
+    }
+    ARRAY_FREE(&strays);
 }
 
 static void end_member(struct world *world, struct job *job, size_t rank, enum member_fate fate,

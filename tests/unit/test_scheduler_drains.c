@@ -113,6 +113,17 @@ RIG_TEST(a_forgotten_host_gives_up_its_work_and_may_join_again)
     assert_string_equal(rig_register(rig, "a", "boot1", NULL, 0), "1 running, launch 1.2.0 on a");
 }
 
+RIG_TEST(a_lost_host_that_returns_takes_no_work_until_its_stale_members_have_gone)
+{
+    rig_submit(rig, "'gpus': 2");
+    scheduler_host_lost(&rig->scheduler, rig_machine(rig, "a"), rig->now_ms);
+    rig_step(rig);
+    struct member_report stale = {ID(1, 1, 0)};
+    assert_string_equal(rig_register(rig, "a", "boot1", &stale, 1), "kill 1.1.0 on a");
+    assert_string_equal(value_of(rig, "a", "host_state"), "draining");
+    assert_contains(rig_exit(rig, "a", ID(1, 1, 0), 137), "launch 1.2.0 on a");
+}
+
 RIG_TEST(a_rule_acts_once_it_has_held_and_lets_go_only_after_a_calm)
 {
     add_rule(rig, (struct health_rule){"hot", NULL, true, 2000, 10000, 0}, "gpu_temperature > 90");
@@ -262,6 +273,7 @@ int main(void)
         WITH_HOST(what_needs_a_host_that_is_away_is_not_refused_until_it_is_lost),
         WITH_HOST(what_may_need_a_drained_host_waits_until_that_is_forgotten),
         WITH_HOST(a_forgotten_host_gives_up_its_work_and_may_join_again),
+        WITH_HOST(a_lost_host_that_returns_takes_no_work_until_its_stale_members_have_gone),
         WITH_HOST(a_rule_acts_once_it_has_held_and_lets_go_only_after_a_calm),
         WITH_HOST(only_a_true_rule_drains_and_only_while_it_is_configured),
         WITH_HOST(a_fatal_xid_outlasts_agent_and_broker_but_not_a_reboot),
