@@ -37,7 +37,8 @@ static bool fail_in_openssl(struct error *error)
 {
     const char *reason = ERR_reason_error_string(ERR_get_error());
     ERR_clear_error();
-    return error_set(error, ERROR_FAILED, "OpenSSL could not make a certificate: %s", reason ? reason : "unknown error");
+    return error_set(error, ERROR_FAILED, "OpenSSL could not make a certificate: %s",
+                     reason ? reason : "unknown error");
 }
 
 /* The root that it leads to, for the caller to free; or NULL. */
@@ -52,7 +53,9 @@ static X509 *verify(const struct authority *authority, X509 *certificate, STACK_
         root = sk_X509_value(chain, sk_X509_num(chain) - 1);
         X509_up_ref(root);
     } else {
-        error_fill(error, ERROR_DENIED, "%s", check ? X509_verify_cert_error_string(X509_STORE_CTX_get_error(check)) : "no memory");
+        error_fill(error, ERROR_DENIED, "%s",
+                   check ? X509_verify_cert_error_string(X509_STORE_CTX_get_error(check))
+                         : "no memory");
     }
     X509_STORE_CTX_free(check);
     ERR_clear_error();
@@ -60,7 +63,8 @@ static X509 *verify(const struct authority *authority, X509 *certificate, STACK_
 }
 
 /* The authority goes along, since clients know only its pin. */
-static bool serve(struct authority *authority, const char *cert_pem, const char *key_pem, struct error *error)
+static bool serve(struct authority *authority, const char *cert_pem, const char *key_pem,
+                  struct error *error)
 {
     char *chain = text_format("%s\n%s", cert_pem, authority->pem);
     struct tls_context *server = tls_context_for_broker(chain, key_pem, error);
@@ -82,12 +86,15 @@ static X509 *sign(const struct authority *authority, struct mint_order order)
 static bool serve_own(struct authority *authority, struct error *error)
 {
     EVP_PKEY *key = mint_key();
-    X509 *certificate = sign(authority, (struct mint_order){MINT_SERVER, "tutti broker", buffer_text(&authority->names), key});
+    X509 *certificate = sign(authority, (struct mint_order){MINT_SERVER, "tutti broker",
+                                                            buffer_text(&authority->names), key});
     char *cert_pem = mint_spell_certificate(certificate);
     char *key_pem = mint_spell_private_key(key);
-    bool ok = cert_pem && key_pem ? serve(authority, cert_pem, key_pem, error) : fail_in_openssl(error);
+    bool ok =
+        cert_pem && key_pem ? serve(authority, cert_pem, key_pem, error) : fail_in_openssl(error);
     if (ok)
-        authority->refresh_at_ms = clock_wall_ms() + authority->settings->certificate_lifetime_ms / 2;
+        authority->refresh_at_ms =
+            clock_wall_ms() + authority->settings->certificate_lifetime_ms / 2;
     free(key_pem);
     free(cert_pem);
     X509_free(certificate);
@@ -101,7 +108,8 @@ static bool take_root(struct authority *authority, X509 *root, struct error *err
     struct pin pin = certificate_pin(root);
     if (authority->pem)
         return strcmp(pin.text, authority->pin.text) == 0 ||
-               error_invalid(error, "it is from another authority than before; that takes a restart, and new tokens");
+               error_invalid(error, "it is from another authority than before; that takes a "
+                                    "restart, and new tokens");
     authority->pin = pin;
     return (authority->pem = mint_spell_certificate(root)) || fail_in_openssl(error);
 }
@@ -116,7 +124,9 @@ static bool serve_sites(struct authority *authority, struct error *error)
     if (!has_changed)
         return true;
     STACK_OF(X509) *chain = certificate_read_all(buffer_text(&files->cert), "cert_file", error);
-    X509 *root = chain ? verify(authority, sk_X509_value(chain, 0), chain, X509_PURPOSE_SSL_SERVER, error) : NULL;
+    X509 *root =
+        chain ? verify(authority, sk_X509_value(chain, 0), chain, X509_PURPOSE_SSL_SERVER, error)
+              : NULL;
     if (chain && !root)
         error_fill_prefix(error, "ca_file does not vouch for cert_file as a server's");
     bool ok = root && take_root(authority, root, error) &&
@@ -130,7 +140,8 @@ static bool trust_site(struct authority *authority, struct error *error)
 {
     struct buffer pem = {0};
     STACK_OF(X509) *all = keyfiles_read_pem(authority->settings->ca_file, &pem, error)
-                              ? certificate_read_all(buffer_text(&pem), "ca_file", error) : NULL;
+                              ? certificate_read_all(buffer_text(&pem), "ca_file", error)
+                              : NULL;
     for (int i = 0; i < sk_X509_num(all); i++)
         X509_STORE_add_cert(authority->trusted, sk_X509_value(all, i));
     X509_STORE_set_flags(authority->trusted, X509_V_FLAG_PARTIAL_CHAIN);
@@ -153,8 +164,9 @@ static void list_names(struct buffer *names, const char *const *hosts)
     }
 }
 
-struct authority *authority_create(const struct secret *cluster_key, const struct broker_settings *settings,
-                                   const char *const *hosts, struct error *error)
+struct authority *authority_create(const struct secret *cluster_key,
+                                   const struct broker_settings *settings, const char *const *hosts,
+                                   struct error *error)
 {
     struct secret seed = secret_derive(cluster_key, SLICE("the certificate authority"));
     struct authority *authority = MEMORY_NEW(struct authority);
@@ -163,8 +175,11 @@ struct authority *authority_create(const struct secret *cluster_key, const struc
     list_names(&authority->names, hosts);
     struct mint_order order = {MINT_AUTHORITY, "tutti", NULL, authority->key, 0, LAST_DAY_MS};
     authority->own = mint_certificate(&order, NULL, authority->key);
-    bool ok = (authority->own && authority->trusted && X509_STORE_add_cert(authority->trusted, authority->own)) || fail_in_openssl(error);
-    if (ok && (settings->ca_file ? trust_site(authority, error) : take_root(authority, authority->own, error)))
+    bool ok = (authority->own && authority->trusted &&
+               X509_STORE_add_cert(authority->trusted, authority->own)) ||
+              fail_in_openssl(error);
+    if (ok && (settings->ca_file ? trust_site(authority, error)
+                                 : take_root(authority, authority->own, error)))
         return authority;
     authority_destroy(authority);
     return NULL;
@@ -205,7 +220,8 @@ struct tls *authority_accept(struct authority *authority, int fd)
 
 static struct proof proof_of(const X509 *certificate, bool is_sites)
 {
-    return (struct proof){is_sites, certificate_pin(certificate), certificate_time_ms(X509_get0_notAfter(certificate))};
+    return (struct proof){is_sites, certificate_pin(certificate),
+                          certificate_time_ms(X509_get0_notAfter(certificate))};
 }
 
 char *authority_issue(struct authority *authority, const char *role, const char *host,
@@ -236,14 +252,17 @@ bool authority_check(const struct authority *authority, const struct tls *tls, c
 {
     X509 *certificate = tls ? tls_peer_certificate(tls) : NULL;
     if (!certificate)
-        return error_set(error, ERROR_DENIED, "an agent or a gateway must show a certificate; it gets one by joining");
-    X509 *root = verify(authority, certificate, tls_peer_issuers(tls), X509_PURPOSE_SSL_CLIENT, error);
+        return error_set(error, ERROR_DENIED,
+                         "an agent or a gateway must show a certificate; it gets one by joining");
+    X509 *root =
+        verify(authority, certificate, tls_peer_issuers(tls), X509_PURPOSE_SSL_CLIENT, error);
     if (!root)
         return error_prefix(error, "the certificate of %s is refused", host);
     *proof = proof_of(certificate, X509_cmp(root, authority->own) != 0);
     X509_free(root);
     return X509_check_host(certificate, host, 0, X509_CHECK_FLAG_NO_WILDCARDS, NULL) == 1 ||
-           error_set(error, ERROR_DENIED, "the certificate is not for %s; give the name that it has with --name", host);
+           error_set(error, ERROR_DENIED,
+                     "the certificate is not for %s; give the name that it has with --name", host);
 }
 
 bool authority_check_host(struct slice host, struct error *error)
@@ -252,5 +271,8 @@ bool authority_check_host(struct slice host, struct error *error)
               !slice_is_any_case(host, CERTIFICATE_BROKER_NAME);
     for (size_t i = 0; ok && i < host.size; i++)
         ok = isalnum((unsigned char)host.data[i]) || slice_holds(SLICE(".-_"), host.data[i]);
-    return ok || error_invalid(error, "'%s' cannot name a host; use letters, digits, dots, dashes and underscores", TEXT_SHOWN(host));
+    return ok ||
+           error_invalid(
+               error, "'%s' cannot name a host; use letters, digits, dots, dashes and underscores",
+               TEXT_SHOWN(host));
 }

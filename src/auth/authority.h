@@ -1,8 +1,8 @@
 /* A cluster's certificate authority, as each of its brokers has it.
  *
  * Its key is derived from the cluster's, so a standby needs nothing from the store to hold
- * connections. Where the site has its own authority, that one vouches for the brokers, and a host may
- * have a certificate from either. */
+ * connections. Where the site has its own authority, that one vouches for the brokers, and a host
+ * may have a certificate from either. */
 #pragma once
 
 #include "auth/secret.h"
@@ -11,8 +11,9 @@
 
 /* `hosts` are the broker's names and addresses, up to a NULL, for HTTPS clients to check. The
  * settings must outlive it. */
-struct authority *authority_create(const struct secret *cluster_key, const struct broker_settings *settings,
-                                   const char *const *hosts, struct error *error);
+struct authority *authority_create(const struct secret *cluster_key,
+                                   const struct broker_settings *settings, const char *const *hosts,
+                                   struct error *error);
 void authority_destroy(struct authority *authority);
 
 /* Whichever authority vouches for the brokers. */

@@ -22,7 +22,8 @@ bool keyfiles_read_pem(const char *path, struct buffer *out, struct error *error
 bool keyfiles_read(struct keyfiles *files, bool *has_changed, struct error *error)
 {
     struct keyfiles next = {files->cert_path, files->key_path};
-    if (!keyfiles_read_pem(next.cert_path, &next.cert, error) || !keyfiles_read_pem(next.key_path, &next.key, error)) {
+    if (!keyfiles_read_pem(next.cert_path, &next.cert, error) ||
+        !keyfiles_read_pem(next.key_path, &next.key, error)) {
         keyfiles_free(&next);
         return false;
     }

@@ -52,7 +52,8 @@ EVP_PKEY *mint_key_from(const struct secret *seed)
         candidate = secret_derive(&candidate, SLICE("the next candidate"));
     unsigned char bytes[POINT_BYTES];
     bool ok = scalar && EC_POINT_mul(curve, point, scalar, NULL, NULL, NULL) &&
-              EC_POINT_point2oct(curve, point, POINT_CONVERSION_UNCOMPRESSED, bytes, sizeof(bytes), NULL) == POINT_BYTES;
+              EC_POINT_point2oct(curve, point, POINT_CONVERSION_UNCOMPRESSED, bytes, sizeof(bytes),
+                                 NULL) == POINT_BYTES;
     EVP_PKEY *key = ok ? key_of(scalar, bytes) : NULL;
     BN_clear_free(scalar);
     EC_POINT_free(point);
@@ -69,7 +70,9 @@ static bool extend(X509 *certificate, X509 *issuer, const struct mint_order *ord
     } extensions[] = {
         {NID_basic_constraints, is_authority ? "critical,CA:TRUE,pathlen:0" : "critical,CA:FALSE"},
         {NID_key_usage, is_authority ? "critical,keyCertSign" : "critical,digitalSignature"},
-        {NID_ext_key_usage, is_authority ? NULL : order->use == MINT_SERVER ? "serverAuth" : "clientAuth"},
+        {NID_ext_key_usage, is_authority                ? NULL
+                            : order->use == MINT_SERVER ? "serverAuth"
+                                                        : "clientAuth"},
         {NID_subject_alt_name, order->names},
         {NID_subject_key_identifier, "hash"},
         {NID_authority_key_identifier, is_authority ? NULL : "keyid"},
@@ -80,7 +83,8 @@ static bool extend(X509 *certificate, X509 *issuer, const struct mint_order *ord
     for (size_t i = 0; ok && i < COUNT_OF(extensions); i++) {
         if (!extensions[i].value)
             continue;
-        X509_EXTENSION *extension = X509V3_EXT_conf_nid(NULL, &context, extensions[i].kind, extensions[i].value);
+        X509_EXTENSION *extension =
+            X509V3_EXT_conf_nid(NULL, &context, extensions[i].kind, extensions[i].value);
         ok = extension && X509_add_ext(certificate, extension, -1);
         X509_EXTENSION_free(extension);
     }
@@ -92,10 +96,12 @@ X509 *mint_certificate(const struct mint_order *order, X509 *issuer, EVP_PKEY *i
     X509 *certificate = X509_new();
     BIGNUM *serial = BN_new();
     issuer = issuer ? issuer : certificate;
-    bool ok = certificate && serial && order->key && X509_set_version(certificate, X509_VERSION_3) &&
+    bool ok = certificate && serial && order->key &&
+              X509_set_version(certificate, X509_VERSION_3) &&
               BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
               BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
-              X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC, (const unsigned char *)order->title, -1, -1, 0) &&
+              X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC,
+                                         (const unsigned char *)order->title, -1, -1, 0) &&
               X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
               ASN1_TIME_set(X509_getm_notBefore(certificate), order->from_ms / 1000) &&
               ASN1_TIME_set(X509_getm_notAfter(certificate), order->until_ms / 1000) &&
@@ -136,12 +142,15 @@ char *mint_spell_public_key(EVP_PKEY *key)
 
 EVP_PKEY *mint_read_public_key(struct slice pem)
 {
-    BIO *text = pem.size && pem.size <= MAX_PUBLIC_KEY_BYTES ? BIO_new_mem_buf(pem.data, (int)pem.size) : NULL;
+    BIO *text = pem.size && pem.size <= MAX_PUBLIC_KEY_BYTES
+                    ? BIO_new_mem_buf(pem.data, (int)pem.size)
+                    : NULL;
     EVP_PKEY *key = text ? PEM_read_bio_PUBKEY(text, NULL, NULL, "") : NULL;
     BIO_free(text);
     ERR_clear_error();
     char curve[32];
-    if (key && EVP_PKEY_get_group_name(key, curve, sizeof(curve), NULL) && strcmp(curve, CURVE) == 0)
+    if (key && EVP_PKEY_get_group_name(key, curve, sizeof(curve), NULL) &&
+        strcmp(curve, CURVE) == 0)
         return key;
     EVP_PKEY_free(key);
     return NULL;

@@ -7,7 +7,8 @@
 #include "auth/secret.h"
 
 enum {
-    MINT_BACKDATING_MS = 3600000 /* a certificate holds from before it was made, since clocks differ */
+    MINT_BACKDATING_MS =
+        3600000 /* a certificate holds from before it was made, since clocks differ */
 };
 
 EVP_PKEY *mint_key(void);

@@ -7,7 +7,8 @@
 
 #define PREFIX "tutti_"
 
-const char *const token_role_names[TOKEN_ROLE_COUNT] = {"viewer", "user", "admin", "agent", "gateway"};
+const char *const token_role_names[TOKEN_ROLE_COUNT] = {"viewer", "user", "admin", "agent",
+                                                        "gateway"};
 
 /* Takes "_" and that many hexadecimal digits off the end. */
 static bool take_digits(struct slice *text, char *digits, size_t count)
@@ -75,7 +76,8 @@ bool token_has_consumer(const struct token *token, const char *path)
 {
     for (struct slice rest = slice_of(token->consumers); rest.size;) {
         struct slice own = slice_cut(&rest, ',');
-        if (slice_is(own, "/") || (strncmp(path, own.data, own.size) == 0 && (!path[own.size] || path[own.size] == '/')))
+        if (slice_is(own, "/") ||
+            (strncmp(path, own.data, own.size) == 0 && (!path[own.size] || path[own.size] == '/')))
             return true;
     }
     return false;
@@ -104,7 +106,8 @@ void token_encode(const struct token *token, struct buffer *out)
 struct token *token_decode(struct slice id, struct slice record)
 {
     enum token_role role = 0;
-    while (role < TOKEN_ROLE_COUNT && !slice_is(msgpack_get_bytes(record, "role"), token_role_names[role]))
+    while (role < TOKEN_ROLE_COUNT &&
+           !slice_is(msgpack_get_bytes(record, "role"), token_role_names[role]))
         role++;
     struct slice digest = msgpack_get_bytes(record, "digest");
     if (role == TOKEN_ROLE_COUNT || digest.size != sizeof(struct secret) - 1)

@@ -1,5 +1,6 @@
-/* Tokens. One reads tutti_ID_SECRET_PIN, where PIN names the authority that vouches for the brokers,
- * so that its bearer never shows it to anyone else. Only a digest of the secret is kept. */
+/* Tokens. One reads tutti_ID_SECRET_PIN, where PIN names the authority that vouches for the
+ * brokers, so that its bearer never shows it to anyone else. Only a digest of the secret is kept.
+ */
 #pragma once
 
 #include "auth/secret.h"

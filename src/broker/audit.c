@@ -68,7 +68,8 @@ static void add(struct broker *broker, int64_t number, struct slice record)
     if (kind->count < broker->options.settings->audit_entries) {
         kind->count++;
     } else {
-        struct audit_entry *oldest = CONTAINER_OF(list_pop(&kind->entries), struct audit_entry, in_kind);
+        struct audit_entry *oldest =
+            CONTAINER_OF(list_pop(&kind->entries), struct audit_entry, in_kind);
         struct key key = key_of(oldest->number);
         journal_delete(broker->journal, key.text);
         list_remove(&oldest->in_all);

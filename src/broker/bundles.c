@@ -28,9 +28,11 @@ void bundles_destroy(struct bundles *bundles)
 void bundles_save(struct broker *broker)
 {
     struct buffer sealed = {0}, record = {0};
-    if (broker->store->campaign && secret_seal(&broker->environment_key, buffer_slice(&broker->bundles->files), &sealed)) {
+    if (broker->store->campaign &&
+        secret_seal(&broker->environment_key, buffer_slice(&broker->bundles->files), &sealed)) {
         struct msgpack_open map = msgpack_begin_map(&record);
-        msgpack_put_int(msgpack_field(map, "revision"), revisions_newest(broker->options.revisions)->number);
+        msgpack_put_int(msgpack_field(map, "revision"),
+                        revisions_newest(broker->options.revisions)->number);
         msgpack_put_binary(msgpack_field(map, "sealed"), buffer_slice(&sealed));
         journal_put(broker->journal, BUNDLES_KEY, buffer_slice(&record));
     }

@@ -3,8 +3,8 @@
 
 #include "broker/call.h"
 
-/* In a store that brokers share, the files that the newest revision names, so that each need not have
- * them: {revision, sealed}. */
+/* In a store that brokers share, the files that the newest revision names, so that each need not
+ * have them: {revision, sealed}. */
 #define BUNDLES_KEY "files"
 
 /* For the configuration of the newest revision. Each bundle is made when it is first wanted. */

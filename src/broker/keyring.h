@@ -15,4 +15,5 @@ bool keyring_restore(struct broker *broker, struct slice id, struct slice record
 const struct token *keyring_find(const struct keyring *keyring, const struct token_text *text);
 
 /* The newest valid one that names the account, or NULL. */
-const struct token *keyring_of_user(const struct keyring *keyring, const char *user, int64_t now_ms);
+const struct token *keyring_of_user(const struct keyring *keyring, const char *user,
+                                    int64_t now_ms);

@@ -10,12 +10,13 @@ static const struct {
     const char *live_columns;
     const char *file_columns; /* a file has no load to show */
 } kinds[] = {
-    [ENTITY_HOST] = {"hosts.list", "host_state,ncpus,r15s,mem,maxmem,ngpus,gpu_model,gpu_util,drain_reason",
+    [ENTITY_HOST] = {"hosts.list",
+                     "host_state,ncpus,r15s,mem,maxmem,ngpus,gpu_model,gpu_util,drain_reason",
                      "ncpus,maxmem,ngpus,gpu_model"},
-    [ENTITY_DEVICE] =
-        {"devices.list",
-         "gpu_model,device_state,gpu_util,gpu_mem_free,gpu_mem_total,gpu_power,gpu_temperature,drain_reason",
-         "gpu_model,gpu_mem_total"},
+    [ENTITY_DEVICE] = {"devices.list",
+                       "gpu_model,device_state,gpu_util,gpu_mem_free,gpu_mem_total,gpu_power,gpu_"
+                       "temperature,drain_reason",
+                       "gpu_model,gpu_mem_total"},
     [ENTITY_INSTANCE] =
         {"instances.list",
          "healthy,model_name,active_requests,queue_depth,kv_cache_usage_pct,ttft_p95", "url"},

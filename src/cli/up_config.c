@@ -141,14 +141,17 @@ bool up_config_read_first(struct up_config *self, uv_loop_t *loop, struct error 
            (self->first = take(self, revisions_to_resume(&self->revisions, &self->file), error));
 }
 
-const struct config *up_config_adopt(struct up_config *self, struct slice files, struct error *error)
+const struct config *up_config_adopt(struct up_config *self, struct slice files,
+                                     struct error *error)
 {
-    const struct revision *newest = revisions_to_share(&self->revisions, &self->file, self->file_written_at_ms);
+    const struct revision *newest =
+        revisions_to_share(&self->revisions, &self->file, self->file_written_at_ms);
     config_destroy(self->adopted);
     if (!newest || !files.size)
         return self->adopted = take(self, newest, error);
     log_info("going on with revision %" PRId64 ", from the store", newest->number);
-    self->adopted = bundle_read_text(newest->path, buffer_slice(&newest->text), files, CONFIG_LIVE, error);
+    self->adopted =
+        bundle_read_text(newest->path, buffer_slice(&newest->text), files, CONFIG_LIVE, error);
     if (!self->adopted)
         error_fill_prefix(error, "cannot go on with revision %" PRId64, newest->number);
     return self->adopted;

@@ -25,9 +25,10 @@ struct up_config {
  * state folder. */
 bool up_config_read_first(struct up_config *self, uv_loop_t *loop, struct error *error);
 
-/* Chooses likewise among a shared store's revisions, and frees what it chose before. `files`, unless
- * it is empty, stands in for those that the newest names. */
-const struct config *up_config_adopt(struct up_config *self, struct slice files, struct error *error);
+/* Chooses likewise among a shared store's revisions, and frees what it chose before. `files`,
+ * unless it is empty, stands in for those that the newest names. */
+const struct config *up_config_adopt(struct up_config *self, struct slice files,
+                                     struct error *error);
 
 void up_config_free(struct up_config *self);
 

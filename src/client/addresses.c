@@ -9,13 +9,15 @@ static bool parse(struct slice text, struct url *url, struct error *error)
     const char *colon = strrchr(url->authority, ':');
     if (!colon || strchr(colon, ']'))
         url->port = 7400;
-    return !url->path[0] || error_invalid(error, "'%s': write HOST:PORT, with no path", TEXT_SHOWN(text));
+    return !url->path[0] ||
+           error_invalid(error, "'%s': write HOST:PORT, with no path", TEXT_SHOWN(text));
 }
 
 static size_t find(const struct addresses *addresses, const struct url *url)
 {
     size_t i = 0;
-    while (i < addresses->all.count && (addresses->all.items[i].port != url->port || strcmp(addresses->all.items[i].host, url->host) != 0))
+    while (i < addresses->all.count && (addresses->all.items[i].port != url->port ||
+                                        strcmp(addresses->all.items[i].host, url->host) != 0))
         i++;
     return i;
 }

@@ -98,7 +98,8 @@ static bool exchange(struct client *client, int timeout_ms, bool *interrupted, s
     return true;
 }
 
-static bool next_frame(struct client *client, int timeout_ms, struct frame *frame, struct error *error)
+static bool next_frame(struct client *client, int timeout_ms, struct frame *frame,
+                       struct error *error)
 {
     for (bool interrupted = false; !interrupted;) {
         struct slice rest = slice_skip(buffer_slice(&client->input), client->taken);

@@ -11,7 +11,8 @@
 
 enum {
     PATIENCE_MS = 10000, /* for one broker to answer, or for several to choose a leader */
-    FIRST_TIMEOUT_MS = 500, /* for one of several, in case it is cut off; later, in case it is busy, more */
+    FIRST_TIMEOUT_MS =
+        500, /* for one of several, in case it is cut off; later, in case it is busy, more */
     PAUSE_MS = 100,
     SILENCE_S = 30,
     SILENCE_AMONG_SEVERAL_S = 3,
@@ -49,8 +50,10 @@ static bool is_leader(struct seeker *seeker, struct slice hello, struct error *e
     if (leader.size && seeker->tls && addresses_add(&seeker->addresses, leader, error))
         seeker->leader = addresses_find(&seeker->addresses, leader);
     seeker->has_hope = true;
-    return leader.size ? error_set(error, ERROR_UNAVAILABLE, "it is a standby; the leader is at %s", TEXT_SHOWN(leader))
-                       : error_set(error, ERROR_UNAVAILABLE, "the brokers have no leader; their logs say why");
+    return leader.size ? error_set(error, ERROR_UNAVAILABLE, "it is a standby; the leader is at %s",
+                                   TEXT_SHOWN(leader))
+                       : error_set(error, ERROR_UNAVAILABLE,
+                                   "the brokers have no leader; their logs say why");
 }
 
 static bool try_local(struct seeker *seeker, struct error *error)
@@ -58,17 +61,21 @@ static bool try_local(struct seeker *seeker, struct error *error)
     const char *state_dir = seeker->client->target.state_dir;
     int fd = socket_connect_local(state_dir, CLIENT_SOCKET_NAME, error);
     if (fd < 0 && error->code == ERROR_UNAVAILABLE)
-        error_set(error, ERROR_UNAVAILABLE, "no broker is running in %s; start one with `tutti up`", state_dir);
+        error_set(error, ERROR_UNAVAILABLE, "no broker is running in %s; start one with `tutti up`",
+                  state_dir);
     if (fd < 0)
         return false;
     /* A submission carries the user's environment, so it matters who listens. */
     uid_t listener = socket_peer_user(fd);
     if (listener != 0 && listener != geteuid() && geteuid() != 0) {
         close(fd);
-        return error_set(error, ERROR_DENIED, "the broker in %s belongs to user %u; start your own with `tutti up`", state_dir, listener);
+        return error_set(error, ERROR_DENIED,
+                         "the broker in %s belongs to user %u; start your own with `tutti up`",
+                         state_dir, listener);
     }
     struct slice hello;
-    return client_greet(seeker->client, fd, NULL, &(struct frame_hello){"client"}, PATIENCE_MS, &hello, error) &&
+    return client_greet(seeker->client, fd, NULL, &(struct frame_hello){"client"}, PATIENCE_MS,
+                        &hello, error) &&
            is_leader(seeker, hello, error);
 }
 
@@ -84,13 +91,15 @@ static bool try_remote(struct seeker *seeker, size_t index, int timeout_ms, stru
     if (ok) {
         socket_detect_silence(fd, is_one_of_several ? SILENCE_AMONG_SEVERAL_S : SILENCE_S, true);
         struct tls *tls = seeker->tls ? tls_connect(seeker->tls, fd, url.host) : NULL;
-        struct frame_hello own = {target->role ? target->role : "client", target->name, seeker->token};
+        struct frame_hello own = {target->role ? target->role : "client", target->name,
+                                  seeker->token};
         struct slice hello;
         if (seeker->tls && !tls) {
             close(fd);
             return error_set(error, ERROR_FAILED, "cannot begin TLS with %s", url.authority);
         }
-        ok = (client_greet(seeker->client, fd, tls, &own, timeout_ms, &hello, error) && is_leader(seeker, hello, error)) ||
+        ok = (client_greet(seeker->client, fd, tls, &own, timeout_ms, &hello, error) &&
+              is_leader(seeker, hello, error)) ||
              (!seeker->client->refused && error_prefix(error, "%s", url.authority));
     } else if (is_one_of_several) {
         error->code = ERROR_UNAVAILABLE; /* a name that does not resolve is no reason to give up */
@@ -107,7 +116,8 @@ static bool try_all(struct seeker *seeker, int timeout_ms, struct error *error)
     uint32_t tried = 0;
     struct error refusal = {0};
     for (size_t next = 0; next < seeker->addresses.all.count;) {
-        bool is_named = seeker->leader < seeker->addresses.all.count && !(tried & 1U << seeker->leader);
+        bool is_named =
+            seeker->leader < seeker->addresses.all.count && !(tried & 1U << seeker->leader);
         size_t index = is_named ? seeker->leader : next++;
         if (tried & 1U << index)
             continue;
@@ -127,20 +137,26 @@ static bool try_all(struct seeker *seeker, int timeout_ms, struct error *error)
 }
 
 /* A token with no pin crosses a network in the clear, so that must be asked for. */
-static bool prepare_remote(struct seeker *seeker, const struct client_target *target, struct error *error)
+static bool prepare_remote(struct seeker *seeker, const struct client_target *target,
+                           struct error *error)
 {
     if (!addresses_add(&seeker->addresses, slice_of(target->address), error))
         return error_prefix(error, "TUTTI_ADDR");
     if (target->role)
         return !target->token || take_token(seeker, slice_of(target->token), error);
     if (!target->token || strlen(target->token) > FRAME_MAX_HELLO_BYTES / 2)
-        return error_invalid(error, "with TUTTI_ADDR, set TUTTI_TOKEN to a token from `tutti token create`");
+        return error_invalid(
+            error, "with TUTTI_ADDR, set TUTTI_TOKEN to a token from `tutti token create`");
     if (!take_token(seeker, slice_of(target->token), error))
         return error_prefix(error, "TUTTI_TOKEN");
     ARRAY_EACH (url, &seeker->addresses.all) {
-        if (!seeker->tls && (url->is_tls || (!url_host_is_loopback(url->host) && !strstr(target->address, "http://"))))
-            return error_invalid(error, "TUTTI_TOKEN pins no certificate, so it cannot be used with TLS; use a token from "
-                                        "`tutti token create`, or write http://%s for a broker that is --insecure", url->authority);
+        if (!seeker->tls && (url->is_tls || (!url_host_is_loopback(url->host) &&
+                                             !strstr(target->address, "http://"))))
+            return error_invalid(
+                error,
+                "TUTTI_TOKEN pins no certificate, so it cannot be used with TLS; use a token from "
+                "`tutti token create`, or write http://%s for a broker that is --insecure",
+                url->authority);
     }
     return true;
 }
@@ -153,7 +169,8 @@ bool client_connect(struct client *client, struct error *error)
     bool ok = false;
     client_close(client);
     if (!target->address || prepare_remote(&seeker, target, error)) {
-        for (int timeout_ms = FIRST_TIMEOUT_MS; !(ok = try_all(&seeker, timeout_ms, error)); seeker.has_hope = false) {
+        for (int timeout_ms = FIRST_TIMEOUT_MS; !(ok = try_all(&seeker, timeout_ms, error));
+             seeker.has_hope = false) {
             int64_t left_ms = deadline_ms - clock_steady_ms();
             if (!seeker.has_hope || error->code != ERROR_UNAVAILABLE || left_ms <= 0 ||
                 poll(&(struct pollfd){client->interrupt_fd, POLLIN}, 1, PAUSE_MS) > 0)

@@ -20,7 +20,8 @@ enum {
 
 static bool is_spare(const struct tether *tether)
 {
-    return tether->broker && tether->options.is_held(tether->options.context, tether, tether->broker);
+    return tether->broker &&
+           tether->options.is_held(tether->options.context, tether, tether->broker);
 }
 
 /* Half of the delay is chance, so that a fleet does not come back all at once. */
@@ -34,7 +35,8 @@ static void retry_later(struct tether *tether, const struct error *why)
     }
     int64_t delay_ms = why->code == ERROR_DENIED ? DENIED_RETRY_MS : tether->retry_ms;
     ticker_once(tether->retry, delay_ms / 2 + clock_steady_us() % (delay_ms / 2));
-    tether->retry_ms = tether->retry_ms < LONGEST_RETRY_MS / 2 ? 2 * tether->retry_ms : LONGEST_RETRY_MS;
+    tether->retry_ms =
+        tether->retry_ms < LONGEST_RETRY_MS / 2 ? 2 * tether->retry_ms : LONGEST_RETRY_MS;
 }
 
 static bool on_greeted(void *context, struct slice hello, struct error *error)
@@ -43,10 +45,12 @@ static bool on_greeted(void *context, struct slice hello, struct error *error)
     free(tether->broker);
     tether->broker = msgpack_copy_text(msgpack_get(hello, "name"));
     tether->is_greeted = !is_spare(tether);
-    return tether->is_greeted || error_set(error, ERROR_UNAVAILABLE, "it is reached by another address already");
+    return tether->is_greeted ||
+           error_set(error, ERROR_UNAVAILABLE, "it is reached by another address already");
 }
 
-static void on_called(void *context, struct rpc_stream *stream, struct slice method, struct slice params)
+static void on_called(void *context, struct rpc_stream *stream, struct slice method,
+                      struct slice params)
 {
     struct tether *tether = context;
     tether->options.called(tether->options.context, tether, stream, method, params);
@@ -95,16 +99,21 @@ static void connect_now(void *context)
         ticker_once(tether->retry, LONGEST_RETRY_MS);
     else if (tether->options.badge)
         tether->dialer = dialer_start(tether->loop, &tether->address, on_dialled, tether);
-    else if ((fd = socket_connect_local(tether->options.state_dir, CLIENT_SOCKET_NAME, &error)) >= 0)
+    else if ((fd = socket_connect_local(tether->options.state_dir, CLIENT_SOCKET_NAME, &error)) >=
+             0)
         greet(tether, (struct connection){fd});
     else
         retry_later(tether, &error);
 }
 
-struct tether *tether_create(uv_loop_t *loop, const struct url *address, const struct tether_options *options)
+struct tether *tether_create(uv_loop_t *loop, const struct url *address,
+                             const struct tether_options *options)
 {
     struct tether *tether = MEMORY_NEW(struct tether);
-    *tether = (struct tether){.options = *options, .loop = loop, .retry = ticker_create(loop, connect_now, tether), .retry_ms = FIRST_RETRY_MS};
+    *tether = (struct tether){.options = *options,
+                              .loop = loop,
+                              .retry = ticker_create(loop, connect_now, tether),
+                              .retry_ms = FIRST_RETRY_MS};
     if (address)
         tether->address = *address;
     connect_now(tether);

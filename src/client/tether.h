@@ -35,7 +35,8 @@ struct tether {
 };
 
 /* `address` is NULL for a local broker. */
-struct tether *tether_create(uv_loop_t *loop, const struct url *address, const struct tether_options *options);
+struct tether *tether_create(uv_loop_t *loop, const struct url *address,
+                             const struct tether_options *options);
 void tether_destroy(struct tether *tether);
 
 /* Says that the broker has accepted us, so the next loss is news and is retried at once. */

@@ -14,11 +14,12 @@ static bool is_folder(const char *path)
 struct config *bundle_read_text(const char *path, struct slice text, struct slice files,
                                 enum config_use role, struct error *error)
 {
-    return config_read_text(path, text, role, &(struct config_files){.is_folder = is_folder, .packed = files}, error);
+    return config_read_text(path, text, role,
+                            &(struct config_files){.is_folder = is_folder, .packed = files}, error);
 }
 
-bool bundle_pack(const char *path, struct slice text, struct slice files,
-                 enum config_use role, struct buffer *out, struct error *error)
+bool bundle_pack(const char *path, struct slice text, struct slice files, enum config_use role,
+                 struct buffer *out, struct error *error)
 {
     struct config *part = bundle_read_text(path, text, files, role, error);
     if (!part)
@@ -41,7 +42,8 @@ struct config *bundle_read(struct slice bundle, enum config_use role, struct err
         return NULL;
     }
     char *path = msgpack_copy_text(msgpack_get(bundle, "path"));
-    struct config *config = bundle_read_text(path, msgpack_get_bytes(bundle, "text"), msgpack_get(bundle, "files"), role, error);
+    struct config *config = bundle_read_text(path, msgpack_get_bytes(bundle, "text"),
+                                             msgpack_get(bundle, "files"), role, error);
     free(path);
     return config;
 }

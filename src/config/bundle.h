@@ -10,11 +10,11 @@
 
 /* `role` is CONFIG_AGENT or CONFIG_GATEWAY. `files` is the `files_read` of the configuration
  * that was read from that text. */
-bool bundle_pack(const char *path, struct slice text, struct slice files,
-                 enum config_use role, struct buffer *out, struct error *error);
+bool bundle_pack(const char *path, struct slice text, struct slice files, enum config_use role,
+                 struct buffer *out, struct error *error);
 
-/* It touches no file. For an agent or a gateway, a key that this release does not know gives a warning, since the broker,
- * which may be newer, has checked them all. */
+/* It touches no file. For an agent or a gateway, a key that this release does not know gives a
+ * warning, since the broker, which may be newer, has checked them all. */
 struct config *bundle_read(struct slice bundle, enum config_use role, struct error *error);
 
 /* The same from its parts, for any use. */

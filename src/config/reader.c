@@ -83,7 +83,8 @@ static bool check_key(struct reader *reader, const struct yaml_node *key,
             return true;
     }
     if (reader->use == CONFIG_AGENT || reader->use == CONFIG_GATEWAY) {
-        reader_warn(reader, key, "this release does not know '%s', so it has no effect on this host",
+        reader_warn(reader, key,
+                    "this release does not know '%s', so it has no effect on this host",
                     TEXT_SHOWN(suggestion.word));
         return true;
     }

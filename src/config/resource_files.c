@@ -292,10 +292,10 @@ static bool read_file(struct reader *reader, const struct yaml_node *node, void 
     inner.path = reader_path(reader, node);
     struct buffer bytes = {0};
     struct buffer decoded = {0};
-    bool ok = inner.path &&
-              (reader_file(reader, inner.path, YAML_MAX_BYTES, &bytes) ||
-               reader_blame(reader, node)) &&
-              read_blocks(&inner, charset_decode(buffer_slice(&bytes), &decoded));
+    bool ok =
+        inner.path &&
+        (reader_file(reader, inner.path, YAML_MAX_BYTES, &bytes) || reader_blame(reader, node)) &&
+        read_blocks(&inner, charset_decode(buffer_slice(&bytes), &decoded));
     buffer_free(&decoded);
     buffer_free(&bytes);
     return ok;

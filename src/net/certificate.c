@@ -81,7 +81,8 @@ int certificate_verify_pinned(X509_STORE_CTX *check, void *pin)
     X509_VERIFY_PARAM *terms = X509_STORE_CTX_get0_param(check);
     X509_VERIFY_PARAM_set_flags(terms, X509_V_FLAG_PARTIAL_CHAIN);
     if (X509_check_host(X509_STORE_CTX_get0_cert(check), CERTIFICATE_BROKER_NAME, 0,
-                        X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_WILDCARDS, NULL) == 1) {
+                        X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_WILDCARDS,
+                        NULL) == 1) {
         X509_VERIFY_PARAM_set1_host(terms, NULL, 0);
         X509_VERIFY_PARAM_set1_ip(terms, NULL, 0);
     }

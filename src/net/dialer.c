@@ -56,7 +56,8 @@ static void try_next(struct dialer *dialer, int cause)
     for (const struct addrinfo *address; (address = dialer->next);) {
         dialer->next = address->ai_next;
         int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-        if (fd >= 0 && (connect(fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS)) {
+        if (fd >= 0 &&
+            (connect(fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS)) {
             setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
             dialer->watch = watch_create(dialer->loop, fd, on_ready, dialer);
             watch_set(dialer->watch, UV_WRITABLE);
@@ -107,12 +108,17 @@ struct dialer *dialer_start(uv_loop_t *loop, const struct url *address, dialer_d
                             void *context)
 {
     struct dialer *dialer = MEMORY_NEW(struct dialer);
-    *dialer = (struct dialer){loop, *address, done, context, .lookup.data = dialer,
+    *dialer = (struct dialer){loop,
+                              *address,
+                              done,
+                              context,
+                              .lookup.data = dialer,
                               .timeout = ticker_create(loop, on_timeout, dialer)};
     char port[8];
     snprintf(port, sizeof(port), "%u", address->port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    dialer->is_looking_up = uv_getaddrinfo(loop, &dialer->lookup, on_found, address->host, port, &hints) == 0;
+    dialer->is_looking_up =
+        uv_getaddrinfo(loop, &dialer->lookup, on_found, address->host, port, &hints) == 0;
     if (!dialer->is_looking_up)
         ticker_once(dialer->timeout, 0);
     return dialer;

@@ -41,7 +41,8 @@ static int open_socket(const struct sockaddr *address, socklen_t size, int timeo
         return -1;
     if (address->sa_family != AF_UNIX) /* accepted sockets inherit it */
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (timeout_ms ? start_connection(fd, address, size, timeout_ms) : start_listening(fd, address, size))
+    if (timeout_ms ? start_connection(fd, address, size, timeout_ms)
+                   : start_listening(fd, address, size))
         return fd;
     int cause = errno;
     close(fd);
@@ -107,7 +108,8 @@ static int open_local(const char *folder, const char *name, bool listening, stru
                  name);
         if (listening)
             unlinkat(folder_fd, name, 0);
-        fd = open_socket((struct sockaddr *)&address, sizeof(address), listening ? 0 : LOCAL_TIMEOUT_MS);
+        fd = open_socket((struct sockaddr *)&address, sizeof(address),
+                         listening ? 0 : LOCAL_TIMEOUT_MS);
     }
     if (fd < 0) {
         error_system(error, "cannot %s %s/%s", listening ? "listen on" : "connect to", folder,
@@ -156,5 +158,6 @@ bool socket_peer_is_loopback(int fd)
     char host[NI_MAXHOST] = "";
     if (getpeername(fd, (struct sockaddr *)&address, &size) == 0)
         getnameinfo((struct sockaddr *)&address, size, host, sizeof(host), NULL, 0, NI_NUMERICHOST);
-    return url_host_is_loopback(host + (slice_starts_with(slice_of(host), "::ffff:") ? strlen("::ffff:") : 0));
+    return url_host_is_loopback(
+        host + (slice_starts_with(slice_of(host), "::ffff:") ? strlen("::ffff:") : 0));
 }

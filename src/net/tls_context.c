@@ -145,7 +145,8 @@ struct tls_context *tls_context_for_pin(const struct pin *pin, const char *cert_
     /* Earlier versions would show the client's name to anyone on the way. */
     control(context, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION);
     library->SSL_CTX_set_verify(context->settings, SSL_VERIFY_PEER, NULL);
-    library->SSL_CTX_set_cert_verify_callback(context->settings, certificate_verify_pinned, &context->pin);
+    library->SSL_CTX_set_cert_verify_callback(context->settings, certificate_verify_pinned,
+                                              &context->pin);
     library->SSL_CTX_set_alpn_protos(context->settings, offer, sizeof(offer) - 1);
     return context;
 }

@@ -16,9 +16,9 @@
     CALL(SSL_CTX_get_cert_store)                                                                   \
     CALL(SSL_CTX_set_alpn_protos)                                                                  \
     CALL(SSL_CTX_set_alpn_select_cb)                                                               \
-    CALL(SSL_CTX_set_cert_verify_callback) \
+    CALL(SSL_CTX_set_cert_verify_callback)                                                         \
     CALL(SSL_CTX_set_default_verify_paths)                                                         \
-    CALL(SSL_CTX_set_num_tickets) \
+    CALL(SSL_CTX_set_num_tickets)                                                                  \
     CALL(SSL_CTX_set_options)                                                                      \
     CALL(SSL_CTX_set_verify)                                                                       \
     CALL(SSL_CTX_use_cert_and_key)                                                                 \
@@ -26,9 +26,9 @@
     CALL(SSL_free)                                                                                 \
     CALL(SSL_ctrl)                                                                                 \
     CALL(SSL_get0_param)                                                                           \
-    CALL(SSL_get0_peer_certificate) \
-    CALL(SSL_get_error) \
-    CALL(SSL_get_peer_cert_chain)                                                                            \
+    CALL(SSL_get0_peer_certificate)                                                                \
+    CALL(SSL_get_error)                                                                            \
+    CALL(SSL_get_peer_cert_chain)                                                                  \
     CALL(SSL_get_verify_result)                                                                    \
     CALL(SSL_is_init_finished)                                                                     \
     CALL(SSL_peek)                                                                                 \
@@ -36,7 +36,7 @@
     CALL(SSL_set_accept_state)                                                                     \
     CALL(SSL_set_bio)                                                                              \
     CALL(SSL_set_connect_state)                                                                    \
-    CALL(SSL_set_verify) \
+    CALL(SSL_set_verify)                                                                           \
     CALL(SSL_shutdown)                                                                             \
     CALL(SSL_write)
 

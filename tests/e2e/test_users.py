@@ -66,7 +66,15 @@ def test_a_user_spends_only_their_own_consumers(tutti, running):
     assert submit(branch, "--consumer", "/research/speech").returncode == 0
     for flags in ((), ("--consumer", "/prod"), ("--consumer", "/researchers")):
         assert "may not use the share" in submit(branch, *flags).stderr
-    file = tutti.write("job.yaml", {"kind": "ResourceRequest", "apiVersion": "v1", "metadata": {"namespace": "prod"}, "spec": {}})
+    file = tutti.write(
+        "job.yaml",
+        {
+            "kind": "ResourceRequest",
+            "apiVersion": "v1",
+            "metadata": {"namespace": "prod"},
+            "spec": {},
+        },
+    )
     assert "may not use the share of /prod" in submit(branch, "-f", file).stderr
     assert "may not use" in running.remote(branch, "plan", "--consumer", "/prod").stderr
     leaf = running.token("user", "--user", ME, "--consumers", "/prod")
@@ -108,7 +116,9 @@ def test_a_broker_without_privileges_serves_only_its_own_user(tutti, fleet):
 
 def test_the_audit_log_says_who_changed_what(tutti, running):
     made = tutti.json("token", "create", "--role", "user", "--user", ME)
-    job = running.remote(made["token"], "submit", "--name", "nap", "--", "sleep", "60").stdout.strip()
+    job = running.remote(
+        made["token"], "submit", "--name", "nap", "--", "sleep", "60"
+    ).stdout.strip()
     running.remote(made["token"], "cancel", "last")
     running.remote(made["token"], "drain", "n1")
     tutti("drain", "n1")

@@ -74,7 +74,7 @@ def test_bad_ids_and_indexes_make_no_job(cluster, tutti):
     cluster.up()
     for flags, message in [
         (("--after", "9"), "there is no job '9'"),
-        (("--after", "last"), "there is no job yet"),
+        (("--after", "last"), "there is no job of yours"),
         (("--after", "a1"), "there is no job 'a1'"),
         (("--after", "prepare"), "'prepare' is not an id"),
         (("--array", "9-1"), "write 1-9"),
