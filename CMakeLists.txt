@@ -78,8 +78,9 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 if(TUTTI_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
-  if(NOT TUTTI_SANITIZE STREQUAL "thread") # it has only one
+  if(NOT TUTTI_SANITIZE STREQUAL "thread") # they have only one
     add_subdirectory(tests/property)
+    add_subdirectory(tests/faults)
   endif()
 endif()
 if(TUTTI_FUZZ)
