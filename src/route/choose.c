@@ -16,7 +16,7 @@ void route_tried_clear(struct route_tried *tried)
     ARRAY_FREE(&tried->words);
 }
 
-static bool was_tried(const struct route_tried *tried, uint32_t row)
+static inline bool was_tried(const struct route_tried *tried, uint32_t row)
 {
     return row / 64 < tried->words.count && (tried->words.items[row / 64] >> row % 64 & 1);
 }
@@ -27,8 +27,8 @@ void route_ballot_free(struct route_ballot *ballot)
 }
 
 /* Without a cap, the whole queue would pour into an engine's own, where shares mean nothing. */
-static bool is_refilled(const struct route_request *request,
-                        const struct route_candidate *candidate)
+static inline bool is_refilled(const struct route_request *request,
+                               const struct route_candidate *candidate)
 {
     const struct route_member *member = candidate->member;
     double sent_since = (double)candidate->active - member->active_at_scrape;
@@ -36,8 +36,8 @@ static bool is_refilled(const struct route_request *request,
            member->waiting + sent_since >= (double)request->fleet->settings->saturated_at;
 }
 
-static enum route_verdict judge(const struct route_request *request,
-                                const struct route_candidate *candidate, uint32_t allowance)
+__attribute__((always_inline)) static inline enum route_verdict
+judge(const struct route_request *request, const struct route_candidate *candidate)
 {
     if (was_tried(request->tried, candidate->member->row))
         return ROUTE_TRIED;
@@ -56,7 +56,7 @@ static enum route_verdict judge(const struct route_request *request,
         return ROUTE_AT_CAP;
     if (request->has_waited && is_refilled(request, candidate))
         return ROUTE_AT_CAP;
-    return candidate->own < candidate->member->max_requests && candidate->own < allowance
+    return candidate->active - candidate->elsewhere < candidate->member->max_requests
                ? ROUTE_CANDIDATE
                : ROUTE_AT_CAP;
 }
@@ -99,10 +99,13 @@ static bool would_split(const struct route_request *request,
 
 /* Gateways that go by the same news would all fill the same gap. So each of our requests since then
  * stands for one from every other that is busy, too. */
-static uint32_t count_all(const struct route_elsewhere *elsewhere, uint32_t own)
+static void count_elsewhere(const struct route_fleet *fleet, struct route_candidate *candidate)
 {
-    uint32_t since = own > elsewhere->own_at_news ? own - elsewhere->own_at_news : 0;
-    return own + elsewhere->active + since * elsewhere->echoes;
+    const struct route_elsewhere *news = &fleet->shared.items[candidate->member->row].elsewhere;
+    uint32_t since =
+        candidate->active > news->own_at_news ? candidate->active - news->own_at_news : 0;
+    candidate->elsewhere = news->active + since * news->echoes;
+    candidate->active += candidate->elsewhere;
 }
 
 /* A session that is new to this gateway may not be new to another. All of them give it the same
@@ -130,9 +133,11 @@ static void find_common_home(const struct route_request *request, struct route_b
 }
 
 /* Members are in order of row, so each group of the prefix index is matched once. Returns whether
- * any is in its slow start. */
-static bool gather(const struct router *router, const struct route_request *request,
-                   struct route_ballot *ballot)
+ * any is in its slow start. It is compiled twice, so that a lone gateway pays nothing for others.
+ */
+__attribute__((always_inline)) static inline bool gather(const struct router *router,
+                                                         const struct route_request *request,
+                                                         struct route_ballot *ballot, bool is_alone)
 {
     const struct route_prompt *prompt = request->prompt;
     const struct router_row *rows = router->rows;
@@ -140,7 +145,6 @@ static bool gather(const struct router *router, const struct route_request *requ
     int64_t slow_start_us = 1000 * request->fleet->settings->slow_start_ms;
     uint32_t home =
         request->session ? router_session_home(router, request->session) : ROUTER_NO_ROW;
-    const struct route_shared *shared = request->fleet->shared.items;
     uint32_t group_end = 0;
     uint16_t blocks[PREFIX_GROUP_ROWS];
     size_t count = request->model->members.count, running = 0;
@@ -150,14 +154,14 @@ static bool gather(const struct router *router, const struct route_request *requ
         const struct route_member *member = &request->model->members.items[i];
         struct route_candidate *candidate = &ballot->candidates.items[i];
         uint32_t row = member->row;
-        uint32_t own = router_active(router, row);
         *candidate = (struct route_candidate){
             .member = member,
             .standing = health_standing(&rows[row].health, now_us),
-            .active = shared ? count_all(&shared[row].elsewhere, own) : own,
-            .own = own,
+            .active = router_active(router, row),
             .is_home = row == home,
         };
+        if (!is_alone && request->fleet->neighbours)
+            count_elsewhere(request->fleet, candidate);
         any_warming |= health_is_warming(&rows[row].health, slow_start_us, now_us);
         if (prompt && row >= group_end) {
             uint32_t group = row / PREFIX_GROUP_ROWS;
@@ -173,7 +177,10 @@ static bool gather(const struct router *router, const struct route_request *requ
                 match_exactly(request, candidate);
         }
         candidate->splits = member->prefillers && would_split(request, candidate);
-        candidate->verdict = judge(request, candidate, router_allowance(router, row));
+        candidate->verdict = judge(request, candidate);
+        if (!is_alone && candidate->verdict == ROUTE_CANDIDATE &&
+            candidate->active - candidate->elsewhere >= router_allowance(router, row))
+            candidate->verdict = ROUTE_AT_CAP;
         if (candidate->verdict == ROUTE_CANDIDATE) {
             running++;
             is_cold = is_cold && !candidate->cached_bytes && !candidate->is_home;
@@ -281,7 +288,9 @@ static bool is_better(const struct router *router, const struct route_request *r
 void route_vote(const struct router *router, const struct route_request *request,
                 struct route_ballot *ballot)
 {
-    bool any_warming = gather(router, request, ballot);
+    bool any_warming = request->fleet->neighbours || router->has_rationed
+                           ? gather(router, request, ballot, false)
+                           : gather(router, request, ballot, true);
     if (request->session && request->fleet->neighbours)
         find_common_home(request, ballot);
     if (request->continues)
@@ -326,7 +335,8 @@ bool route_take(struct router *router, const struct route_request *request,
         else
             order.prompt = NULL;
     }
-    if (!router_take(router, winner->member->row, winner->own, &order, request->now_us, claim))
+    if (!router_take(router, winner->member->row, winner->active - winner->elsewhere, &order,
+                     request->now_us, claim))
         return false;
     claim->blocks_matched = winner->blocks_matched;
     return true;

@@ -66,8 +66,8 @@ struct route_candidate {
     bool is_home; /* of the request's session */
     bool splits;  /* it would leave the prefill to another */
     uint32_t cached_bytes;
-    uint32_t own; /* this gateway's part of `active` */
-    double cost;  /* by the policy, lowest first */
+    uint32_t elsewhere; /* the part of `active` that is other gateways' */
+    double cost;        /* by the policy, lowest first */
 };
 
 /* The working of one choice: a candidate for each of the model's members. It belongs to one thread,

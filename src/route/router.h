@@ -37,6 +37,7 @@ struct router_row {
 struct router {
     struct router_row *rows;
     _Atomic uint32_t row_count;
+    atomic_bool has_rationed; /* some row has had an allowance */
     struct prefix_index *prefixes;
     _Atomic uint64_t *sessions;
     void *allocation;
@@ -76,6 +77,8 @@ static inline uint32_t router_allowance(const struct router *router, uint32_t ro
  * what a sequentially consistent load of it gives next. */
 static inline void router_allow(struct router *router, uint32_t row, uint32_t allowance)
 {
+    if (allowance != ROUTER_UNLIMITED && !router->has_rationed)
+        router->has_rationed = true;
     if (router_allowance(router, row) != allowance)
         atomic_store(&router->rows[row].allowance, allowance);
 }

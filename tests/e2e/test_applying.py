@@ -308,6 +308,17 @@ def test_a_policy_outlasts_a_failed_write_and_is_stored_once_it_can_be(cluster, 
     assert numbers(tutti) == [1, 2, 3]
 
 
+def test_the_gateway_keeps_step_with_a_change_whose_write_failed(cluster, engines, tutti):
+    cluster.up()
+    apply(tutti, **OPEN)
+    _, most = resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (8192, most))
+    config = {"instances": {"e": {"url": engines("e")[0].url}}}
+    assert "store" in tutti("apply", tutti.write("next.yaml", config)).stderr
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (most, most))
+    eventually(lambda: cluster.post(chat()).instance == "e")
+
+
 def test_the_defaults_are_a_revision_that_can_be_restored(tutti):
     up = ("up", "--listen", "127.0.0.1:0", "--gateway", "127.0.0.1:0")
     for _ in range(2):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import failover
 import openai
+from etcd import Etcd
 from fake_engine import DONE, held_stream
 from harness import chat, eventually, explain
 from network import Network
@@ -86,6 +87,25 @@ def test_a_frozen_gateway_is_left_behind_and_catches_up_under_its_stream(
     old.release.set()
     assert reply.read() == DONE
     assert "starts again" not in second.log
+
+
+def test_no_gateway_takes_a_change_that_the_store_has_not(tutti, fleet, engines):
+    old, new = engines("old", "new")
+    with Etcd(tutti.dir / "etcd") as etcd:
+        store = {"endpoints": etcd.endpoints}
+        broker = fleet.broker(store=store, instances=listed(old))
+        eventually(lambda: "now leads" in broker.log, 15)
+        gateway = door(fleet.gateway("g1"))
+        etcd.members[0].freeze()
+        done = tutti("apply", tutti.write("next.yaml", {"store": store, "instances": listed(new)}))
+        assert done.returncode != 0
+        assert (bool(new.sockets), gateway.post(chat()).instance) == (True, "old")
+        etcd.members[0].thaw()
+        eventually(lambda: tutti("revisions").returncode == 0, 30)
+        in_force = ["old", "new"][len(tutti.json("revisions")) - 1]  # the write may have arrived
+        eventually(lambda: gateway.post(chat()).instance == in_force, 10)
+        print(done.stderr, in_force)
+        fleet.close()
 
 
 def test_a_gateway_that_others_can_reach_refuses_to_lose_its_keys(tutti, fleet):
