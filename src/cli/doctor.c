@@ -16,6 +16,7 @@
 #include "exec/resctrl.h"
 #include "exec/shim_files.h"
 #include "sense/nvml.h"
+#include "sense/sysfs.h"
 
 enum {
     LEAST_OPEN_FILES = 4096,
@@ -127,6 +128,22 @@ static void check_program(struct exam *exam, const char *check, const char *flag
              "no job with %s is placed here: %s", flag, fault->message);
 }
 
+/* Only with crun can Podman leave a container in the member's cgroup. */
+static void check_podman(struct exam *exam)
+{
+    struct sysfs files = {""};
+    char *crun = outfit_find_program("crun");
+    if (!crun)
+        note(exam, "podman", FINDING_MISSING, "it cannot start jobs without crun; install that");
+    else if (sysfs_text(&files, "/sys/fs/cgroup/unified/cgroup.controllers").size)
+        note(exam, "podman", FINDING_MISSING,
+             "crun does not run where both versions of cgroups have controllers; boot with "
+             "systemd.unified_cgroup_hierarchy=1, or choose Apptainer or none in "
+             "execution.containers.program");
+    free(crun);
+    sysfs_free(&files);
+}
+
 static void check_hook(struct exam *exam, const char *check, const char *path)
 {
     struct stat status;
@@ -228,6 +245,8 @@ static void examine(struct exam *exam, const struct invocation *invocation,
     check_resctrl(exam, execution->resctrl);
     check_nvml(exam);
     check_program(exam, "containers", "--image", outfit.container_program, &outfit.container_fault);
+    if (slice_is(slice_of(outfit.container_runtime), "podman"))
+        check_podman(exam);
     check_program(exam, "conda", "--conda", outfit.conda_program, &outfit.conda_fault);
     check_hook(exam, "prolog", outfit.prolog);
     check_hook(exam, "epilog", outfit.epilog);

@@ -22,7 +22,7 @@ static bool is_program(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
-static char *find_program(const char *name)
+char *outfit_find_program(const char *name)
 {
     if (strchr(name, '/'))
         return is_program(name) ? make_absolute(name) : NULL;
@@ -43,14 +43,14 @@ static char *choose_program(const char *configured, const char *const usual[3], 
     char *path = NULL;
     if (!configured) {
         for (size_t i = 0; !path && i < 3; i++)
-            path = find_program(usual[i]);
+            path = outfit_find_program(usual[i]);
         error_set(error, ERROR_NOT_FOUND,
                   "none of %s, %s and %s is on the PATH; install one, or set execution.%s.program",
                   usual[0], usual[1], usual[2], key);
     } else if (strcmp(configured, EXECUTION_NO_PROGRAM) == 0) {
         error_set(error, ERROR_NOT_FOUND, "execution.%s.program is " EXECUTION_NO_PROGRAM, key);
     } else {
-        path = find_program(configured);
+        path = outfit_find_program(configured);
         error_invalid(error, "%s is not a program here; correct execution.%s.program", configured,
                       key);
     }

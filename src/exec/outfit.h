@@ -23,6 +23,9 @@ struct outfit {
 struct outfit outfit_survey(const struct execution *execution, const char *state_dir);
 void outfit_free(struct outfit *outfit);
 
+/* The absolute path for a path or a name on the PATH, which the caller frees; or NULL. */
+char *outfit_find_program(const char *name);
+
 /* Adds the fields of a shim's `site`: {name, cgroups, log_limit_bytes, prolog, epilog,
  * hook_timeout_ms, container: {runtime, program, arguments}, conda}. */
 void outfit_encode(const struct outfit *outfit, struct msgpack_open site);

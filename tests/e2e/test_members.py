@@ -210,7 +210,15 @@ def test_members_join_their_classes_in_a_stand_in_for_resctrl(cluster, tutti):
     cluster.up(execution={"resctrl": str(folder)})
     tutti("run", "true")
     assert [path.parent.name.rpartition("-")[2] for path in folder.glob("*/tasks")] == ["others"]
-    show = ("sh", "-c", "cat resctrl/*-guarded/tasks resctrl/*-others/schemata")
-    done = tutti("run", "--set", "noisy_neighbor_mitigation=low", *show)
-    assert done.stdout.startswith("0\nMB:0=") and "=100" not in done.stdout, done
-    assert next(folder.glob("*-others/schemata")).read_text() == "MB:0=100\n"
+    others = next(folder.glob("*-others/schemata"))
+    job = tutti.submit("sleep 60", "--cpus", 1, "--set", "noisy_neighbor_mitigation=low")
+    eventually(lambda: list(folder.glob("*-guarded/tasks")))
+    eventually(lambda: others.read_text() not in ("", "MB:0=100\n"))
+    tutti("cancel", job)
+    eventually(lambda: others.read_text() == "MB:0=100\n")
+
+
+def test_the_doctor_knows_what_podman_needs(tutti):
+    tutti.write("bin/podman", "", 0o700)
+    found = findings(tutti("doctor", "--json", env={"PATH": str(tutti.dir / "bin")}))
+    assert found["containers"]["state"] == "ok" and "crun" in found["podman"]["detail"]
