@@ -95,7 +95,8 @@ def test_a_job_cannot_take_cpus_that_it_does_not_hold(site, tutti):
     bound = site.submit("nobody", "sleep 60", "--cpus", 1)
     cpus = [int(tutti("exec", job, "--", "sh", "-c", widen).stdout) for job in (bound, free)]
     assert cpus == [1, CPUS - 1]
-    shares = "cat /sys/fs/cgroup/cpu$(sed -n 's/.*:cpu\\(,cpuacct\\)\\?://p' /proc/self/cgroup)/cpu.shares"
+    own = "$(grep ':cpu[:,]' /proc/self/cgroup | cut -d: -f3)"
+    shares = f"cat /sys/fs/cgroup/cpu{own}/cpu.shares"
     assert [tutti("exec", job, "--", "sh", "-c", shares).stdout for job in (bound, free)] == [
         "1024\n",
         "102\n",
