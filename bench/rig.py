@@ -26,6 +26,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="with etcd, kube-apiserver and kube-scheduler; left out unless given",
     )
+    parser.add_argument("--etcd", metavar="EXECUTABLE", help="left out unless given")
     parser.add_argument("--openb", metavar="FOLDER", help="with the openb node and pod lists")
     parser.add_argument("--trace", help="in Mooncake's format")
     parser.add_argument("--rounds", type=int, default=5)
@@ -56,12 +57,17 @@ def cpu_ns(pid: int) -> int:
     return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid() gives
 
 
-def run_program(tutti: str, name: str, *arguments: str, text: str = "") -> float:
-    """Runs a program that was built beside tutti, and returns the one figure that it prints."""
+def find_program(tutti: str, name: str) -> str:
     program = Path(tutti).with_name(name)
     if not program.exists():
         raise SystemExit(f"first run: cmake --build {program.parent} --target {name}")
-    return float(subprocess.check_output([program, *arguments], input=text, text=True))
+    return str(program)
+
+
+def run_program(tutti: str, name: str, *arguments: str, text: str = "") -> float:
+    """Runs a program that was built beside tutti, and returns the one figure that it prints."""
+    command = [find_program(tutti, name), *arguments]
+    return float(subprocess.check_output(command, input=text, text=True))
 
 
 def is_listening(port: int) -> bool:
@@ -111,6 +117,13 @@ def open_rig() -> Iterator[Rig]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, contextlib.ExitStack() as stack:
         yield Rig(Path(folder), stack)
+
+
+def start_etcd(rig: Rig, executable: str) -> dict[str, list[str]]:
+    """Starts a cluster of one member, and returns the `store` section that names it."""
+    rig.start(executable, f"--data-dir={rig.folder / 'etcd'}", "--log-level=error")
+    rig.wait_for("etcd", lambda: is_listening(2379))
+    return {"endpoints": ["http://127.0.0.1:2379"]}
 
 
 def report(title: str, unit: str, rounds: Mapping[str, list[float]]) -> None:

@@ -49,13 +49,15 @@ void channel_flush(struct channel *channel)
     if (!channel_is_open(channel))
         return;
     struct buffer *output = &channel->output;
-    bool wants_room = channel_backlog(channel) && (channel->tls ? send_secure : send_plain)(channel);
+    bool wants_room =
+        channel_backlog(channel) && (channel->tls ? send_secure : send_plain)(channel);
     if (channel->sent >= channel_backlog(channel)) {
         buffer_consume(output, channel->sent);
         channel->sent = 0;
         shrink(output);
     }
-    watch_set(channel->watch, UV_READABLE | (wants_room || channel->handshake_wants_room ? UV_WRITABLE : 0));
+    watch_set(channel->watch,
+              UV_READABLE | (wants_room || channel->handshake_wants_room ? UV_WRITABLE : 0));
 }
 
 /* Both are false once nothing more can come. */
@@ -111,7 +113,8 @@ static void on_ready(void *context, int events)
         channel_flush(channel);
     if ((events & UV_READABLE || channel->handshake_wants_room))
         receive(channel);
-    if (had_backlog && channel_is_open(channel) && !channel_backlog(channel) && channel->handlers->drained)
+    if (had_backlog && channel_is_open(channel) && !channel_backlog(channel) &&
+        channel->handlers->drained)
         channel->handlers->drained(channel);
 }
 
@@ -135,7 +138,8 @@ static void on_closed(uv_handle_t *timer)
 
 struct connection channel_release(struct channel *channel)
 {
-    struct connection connection = {watch_release(channel->watch), channel->tls, buffer_slice(&channel->input)};
+    struct connection connection = {watch_release(channel->watch), channel->tls,
+                                    buffer_slice(&channel->input)};
     channel->watch = NULL;
     channel->tls = NULL;
     uv_close((uv_handle_t *)&channel->timer, on_closed);

@@ -25,7 +25,7 @@ struct channel {
     struct buffer output; /* append, then flush */
     size_t sent;          /* of `output` */
     struct watch *watch;  /* NULL once closed */
-    struct tls *tls;      /* or NULL; the owner may set it before any use, and the channel frees it */
+    struct tls *tls; /* or NULL; the owner may set it before any use, and the channel frees it */
     bool has_heard;
     bool handshake_wants_room;
     uv_timer_t timer;

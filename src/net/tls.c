@@ -259,8 +259,9 @@ void tls_describe_fault(const struct tls *tls, char *room, size_t size)
     long verdict = library_of(tls)->SSL_get_verify_result(tls->session);
     const char *reason = ERR_reason_error_string(tls->reason);
     if (verdict == X509_V_ERR_APPLICATION_VERIFICATION)
-        snprintf(room, size, "its certificate is not from the cluster that the token pins; check "
-                             "the address, or get a token from that cluster");
+        snprintf(room, size,
+                 "its certificate is not from the cluster that the token pins; check "
+                 "the address, or get a token from that cluster");
     else if (verdict != X509_V_OK)
         snprintf(room, size, "its certificate is refused: %s; %s",
                  X509_verify_cert_error_string(verdict), fix_for(verdict));

@@ -120,6 +120,9 @@ bool frame_check_hello(const struct frame *frame, struct error *error)
         return error_set(error, ERROR_FAILED, "the peer did not open with a greeting");
     int64_t version = msgpack_get_int(frame->payload, "version", 0);
     if (version < 1 || version < FRAME_VERSION - 1 || version > FRAME_VERSION + 1)
-        return error_set(error, ERROR_FAILED, "RPC versions %" PRId64 " and %d are too far apart; upgrade the older side one release at a time", version, FRAME_VERSION);
+        return error_set(error, ERROR_FAILED,
+                         "RPC versions %" PRId64
+                         " and %d are too far apart; upgrade the older side one release at a time",
+                         version, FRAME_VERSION);
     return true;
 }

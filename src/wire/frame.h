@@ -52,7 +52,7 @@ enum frame_status {
 
 /* Who opens a connection, or answers it. Absent parts are NULL. `version` and `release` go too. */
 struct frame_hello {
-    const char *role; /* "client", "agent", "gateway", "broker" or "standby" */
+    const char *role;   /* "client", "agent", "gateway", "broker" or "standby" */
     const char *name;   /* a host's, or a broker's own address */
     const char *token;  /* from a standby, a pass with which a local user may go to the leader */
     const char *leader; /* from a standby, the leader's address */
