@@ -28,9 +28,11 @@ BENCHMARKS = {
     "rebalance": "Time and memory for the scheduler's cycle",
     "reclaim": "Time for an owner to get a borrowed machine back",
     "run_latency": "Time to run a job",
+    "job_rate": "Jobs that do nothing, each second",
+    "fleet": "One broker under 5,000 agents",
 }
 PROGRAMS = ["decision", "rebalance"]  # those that are written in C
-PASSED_ON = ["tutti", "vllm_router", "smg", "kube", "openb", "trace", "rounds"]
+PASSED_ON = ["tutti", "vllm_router", "smg", "kube", "etcd", "openb", "trace", "rounds"]
 
 
 def publish(docs: Path, name: str, columns: list[figures.Column]) -> None:

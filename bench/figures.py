@@ -8,6 +8,7 @@ from html import escape
 # These have enough contrast on white and on near-black, so a plot needs no background.
 INK, OURS, OTHERS = "#768390", "#2f81f7", "#8c959f"
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, PANELS_ACROSS = 400, 145, 195, 22, 2
+MOST_COLUMNS = 5
 
 
 @dataclass
@@ -30,10 +31,16 @@ def rounded(value: float) -> str:
 
 
 def table(columns: list[Column]) -> str:
+    """One with many columns is turned on its side."""
     rows = [["", *(f"{column.title}, {column.unit}" for column in columns)]]
-    rows += [[name, *(rounded(c.medians[name]) for c in columns)] for name in columns[0].medians]
+    for name in columns[0].medians:
+        rows.append(
+            [name, *(rounded(c.medians[name]) if name in c.medians else "" for c in columns)]
+        )
+    if len(columns) > MOST_COLUMNS:
+        rows = [list(row) for row in zip(*rows, strict=True)]
     head, *body = (f"| {' | '.join(row)} |" for row in rows)
-    return "\n".join([head, "|---|" + "--:|" * len(columns), *body])
+    return "\n".join([head, "|---|" + "--:|" * (len(rows[0]) - 1), *body])
 
 
 def panel(column: Column, x: int, y: int) -> list[str]:

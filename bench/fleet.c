@@ -5,7 +5,7 @@
  * Each joins, connects and reports with a real agent's code; only its values and its jobs are made
  * up. Each line of standard input is an order, and is answered with a line of JSON:
  *
- *     connect       every agent drops its connections, if it has any, and makes them again
+ *     connect       starts all the agents, which have joined
  *     watch STATE   begins to time samples, as a client of the broker in that folder
  *     delays        ends that, and gives the times
  *     status        counts what has happened */
@@ -196,9 +196,14 @@ static void end_watch(struct crowd *crowd)
     puts("]");
 }
 
-static void print_status(const struct site *site)
+static void print_status(const struct crowd *crowd)
 {
-    printf("{\"registrations\": %zu, \"registered_at\": %.3f, \"members\": %zu, \"launched_at\": "
+    const struct site *site = &crowd->site;
+    size_t up = 0;
+    for (size_t i = 0; i < crowd->count; i++)
+        up += crowd->hosts[i].is_registered && uplink_rpc(crowd->hosts[i].uplink);
+    printf("{\"up\": %zu, ", up);
+    printf("\"registrations\": %zu, \"registered_at\": %.3f, \"members\": %zu, \"launched_at\": "
            "%.3f, \"samples\": %zu, \"slowest_answer_ms\": %g}\n",
            site->registrations, (double)site->registered_at_ms / 1000, site->members,
            (double)site->launched_at_ms / 1000, site->samples, (double)site->slowest_answer_ms);
@@ -219,7 +224,7 @@ static void on_order(void *context, int events)
     if (strcmp(line, "delays") == 0)
         end_watch(crowd);
     else
-        print_status(&crowd->site);
+        print_status(crowd);
     fflush(stdout);
 }
 

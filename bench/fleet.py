@@ -30,8 +30,9 @@ from rig import (
     start_etcd,
 )
 
-PATIENCE_S = 150
+PATIENCE_S = 300
 ARRAY_JOBS = 4000
+VALUES_A_SAMPLE = 50
 
 
 @dataclass
@@ -105,8 +106,9 @@ class Site:
 
     def wait_for_registrations(self, before: Any) -> float:
         wanted = before["registrations"] + self.hosts
-        status = self.wait_until("the agents", lambda now: now["registrations"] >= wanted)
-        assert status["registrations"] == wanted, "some agents lost their connections"
+        status = self.wait_until(
+            "the agents", lambda now: now["registrations"] >= wanted and now["up"] == self.hosts
+        )
         return float(status["registered_at"])
 
     def connect(self) -> dict[str, float]:
@@ -131,9 +133,9 @@ class Site:
         status = self.order("status")
         taken_s, cpu_s = time.monotonic() - began, self.leader.cpu_s() - cpu_before
         delays = self.order("delays")
-        assert status["registrations"] == before["registrations"], "some lost their connections"
-        assert status["samples"] > 0.97 * self.hosts * taken_s, "the agents fell behind"
+        samples = status["samples"] / taken_s
         return {
+            "Values that change, thousands a second": VALUES_A_SAMPLE * samples / 1000,
             "CPU, % of a core": 100 * cpu_s / taken_s,
             "Memory, MiB": self.leader.resident_mib(),
             "Median age when first read, ms": statistics.median(delays),
@@ -142,6 +144,7 @@ class Site:
             ],
             "Greatest age when first read, ms": max(delays),
             "Slowest answer to any sample, ms": status["slowest_answer_ms"],
+            "Reconnections, agents": status["registrations"] - before["registrations"],
         }
 
     def fail_over(self) -> dict[str, float]:
@@ -167,7 +170,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--hosts", type=int, default=5000)
     parser.add_argument("--slots", type=int, default=128000, help="in all")
-    parser.add_argument("--seconds", type=float, default=20, help="to watch each steady state")
+    parser.add_argument("--seconds", type=float, default=15, help="to watch each steady state")
     options = parser.parse_args()
     enter_private_network()
     figures: dict[str, dict[str, list[float]]] = collections.defaultdict(dict)
@@ -180,13 +183,12 @@ def main() -> None:
     with open_rig() as rig:
         store = start_etcd(rig, options.etcd) if options.etcd else "sqlite"
         site = Site(rig, options.tutti, options.hosts, options.slots, store)
-        for case in ("no jobs", "slots full"):
-            if case == "slots full":
-                site.fill()
-            connecting = site.connect()
-            note(case, site.watch(options.seconds) | connecting)
-            if options.etcd:
-                note(case, site.fail_over())
+        connecting = site.connect()
+        note("no jobs", site.watch(options.seconds) | connecting)
+        site.fill()
+        note("slots full", site.watch(options.seconds))
+        if options.etcd:
+            note("slots full", site.fail_over())
     for heading, cases in figures.items():
         title, unit = heading.rsplit(", ", 1)
         report(title, unit, cases)

@@ -154,9 +154,10 @@ char *host_name_last_sample(const struct host *host)
 static void on_registered(void *context, struct slice result, const struct error *error)
 {
     (void)result;
-    struct site *site = context;
-    site->registrations += !error;
-    site->registered_at_ms = clock_steady_ms();
+    struct host *host = context;
+    host->is_registered = !error;
+    host->site->registrations += !error;
+    host->site->registered_at_ms = clock_steady_ms();
 }
 
 static void on_connected(void *context, struct rpc *rpc)
@@ -173,7 +174,8 @@ static void on_connected(void *context, struct rpc *rpc)
     struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "members"));
     ARRAY_EACH (id, &host->members)
         member_report_encode(&(struct member_report){*id}, msgpack_item(list));
-    rpc_call(rpc, "agent.register", buffer_slice(&params), &handlers, host->site);
+    rpc_call(rpc, "agent.register", buffer_slice(&params), &handlers, host);
+    host->is_registered = false;
     buffer_free(&params);
     free(cpus);
 }
@@ -227,7 +229,6 @@ void host_connect(struct host *host, uv_loop_t *loop)
 {
     struct uplink_origin origin = {host->folder, &host->badge, host->config_digest,
                                    on_reconfigured};
-    uplink_stop(host->uplink);
     host->uplink =
         uplink_start(loop, &(struct uplink_options){origin, "agent", host->name, &host->feed,
                                                     on_connected, on_called, on_answered, host});

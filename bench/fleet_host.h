@@ -23,6 +23,7 @@ struct host {
     int64_t config_digest;
     size_t cpu_count;
     unsigned samples;
+    bool is_registered; /* with its last leader */
     struct feed feed;
     struct uplink *uplink;
     ARRAY(struct member_id) members;
@@ -31,7 +32,6 @@ struct host {
 void host_init(struct host *host, struct site *site, size_t number, size_t cpu_count,
                const char *parent_folder);
 
-/* Anew, if it is connected already. */
 void host_connect(struct host *host, uv_loop_t *loop);
 
 /* Changes 50 values, and reports them. */

@@ -9,6 +9,9 @@
 
 enum {
     GREETING_TIMEOUT_MS = 10000,
+    /* A broker that has just started may have thousands of handshakes to make first. If callers
+     * gave up their places in its queue, it would spend its time on those that have gone. */
+    ANSWER_TIMEOUT_MS = 120000,
     MAX_STREAMS = 1 << 17,
     /* Items are paced by credit, so only a peer that calls and never reads gets this far. */
     MAX_BACKLOG_BYTES = 256 << 20,
@@ -242,7 +245,8 @@ struct rpc *rpc_open(uv_loop_t *loop, struct connection connection, enum rpc_sid
     list_init(&rpc->streams);
     channel_open(&rpc->channel, loop, connection.fd, &channel_handlers);
     rpc->channel.tls = connection.tls;
-    channel_set_timeout(&rpc->channel, GREETING_TIMEOUT_MS);
+    channel_set_timeout(&rpc->channel,
+                        side == RPC_CONNECTED ? ANSWER_TIMEOUT_MS : GREETING_TIMEOUT_MS);
     buffer_append_slice(&rpc->channel.input, connection.preface);
     return rpc;
 }
