@@ -23,14 +23,14 @@ struct succession_options {
 struct succession *succession_create(uv_loop_t *loop, const struct succession_options *options);
 
 /* Precondition: the connection is closed. */
-void succession_destroy(struct succession *succession);
+void succession_destroy(struct succession *self);
 
 /* False if the method is none of its own. */
-bool succession_serve(struct succession *succession, struct rpc_stream *stream, struct slice method,
+bool succession_serve(struct succession *self, struct rpc_stream *stream, struct slice method,
                       struct slice params);
 
-void succession_note_connected(struct succession *succession);
-void succession_note_digest(struct succession *succession, int64_t digest);
+void succession_note_connected(struct succession *self);
+void succession_note_digest(struct succession *self, int64_t digest);
 
 /* For the gateway's `prepared`. */
-void succession_note_prepared(struct succession *succession);
+void succession_note_prepared(struct succession *self);
