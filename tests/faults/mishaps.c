@@ -9,6 +9,7 @@ static struct {
     uint64_t kinds; /* a mask */
     int64_t period_us;
     int strike_percent; /* of commits */
+    int tear_percent;   /* of messages that are split */
 } mishaps;
 
 /* Both shorter and longer than `lost_after`, and over soon after the storm. */
@@ -215,10 +216,19 @@ void mishaps_during_commit(struct process *process, int64_t lands_after_us, bool
         world_after(pick(2 * lands_after_us), NULL, crash_if_alive, process);
 }
 
+void mishaps_during_send(struct node *from, struct node *to)
+{
+    if (!is_stormy() || !chance(mishaps.tear_percent))
+        return;
+    int64_t length_us = pick_length();
+    part(from, to, length_us, chance(70) ? 1 : 3);
+}
+
 void mishaps_begin(void)
 {
     mishaps.kinds = (uint64_t)pick(INT32_MAX);
     mishaps.period_us = pick_span(300 * MS, 5 * SECOND);
     mishaps.strike_percent = chance(40) ? 0 : (int)pick_span(2, 25);
+    mishaps.tear_percent = chance(70) ? 0 : (int)pick_span(2, 20);
     world_after(pick(3 * SECOND), NULL, strike, NULL);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "frames.h"
+#include "mishaps.h"
 #include "net/dialer.h"
 #include "net/listener.h"
 #include "net/socket.h"
@@ -58,6 +59,7 @@ static struct {
     ARRAY(struct end *) ends; /* by descriptor */
     const struct end *reading;
     int64_t latency_us;
+    int split_percent;
     int repeat_percent;
 } network;
 
@@ -160,7 +162,10 @@ static void transmit(void *context)
         reset(end);
         return;
     }
-    deliver(end, chance(10) ? (size_t)pick((int64_t)end->wire.size + 1) : end->wire.size);
+    deliver(end, chance(network.split_percent) ? (size_t)pick((int64_t)end->wire.size + 1)
+                                               : end->wire.size);
+    if (end->wire.size)
+        mishaps_during_send(end->process->node, end->peer->process->node);
     if (end->wire.size)
         send_soon(end);
     else if (end->is_closed)
@@ -235,6 +240,7 @@ void network_begin(void)
 {
     network.latency_us = pick_span(200, 40 * MS);
     network.repeat_percent = chance(50) ? 0 : (int)pick(30);
+    network.split_percent = (int)pick_span(5, 50);
     keep_alive(NULL);
 }
 
