@@ -172,7 +172,7 @@ static void take_operations(struct commit *commit, const struct store_operation 
         bytes += strlen(each->key) + each->value.size;
         world.tallies[TALLY_CHUNKS] += each->key[0] == '#' && each->value.data;
         world_mix(each->value);
-        promises_see_record(each->key, each->value);
+        promises_see_record(each->key, each->value, commit->epoch == disk.epoch);
         if (world.is_shown)
             buffer_printf(&keys, " %s%s", each->value.data ? "" : "-", each->key);
     }

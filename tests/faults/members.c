@@ -213,7 +213,8 @@ void members_note_contact(struct members *members, int64_t sent_at_ms)
 {
     struct host *host = host_of(members->process->node);
     members->contact_us = host->node->booted_at_us + sent_at_ms * MS;
-    promises_see_contact(host, members->contact_us);
+    if (!network_sender().is_unaware)
+        promises_see_contact(host, members->contact_us);
     ARRAY_EACH (each, &runs) {
         struct run *run = *each;
         if (run->host != host || run->phase == RUN_OVER || run->contact_us > members->contact_us)

@@ -5,6 +5,10 @@
 #include "base/text.h"
 #include "base/units.h"
 
+enum {
+    CLOCK_SLACK_MS = 2 /* the product counts in whole milliseconds */
+};
+
 /* What has been seen of one job. */
 struct sighting {
     int64_t id;
@@ -67,10 +71,25 @@ static struct sighting *job_of(const struct run *run)
     return seen.jobs.items[run->id.job - 1];
 }
 
-void promises_see_record(const char *key, struct slice value)
+/* A member's lease counts on this; see schedule/lease.h. */
+static void check_is_silent(struct slice name)
+{
+    for (const struct node *node = world.hosts; node < world.hosts + world.host_count; node++) {
+        int64_t silence_us = world.now_us - host_of(node)->heard_at_us;
+        REQUIRE(!slice_is(name, node->name) ||
+                    silence_us >= (world.lost_after_ms - CLOCK_SLACK_MS) * MS,
+                "%s is given up only %.3f s after it sent a call that was answered", node->name,
+                (double)silence_us / SECOND);
+    }
+}
+
+void promises_see_record(const char *key, struct slice value, bool is_of_leader)
 {
     REQUIRE(!value.size || !memmem(value.data, value.size, SECRET_TEXT, strlen(SECRET_TEXT)),
             "%s holds an environment in the clear", key);
+    if (is_of_leader && value.size && slice_starts_with(slice_of(key), "host/") &&
+        msgpack_get_flag(slice_skip(value, 1), "lost"))
+        check_is_silent(slice_skip(slice_of(key), strlen("host/")));
 }
 
 /* Only a broker that leads counts the time, and so none is blamed for the absence of brokers. */
@@ -80,7 +99,7 @@ void promises_note_silences(int64_t term_began_at_us)
         struct host *host = host_of(&world.hosts[i]);
         int64_t since_us =
             host->heard_at_us > term_began_at_us ? host->heard_at_us : term_began_at_us;
-        if (world.now_us - since_us >= (world.lost_after_ms - 1) * MS)
+        if (world.now_us - since_us >= (world.lost_after_ms - CLOCK_SLACK_MS) * MS)
             host->absent_at_us = NEVER;
     }
 }

@@ -13,7 +13,7 @@ static inline int64_t failing_code(int64_t attempt)
 
 void promises_end(void);
 
-void promises_see_record(const char *key, struct slice value);
+void promises_see_record(const char *key, struct slice value, bool is_of_leader);
 
 /* The leader, whose term began at that time, is writing. */
 void promises_note_silences(int64_t term_began_at_us);
