@@ -5,6 +5,7 @@
 #include "agent/members.h"
 #include "auth/principal.h"
 #include "exec/process.h"
+#include "os/clock.h"
 #include "sense/sensors.h"
 
 struct agent {
@@ -13,7 +14,9 @@ struct agent {
     struct feed feed;
     struct sensors *sensors;
     struct members *members;
-    struct uplink *uplink; /* NULL until the host has been seen */
+    struct uplink *uplink;     /* NULL until the host has been seen */
+    int64_t registering_at_ms; /* when the last registration was sent */
+    bool is_registered;
 };
 
 static void on_member_ended(void *context, const struct member_report *report)
@@ -28,8 +31,18 @@ static void on_member_ended(void *context, const struct member_report *report)
     buffer_free(&params);
 }
 
+static void on_registered(void *context, struct slice result, const struct error *error)
+{
+    (void)result;
+    struct agent *agent = context;
+    agent->is_registered = !error;
+    if (!error)
+        members_note_contact(agent->members, agent->registering_at_ms);
+}
+
 static void on_connected(void *context, struct rpc *rpc)
 {
+    static const struct rpc_stream_handlers handlers = {.ended = on_registered};
     struct agent *agent = context;
     struct buffer params = {0};
     struct msgpack_open map = msgpack_begin_map(&params);
@@ -44,7 +57,9 @@ static void on_connected(void *context, struct rpc *rpc)
     const struct layout_cpu *cpus = sensors_cpus(agent->sensors, &count);
     layout_encode_cpus(map, cpus, count);
     members_list(agent->members, msgpack_field(map, "members"));
-    rpc_call(rpc, "agent.register", buffer_slice(&params), NULL, NULL);
+    agent->is_registered = false;
+    agent->registering_at_ms = clock_steady_ms();
+    rpc_call(rpc, "agent.register", buffer_slice(&params), &handlers, agent);
     buffer_free(&params);
 }
 
@@ -58,9 +73,12 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
         members_serve(agent->members, stream, method, params);
 }
 
+/* Until it has the registration, the broker answers and yet counts the host as silent. */
 static void on_answered(void *context, int64_t sent_at_ms)
 {
-    members_note_contact(((struct agent *)context)->members, sent_at_ms);
+    struct agent *agent = context;
+    if (agent->is_registered)
+        members_note_contact(agent->members, sent_at_ms);
 }
 
 static void replay(void *context)

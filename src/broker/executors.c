@@ -4,6 +4,7 @@
 #include "broker/peer.h"
 #include "broker/sharing.h"
 #include "broker/step.h"
+#include "broker/term.h"
 #include "os/clock.h"
 
 static bool is_registered_agent(const struct peer *peer)
@@ -84,7 +85,7 @@ void executors_leave(struct peer *peer)
 {
     if (is_registered_agent(peer)) {
         map_remove(&peer->broker->agents, slice_of(peer->machine->name));
-        scheduler_host_down(&peer->broker->scheduler, peer->machine, clock_wall_ms());
+        scheduler_host_down(&peer->broker->scheduler, peer->machine, term_read_clock(peer->broker));
         entities_withdraw(peer);
     } else if (peer->role == PEER_GATEWAY) {
         sharing_leave(peer);

@@ -52,6 +52,7 @@ struct broker {
     int64_t cycles_paid_until_us;
     int64_t next_tick_ms;
     int64_t history_saved_at_ms;
+    int64_t wall_ahead_ms; /* of the steady clock; see term_read_clock() */
     struct listener *local;
     struct http_server *http;
     struct list peers;

@@ -20,6 +20,7 @@
 
 enum {
     RELOAD_PERIOD_MS = 1000,
+    LEAST_CLOCK_STEP_MS = 50,
     HISTORY_PERIOD_MS =
         60000, /* a restart takes use to have been as it is, for at most this long */
 };
@@ -181,6 +182,7 @@ static bool take_records(struct broker *broker, struct slice held, struct error 
 /* A broker that cannot take what a shared store holds gives way, since another may. */
 static bool begin(struct broker *broker, struct error *error)
 {
+    term_read_clock(broker);
     struct buffer held = {0};
     bool is_shared = broker->store->campaign != NULL;
     bool is_read = journal_load(broker->journal, hold_record, &held, error);
@@ -236,7 +238,7 @@ static void on_tick(void *context)
         fail(broker, &error);
         return;
     }
-    int64_t now_ms = clock_wall_ms();
+    int64_t now_ms = term_read_clock(broker);
     broker->scheduler.utc_offset_ms = clock_utc_offset_ms();
     broker->next_tick_ms = now_ms + SCHEDULER_TICK_MS;
     scheduler_tick(&broker->scheduler, now_ms);
@@ -286,6 +288,17 @@ static void on_standing(void *context, const struct store_standing *standing)
     } else if (broker->available) {
         peer_lead_all(broker);
     }
+}
+
+int64_t term_read_clock(struct broker *broker)
+{
+    int64_t now_ms = clock_wall_ms();
+    int64_t step_ms = now_ms - clock_steady_ms() - broker->wall_ahead_ms;
+    if (llabs(step_ms) >= LEAST_CLOCK_STEP_MS) {
+        broker->wall_ahead_ms += step_ms;
+        scheduler_note_clock_step(&broker->scheduler, step_ms);
+    }
+    return now_ms;
 }
 
 bool term_check_lease(const struct broker *broker, struct error *error)

@@ -14,3 +14,7 @@ bool term_open(struct broker *broker, struct error *error);
 /* False for a broker that was held up beyond its lease, and has yet to be told. What it has in
  * memory may be long out of date, so it must neither answer nor refuse by that. */
 bool term_check_lease(const struct broker *broker, struct error *error);
+
+/* The wall clock's time, for an event that begins or ends the wait for a silent host. Members'
+ * leases count on that wait, so a step of the clock must not shorten it. */
+int64_t term_read_clock(struct broker *broker);

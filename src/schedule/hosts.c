@@ -199,6 +199,14 @@ void scheduler_host_down(struct scheduler *scheduler, struct machine *machine, i
     machine->strays.count = 0; /* it will say again */
 }
 
+void scheduler_note_clock_step(struct scheduler *scheduler, int64_t step_ms)
+{
+    ARRAY_EACH (machine, &scheduler->fleet.machines) {
+        if (*machine)
+            (*machine)->down_since_ms += step_ms;
+    }
+}
+
 void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, int64_t now_ms)
 {
     scheduler_host_down(scheduler, machine, now_ms);

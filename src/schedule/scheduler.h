@@ -168,6 +168,9 @@ void scheduler_host_up(struct scheduler *scheduler, struct machine *machine,
                        const struct registration *registration, int64_t now_ms);
 void scheduler_host_down(struct scheduler *scheduler, struct machine *machine, int64_t now_ms);
 
+/* The caller's clock has been set forward, or back. No host has been silent for that time. */
+void scheduler_note_clock_step(struct scheduler *scheduler, int64_t step_ms);
+
 /* Gives up a host's work without waiting for it to come back. */
 void scheduler_host_lost(struct scheduler *scheduler, struct machine *machine, int64_t now_ms);
 

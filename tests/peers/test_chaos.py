@@ -1,5 +1,5 @@
-"""Three members of etcd, two brokers and three agents, each on a host of its own. Each is killed and
-cut off in turn, under a stream of jobs and of requests. The evidence is what the jobs write down."""
+"""Three members of etcd, two brokers and three agents, each on a host of its own. Each is killed
+and cut off in turn, under a stream of jobs and requests. The evidence is what the jobs write."""
 
 import collections
 import contextlib
