@@ -123,7 +123,8 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
                                                              options->origin.state_dir,
                                                              options->max_open_files,
                                                              on_member_ended,
-                                                             {on_readings, agent}},
+                                                             {on_readings, agent},
+                                                             options->only_observes},
                                    error);
     if (agent->members)
         agent->sensors = sensors_start(loop, options->config,

@@ -15,6 +15,7 @@ enum {
 
 struct members {
     struct members_options options;
+    struct execution execution;
     struct outfit outfit;
     struct supervisor *supervisor;
     struct tails tails;
@@ -101,9 +102,11 @@ static void log_shortcomings(const struct outfit *outfit)
 struct members *members_start(uv_loop_t *loop, const struct members_options *options,
                               struct error *error)
 {
-    const struct execution *execution = &options->config->execution;
     struct members *members = MEMORY_NEW(struct members);
+    const struct execution *execution = &members->execution;
     members->options = *options;
+    members->execution = options->config->execution;
+    members->execution.uses_cgroups &= !options->only_observes;
     members->outfit = outfit_survey(execution, options->state_dir);
     log_shortcomings(&members->outfit);
     members->supervisor =

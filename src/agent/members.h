@@ -13,6 +13,7 @@ struct members_options {
     int64_t max_open_files; /* for members; 0 for this process's own limit */
     void (*ended)(void *context, const struct member_report *report);
     struct reading_sink sink; /* for values of the host; its context is also that of `ended` */
+    bool only_observes;       /* so it will start none, and must touch no cgroup */
 };
 
 struct members *members_start(uv_loop_t *loop, const struct members_options *options,

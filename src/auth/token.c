@@ -43,6 +43,7 @@ void token_destroy(struct token *token)
     if (!token)
         return;
     free(token->id);
+    free(token->cluster);
     free(token->user);
     free(token->consumers);
     free(token->hosts);
@@ -98,6 +99,7 @@ void token_encode(const struct token *token, struct buffer *out)
     put_terms(token, map);
     msgpack_put_text(msgpack_field(map, "consumers"), token->consumers);
     msgpack_put_text(msgpack_field(map, "digest"), token->digest.text);
+    msgpack_put_text(msgpack_field(map, "cluster"), token->cluster);
     msgpack_put_int(msgpack_field(map, "created_at_ms"), token->created_at_ms);
     msgpack_put_int(msgpack_field(map, "expires_at_ms"), token->expires_at_ms);
     msgpack_put_int(msgpack_field(map, "revoked_at_ms"), token->revoked_at_ms);
@@ -115,6 +117,7 @@ struct token *token_decode(struct slice id, struct slice record)
     struct token *token = MEMORY_NEW(struct token);
     *token = (struct token){
         .id = slice_copy(id),
+        .cluster = msgpack_copy_text(msgpack_get(record, "cluster")),
         .role = role,
         .user = msgpack_copy_text(msgpack_get(record, "user")),
         .consumers = msgpack_copy_text(msgpack_get(record, "consumers")),

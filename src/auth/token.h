@@ -38,6 +38,7 @@ extern const char *const token_role_names[TOKEN_ROLE_COUNT];
 struct token {
     char *id;
     struct secret digest;
+    char *cluster; /* the name of the cluster's key when it was made */
     enum token_role role;
     char *user;      /* a Unix account; NULL for a token that joins, and maybe for a viewer's */
     char *consumers; /* a user's, with commas between */

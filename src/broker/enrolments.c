@@ -115,7 +115,12 @@ bool enrolments_admit(struct peer *peer, struct error *error)
 {
     const char *role = peer_role_names[peer->role];
     struct enrolment *enrolment = find(peer->broker, role, slice_of(peer->name));
-    if (!enrolment || enrolment->revoked_at_ms || !covers(enrolment, &peer->proof))
+    if (enrolment && !enrolment->revoked_at_ms && !covers(enrolment, &peer->proof))
+        return error_set(error, ERROR_DENIED,
+                         "the %s of %s joined with another certificate; to change that, start it "
+                         "with a token",
+                         role, peer->name);
+    if (!enrolment || enrolment->revoked_at_ms)
         return error_set(
             error, ERROR_DENIED,
             "the %s of %s %s; start it with a new token from `tutti token create --role %s`", role,

@@ -64,14 +64,20 @@ static void save(struct broker *broker, const struct token *token)
     free(key);
 }
 
+/* One that was made under another cluster.key may be a thief's, so it does not count. Its record
+ * stays, in case the key was only mislaid. */
 bool keyring_restore(struct broker *broker, struct slice id, struct slice record)
 {
     struct token *token = token_decode(id, record);
-    if (token)
-        add(broker->keyring, token);
-    if (token && is_long_over(token, clock_wall_ms()))
+    if (!token)
+        return false;
+    if (is_long_over(token, clock_wall_ms()))
         save(broker, token);
-    return token != NULL;
+    if (slice_is(slice_of(token->cluster), broker->cluster_id.text))
+        add(broker->keyring, token);
+    else
+        token_destroy(token);
+    return true;
 }
 
 const struct token *keyring_find(const struct keyring *keyring, const struct token_text *text)
@@ -191,6 +197,13 @@ static bool check_hosts(const struct token *token, struct error *error)
     if (!token->hosts)
         return error_invalid(
             error, "hosts: say which names may join with it, as in 'gpu[01-16]' or 'spot-*'");
+    for (const char *at = token->hosts; *at; at++) {
+        if (!isalnum((unsigned char)*at) && !strchr(".-_[],*", *at))
+            return error_invalid(error,
+                                 "hosts: no host can be named as in '%s'; write names or ranges "
+                                 "with only commas between, and * for any part",
+                                 TEXT_SHOWN(slice_of(token->hosts)));
+    }
     if (!host_range_count(slice_of(token->hosts), &count, error))
         return error_prefix(error, "hosts");
     return count <= MAX_HOSTS ||
@@ -237,6 +250,7 @@ static enum call_outcome create(struct call *call, struct slice params, struct e
     while (map_get(&broker->keyring->by_id, slice_of(parts.id)));
     token->id = text_copy(parts.id);
     token->digest = token_digest(&parts.secret);
+    token->cluster = text_copy(broker->cluster_id.text);
     token->created_by = text_copy(call->principal.name);
     add(broker->keyring, token);
     describe_change(call, token);

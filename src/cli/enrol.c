@@ -31,7 +31,7 @@ static bool call(struct badge *badge, struct tls_context *tls, const char *token
 }
 
 /* The key is on disk before the broker hears of it, so a join that is cut short can be repeated. */
-static bool join(struct badge *badge, const char *token, struct error *error)
+static bool join(struct badge *badge, const char *token, enum badge_key which, struct error *error)
 {
     struct token_text parts;
     if (!token_parse(slice_of(token), &parts))
@@ -42,12 +42,13 @@ static bool join(struct badge *badge, const char *token, struct error *error)
     badge_pin(badge, &parts.pin);
     bool is_sites = badge->options.cert_file != NULL;
     struct tls_context *tls = is_sites ? badge_tls(badge, error) : NULL;
-    char *key = is_sites ? NULL : badge_public_key(badge, error);
+    char *key = is_sites ? NULL : badge_public_key(badge, which, error);
     struct buffer params = {0}, answer = {0};
     msgpack_put_text(msgpack_field(msgpack_begin_map(&params), "public_key"), key);
     bool ok =
         (tls || key) &&
         call(badge, tls, token, "fleet.join", buffer_slice(&params), &answer, error) &&
+        (which == BADGE_KEY_OWN || badge_take_next_key(badge, error)) &&
         (is_sites || badge_store_certificate(
                          badge, msgpack_get_bytes(buffer_slice(&answer), "certificate"), error)) &&
         badge_save(badge, error);
@@ -89,11 +90,15 @@ static bool check_badge(struct badge *badge, struct error *error)
         return error_invalid(
             error, "%s belongs to the %s of %s; give that with --name, or give another --state",
             options->state_dir, options->role, badge->joined_as);
-    if (!badge_tls(badge, error))
+    if (!badge_tls(badge, error)) {
+        if (error->code == ERROR_NOT_FOUND && !options->cert_file)
+            error_append(error, "; if it joined with --cert-file and --key-file, give those again");
         return false;
+    }
     return !badge_has_expired(badge) ||
            error_set(error, ERROR_DENIED, "its certificate has expired; %s",
-                     options->cert_file ? "have it renewed" : "set TUTTI_TOKEN to join again");
+                     options->cert_file ? "have it renewed"
+                                        : "start it with a token to join again");
 }
 
 bool enrol(struct badge *badge, const char *token, struct buffer *bundle, struct error *error)
@@ -105,10 +110,20 @@ bool enrol(struct badge *badge, const char *token, struct buffer *bundle, struct
     if (!token || is_foreign || (has_badge && error->code == ERROR_UNAVAILABLE))
         return false;
     bool was_denied = error->code == ERROR_DENIED;
-    bool ok = join(badge, token, error);
-    if (!ok && error->code == ERROR_DENIED && was_denied) {
-        badge_drop_key(badge); /* a key that has been revoked never joins again */
-        ok = join(badge, token, error);
-    }
+    bool ok = join(badge, token, BADGE_KEY_OWN, error);
+    /* A key that has been revoked never joins again. */
+    if (!ok && error->code == ERROR_DENIED && was_denied && !badge->options.cert_file)
+        ok = join(badge, token, BADGE_KEY_NEXT, error);
     return ok && fetch(badge, bundle, error);
+}
+
+bool enrol_again_if_expired(const struct badge_options *options, const char *token,
+                            struct error *error)
+{
+    struct badge badge;
+    bool ok = badge_open(&badge, options, error) &&
+              (check_badge(&badge, error) ||
+               (token && error->code == ERROR_DENIED && join(&badge, token, BADGE_KEY_OWN, error)));
+    badge_free(&badge);
+    return ok;
 }

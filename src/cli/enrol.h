@@ -9,3 +9,8 @@
  * the brokers are away, that copy serves. It blocks, and ERROR_UNAVAILABLE is worth trying again.
  */
 bool enrol(struct badge *badge, const char *token, struct buffer *bundle, struct error *error);
+
+/* For a role that is running, from another thread: the role finds the new certificate on disk.
+ * False if it is left without one that is valid. */
+bool enrol_again_if_expired(const struct badge_options *options, const char *token,
+                            struct error *error);

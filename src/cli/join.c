@@ -4,6 +4,7 @@
 
 #include "agent/agent.h"
 #include "auth/authority.h"
+#include "auth/token.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/daemon.h"
@@ -20,6 +21,7 @@
 enum {
     RETRY_MS = 1000,
     DRAIN_CHECK_MS = 5,
+    EXPIRY_CHECK_MS = 3000,
     MAX_TOKEN_FILE_BYTES = 8192,
 };
 
@@ -29,6 +31,7 @@ struct joiner {
     struct badge badge;
     int64_t max_open_files;
     struct ticker *next_try;
+    struct ticker *expiry_check;
     uv_async_t restart;
     struct ticker *drain_check;
     int64_t paused_at_ms;
@@ -102,6 +105,13 @@ static void stop_role(struct joiner *joiner)
     joiner->daemon.has_gateway = false;
 }
 
+static void complain(struct joiner *joiner, const char *what, const struct error *error)
+{
+    if (strcmp(error->message, joiner->complaint.message) != 0)
+        log_warning("%s: %s", what, error->message);
+    joiner->complaint = *error;
+}
+
 static void try_to_start(void *context)
 {
     struct joiner *joiner = context;
@@ -118,10 +128,17 @@ static void try_to_start(void *context)
         daemon_fail(&joiner->daemon, &error);
         return;
     }
-    if (strcmp(error.message, joiner->complaint.message) != 0)
-        log_warning("waiting for a broker: %s", error.message);
-    joiner->complaint = error;
+    complain(joiner, "waiting for a broker", &error);
     ticker_once(joiner->next_try, RETRY_MS);
+}
+
+/* A certificate cannot be renewed while no broker answers. The role goes on meanwhile. */
+static void check_expiry(void *context)
+{
+    struct joiner *joiner = context;
+    struct error error;
+    if (joiner->thread && !enrol_again_if_expired(&joiner->badge.options, joiner->token, &error))
+        complain(joiner, "this host has no valid certificate", &error);
 }
 
 /* A gateway's open requests end first. A signal meanwhile turns that into a stop. */
@@ -159,6 +176,9 @@ static void on_restart(uv_async_t *restart)
 static bool read_token(struct joiner *joiner, struct error *error)
 {
     const char *path = invocation_value(joiner->daemon.invocation, "token-file");
+    if (path && token_parse(slice_of(path), &(struct token_text){0}))
+        return error_invalid(error, "--token-file takes a file's name; put the token itself in "
+                                    "that file, or in TUTTI_TOKEN");
     struct buffer file = {0}, decoded = {0};
     bool ok = !path || file_read(path, MAX_TOKEN_FILE_BYTES, &file, error);
     struct slice text = slice_trim(path ? charset_decode(buffer_slice(&file), &decoded)
@@ -167,6 +187,8 @@ static bool read_token(struct joiner *joiner, struct error *error)
     unsetenv("TUTTI_TOKEN");
     buffer_free(&decoded);
     buffer_free(&file);
+    if (ok && path && !joiner->token && !joiner->badge.joined_as)
+        ok = error_invalid(error, "%s is empty; put a token from `tutti token create` in it", path);
     /* A site may well delete the file once the host has joined. */
     return ok || (error->code == ERROR_NOT_FOUND && joiner->badge.joined_as) ||
            error_prefix(error, "--token-file");
@@ -176,22 +198,34 @@ static bool open_badge(struct joiner *joiner, struct error *error)
 {
     const struct invocation *invocation = joiner->daemon.invocation;
     const char *name = invocation_value(invocation, "name");
-    const char *join = invocation_value(invocation, "join");
     struct badge_options options = {joiner->daemon.state_dir, invocation->command->name,
                                     name ? name : joiner->daemon.system.nodename,
                                     invocation_value(invocation, "cert-file"),
                                     invocation_value(invocation, "key-file")};
     if (!options.cert_file != !options.key_file)
         return error_invalid(error, "--cert-file and --key-file go together");
-    if (!authority_check_host(slice_of(options.name), error) ||
-        !badge_open(&joiner->badge, &options, error))
-        return false;
+    return authority_check_host(slice_of(options.name), error) &&
+           badge_open(&joiner->badge, &options, error);
+}
+
+static bool moves_to_another_cluster(const struct joiner *joiner)
+{
+    struct token_text parts;
+    return joiner->token && token_parse(slice_of(joiner->token), &parts) &&
+           strcmp(parts.pin.text, joiner->badge.pin.text) != 0;
+}
+
+static bool take_addresses(struct joiner *joiner, struct error *error)
+{
+    const struct command *command = joiner->daemon.invocation->command;
+    const char *join = invocation_value(joiner->daemon.invocation, "join");
     if (!join)
-        return joiner->badge.joined_as || error_invalid(error, "%s needs --join, as in: %s",
-                                                        options.role, invocation->command->example);
+        return joiner->badge.joined_as ||
+               error_invalid(error, "%s needs --join, as in: %s", command->name, command->example);
     /* Those given go first, and so push out the rest if there are too many. */
     struct buffer known = {0};
-    addresses_spell(&joiner->badge.brokers, &known);
+    if (!moves_to_another_cluster(joiner))
+        addresses_spell(&joiner->badge.brokers, &known);
     joiner->badge.brokers.all.count = 0;
     bool ok = addresses_add(&joiner->badge.brokers, slice_of(join), error) &&
               (!known.size || addresses_add(&joiner->badge.brokers, buffer_slice(&known), error));
@@ -203,16 +237,19 @@ static int run(const struct invocation *invocation, enum daemon_role role, struc
 {
     struct joiner joiner = {.restart.data = &joiner};
     if (daemon_open(&joiner.daemon, invocation, role, error) && open_badge(&joiner, error) &&
-        read_token(&joiner, error)) {
+        read_token(&joiner, error) && take_addresses(&joiner, error)) {
         joiner.max_open_files = process_raise_file_limit();
         uv_async_init(&joiner.daemon.loop, &joiner.restart, on_restart);
         joiner.next_try = ticker_create(&joiner.daemon.loop, try_to_start, &joiner);
         joiner.drain_check = ticker_create(&joiner.daemon.loop, restart_when_drained, &joiner);
+        joiner.expiry_check = ticker_create(&joiner.daemon.loop, check_expiry, &joiner);
+        ticker_every(joiner.expiry_check, EXPIRY_CHECK_MS);
         ticker_once(joiner.next_try, 0);
         daemon_run(&joiner.daemon);
         stop_role(&joiner);
         ticker_destroy(joiner.next_try);
         ticker_destroy(joiner.drain_check);
+        ticker_destroy(joiner.expiry_check);
         uv_close((uv_handle_t *)&joiner.restart, NULL);
     }
     badge_free(&joiner.badge);

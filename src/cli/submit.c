@@ -27,7 +27,8 @@ static void put_variable(struct msgpack_open map, struct map *seen, const char *
     }
 }
 
-/* A document's variables go over those that are inherited. Either may be NULL. */
+/* A document's variables go over those that are inherited. Either may be NULL. The submitter's
+ * token is not passed on, or whoever has a host could act as anyone whose job has run there. */
 static bool put_environment(struct msgpack_open params, const struct request_document *document,
                             char **inherited, struct error *error)
 {
@@ -35,6 +36,7 @@ static bool put_environment(struct msgpack_open params, const struct request_doc
     struct map seen = {0};
     for (size_t i = 0; document && i < document->env.count; i++)
         put_variable(map, &seen, document->env.items[i]);
+    map_put(&seen, SLICE("TUTTI_TOKEN"), &seen);
     for (; inherited && *inherited; inherited++)
         put_variable(map, &seen, *inherited);
     map_free(&seen);

@@ -125,28 +125,29 @@ static bool make_key(const char *path, struct error *error)
     return ok;
 }
 
-char *badge_public_key(const struct badge *badge, struct error *error)
+char *badge_public_key(const struct badge *badge, enum badge_key which, struct error *error)
 {
     struct buffer file = {0};
-    bool ok = (access(badge->key_path, F_OK) == 0 || make_key(badge->key_path, error)) &&
-              keyfiles_read_pem(badge->key_path, &file, error);
+    char *path = path_of(&badge->options, which == BADGE_KEY_NEXT ? "next" : "key");
+    bool ok =
+        (access(path, F_OK) == 0 || make_key(path, error)) && keyfiles_read_pem(path, &file, error);
     EVP_PKEY *key = ok ? certificate_read_key(buffer_text(&file), error) : NULL;
     char *pem = mint_spell_public_key(key);
     if (ok && !pem)
         error_fill(error, ERROR_FAILED,
-                   "%s is damaged; delete it, have this host revoked, and join again",
-                   badge->key_path);
+                   "%s is damaged; delete it, have this host revoked, and join again", path);
     EVP_PKEY_free(key);
     buffer_free(&file);
+    free(path);
     return pem;
 }
 
-void badge_drop_key(const struct badge *badge)
+bool badge_take_next_key(const struct badge *badge, struct error *error)
 {
-    if (!badge->options.cert_file) {
-        unlink(badge->cert_path);
-        unlink(badge->key_path);
-    }
+    char *path = path_of(&badge->options, "next");
+    bool ok = rename(path, badge->key_path) == 0 || error_system(error, "cannot rename %s", path);
+    free(path);
+    return ok;
 }
 
 bool badge_store_certificate(struct badge *badge, struct slice pem, struct error *error)

@@ -2,6 +2,7 @@
  *
  *     ROLE.joined    {name, pin, brokers}
  *     ROLE.key       its private key, which never leaves the host
+ *     ROLE.next      a key that is to replace that, until a broker has accepted it
  *     ROLE.crt       its certificate
  *
  * With the site's own certificate and key, those two are wherever the site keeps them. One thread
@@ -52,10 +53,15 @@ struct tls_context *badge_tls(struct badge *badge, struct error *error);
 bool badge_has_expired(const struct badge *badge);
 bool badge_is_due(const struct badge *badge);
 
-/* In PEM, for the caller to free. It makes the key if there is none. */
-char *badge_public_key(const struct badge *badge, struct error *error);
+enum badge_key {
+    BADGE_KEY_OWN,
+    BADGE_KEY_NEXT,
+};
 
-/* So that the next is a new one. */
-void badge_drop_key(const struct badge *badge);
+/* In PEM, for the caller to free. It makes the key if there is none. */
+char *badge_public_key(const struct badge *badge, enum badge_key which, struct error *error);
+
+/* Makes the next key its own. */
+bool badge_take_next_key(const struct badge *badge, struct error *error);
 
 bool badge_store_certificate(struct badge *badge, struct slice pem, struct error *error);

@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define NOT_A_BROKER "what answered is not a tutti broker; check the address"
+
 enum {
     READ_BYTES = 64 << 10
 };
@@ -71,6 +73,8 @@ static bool fail_as_lost(const struct client *client, struct error *error)
 {
     if (!client->tls || tls_fault(client->tls) == TLS_FAULT_CONNECTION)
         return error_set(error, ERROR_UNAVAILABLE, "the connection to the broker was lost");
+    if (tls_fault(client->tls) == TLS_FAULT_NO_TLS)
+        return error_set(error, ERROR_FAILED, NOT_A_BROKER);
     error->code = ERROR_FAILED;
     tls_describe_fault(client->tls, error->message, sizeof(error->message));
     return false;
@@ -106,8 +110,7 @@ static bool next_frame(struct client *client, int timeout_ms, struct frame *fram
         enum frame_status status = frame_read(&rest, FRAME_MAX_PAYLOAD_BYTES, frame);
         client->taken = client->input.size - rest.size;
         if (status == FRAME_BAD)
-            return error_set(error, ERROR_FAILED,
-                             "what answered is not a tutti broker; check the address");
+            return error_set(error, ERROR_FAILED, NOT_A_BROKER);
         if (status == FRAME_COMPLETE && frame->stream == 0 && frame->type == FRAME_FAIL) {
             client->refused = true;
             return frame_read_fail(frame->payload, error);

@@ -108,13 +108,14 @@ static bool try_remote(struct seeker *seeker, size_t index, int timeout_ms, stru
     return ok;
 }
 
-/* A broker's own refusal is the error to tell, before any failure to reach another. */
+/* A broker's own refusal is the error to tell, before any failure to reach another. An address at
+ * which something else answers is a mistake only if no other may yet be a broker's. */
 static bool try_all(struct seeker *seeker, int timeout_ms, struct error *error)
 {
     if (!seeker->client->target.address && try_local(seeker, error))
         return true;
     uint32_t tried = 0;
-    struct error refusal = {0};
+    struct error refusal = {0}, absence = {0};
     for (size_t next = 0; next < seeker->addresses.all.count;) {
         bool is_named =
             seeker->leader < seeker->addresses.all.count && !(tried & 1U << seeker->leader);
@@ -124,14 +125,14 @@ static bool try_all(struct seeker *seeker, int timeout_ms, struct error *error)
         tried |= 1U << index;
         if (try_remote(seeker, index, timeout_ms, error))
             return true;
-        if (error->code != ERROR_UNAVAILABLE)
+        if (error->code == ERROR_UNAVAILABLE)
+            *(seeker->client->refused ? &refusal : &absence) = *error;
+        else if (seeker->client->refused)
             return false;
-        if (seeker->client->refused)
-            refusal = *error;
         seeker->client->refused = false;
     }
-    if (refusal.code)
-        *error = refusal;
+    if (refusal.code || absence.code)
+        *error = refusal.code ? refusal : absence;
     seeker->client->refused |= refusal.code != 0;
     return false;
 }

@@ -38,7 +38,7 @@ static void renew(struct uplink *uplink)
 {
     static const struct rpc_stream_handlers handlers = {.ended = on_renewed};
     struct error error;
-    char *key = badge_public_key(uplink->options.origin.badge, &error);
+    char *key = badge_public_key(uplink->options.origin.badge, BADGE_KEY_OWN, &error);
     uplink->renew_after_ms = clock_steady_ms() + RENEWAL_RETRY_MS;
     if (!key) {
         on_renewed(uplink, (struct slice){0}, &error);

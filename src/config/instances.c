@@ -29,6 +29,11 @@ static bool add_instance(struct config *config, const char *name, struct config_
 {
     if (!reader_check_name(slice_of(name), NAME_PUNCTUATION, error))
         return false;
+    /* An agent names both its devices and its instances by their names alone. */
+    if (slice_starts_with(slice_of(name), "gpu") && name[3] &&
+        !name[3 + strspn(name + 3, "0123456789")])
+        return error_invalid(error, "'%s' is the name of a device on each host; write on-%s", name,
+                             name);
     if (ontology_find(config->ontology, ENTITY_INSTANCE, slice_of(name), instance))
         return error_invalid(error, "there is already an instance named '%s'; give each once",
                              name);

@@ -134,7 +134,7 @@ static void fail_in_tls(struct fetch *fetch)
     const struct tls *tls = fetch->connection->tls;
     struct fetch_result result;
     tls_describe_fault(tls, result.problem, sizeof(result.problem));
-    fail(fetch, tls_fault(tls) == TLS_FAULT_REFUSAL ? FETCH_UNTRUSTED : FETCH_BROKEN, "%s",
+    fail(fetch, tls_fault(tls) == TLS_FAULT_CONNECTION ? FETCH_BROKEN : FETCH_UNTRUSTED, "%s",
          result.problem);
 }
 

@@ -231,6 +231,8 @@ enum tls_fault tls_fault(const struct tls *tls)
 {
     if (!tls->reason)
         return TLS_FAULT_CONNECTION;
+    if (ERR_GET_REASON(tls->reason) == SSL_R_WRONG_VERSION_NUMBER)
+        return TLS_FAULT_NO_TLS;
     return ERR_GET_REASON(tls->reason) == SSL_R_HTTP_REQUEST ? TLS_FAULT_PLAIN_HTTP
                                                              : TLS_FAULT_REFUSAL;
 }
@@ -265,7 +267,7 @@ void tls_describe_fault(const struct tls *tls, char *room, size_t size)
     else if (verdict != X509_V_OK)
         snprintf(room, size, "its certificate is refused: %s; %s",
                  X509_verify_cert_error_string(verdict), fix_for(verdict));
-    else if (ERR_GET_REASON(tls->reason) == SSL_R_WRONG_VERSION_NUMBER)
+    else if (tls_fault(tls) == TLS_FAULT_NO_TLS)
         snprintf(room, size, "it does not speak TLS; start its URL with http://");
     else if (tls->reason)
         snprintf(room, size, "TLS failed: %s", reason ? reason : "unknown error");

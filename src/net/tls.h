@@ -21,6 +21,7 @@ enum tls_status {
 enum tls_fault {
     TLS_FAULT_CONNECTION, /* it failed or closed */
     TLS_FAULT_PLAIN_HTTP, /* a client began with a request; nothing has been sent to it */
+    TLS_FAULT_NO_TLS,     /* the other side speaks something else */
     TLS_FAULT_REFUSAL,    /* one side would not accept the other's certificate or protocol */
 };
 

@@ -107,6 +107,50 @@ def test_certificates_are_renewed_before_they_expire(tutti, fleet):
     assert len(tutti.json("audit", "--action", "fleet.join")) == 1
 
 
+def test_a_running_host_whose_certificate_has_expired_joins_again(tutti, fleet):
+    broker = fleet.broker(broker={"certificate_lifetime": "4s"})
+    agent = fleet.agent("n1")
+    broker.stop()
+    eventually(lambda: "has no valid certificate" in agent.log, 15)
+    tutti.write("tutti.yaml", {})
+    broker.start().url("api")
+    eventually(lambda: fleet.is_up("n1"), 20)
+
+
+def test_a_host_keeps_its_key_when_a_broker_does_not_know_it(tutti, fleet):
+    broker = fleet.broker()
+    agent = fleet.agent("n1")
+    agent.stop()
+    broker.stop()
+    (broker.state / "tutti.db").rename(tutti.dir / "away.db")
+    broker.start().url("api")
+    assert "the token is wrong" in agent.start().refusal()
+    broker.stop()
+    (tutti.dir / "away.db").replace(broker.state / "tutti.db")
+    broker.start().url("api")
+    agent.start()
+    eventually(lambda: fleet.is_up("n1"))
+
+
+def test_an_address_that_is_no_brokers_is_passed_over(fleet):
+    other = fleet.broker(label="other")
+    broker = fleet.broker()
+    gateway = fleet.gateway("g1").address.netloc
+    fleet.address = gateway
+    assert "not a tutti broker" in fleet.join("agent", "n1").refusal()
+    fleet.address = f"{gateway},{other.address},{broker.address}"
+    fleet.agent("n1")
+
+
+def test_mistakes_with_a_token_file_are_named(tutti, fleet):
+    fleet.broker()
+    token = fleet.token("agent", "--hosts", "n1")
+    agent = fleet.join("agent", "n1", "--token-file", token)
+    assert "takes a file's name" in agent.refusal() and token not in agent.log
+    empty = tutti.write("empty", "\n")
+    assert "empty is empty" in fleet.join("agent", "n1", "--token-file", empty).refusal()
+
+
 def test_a_revoked_host_loses_its_work_and_needs_a_new_token(tutti, fleet):
     fleet.broker()
     agent = fleet.agent("n1")

@@ -94,7 +94,7 @@ def test_a_refused_file_changes_nothing(cluster, engines, tutti, more, mention):
 def test_a_token_may_not_apply(cluster, tutti):
     cluster.up()
     remote = {"TUTTI_ADDR": cluster.api.geturl(), "TUTTI_TOKEN": cluster.token}
-    assert "a token may not" in tutti("apply", "tutti.yaml", env=remote).stderr
+    assert "takes root's rights" in tutti("apply", "tutti.yaml", env=remote).stderr
 
 
 def is_refused(cluster):

@@ -34,6 +34,23 @@ def test_tokens_are_listed_without_their_secrets_and_outlive_the_broker(tutti, f
         assert secret.encode() not in path.read_bytes()
 
 
+def test_a_job_is_not_given_its_submitters_token(running):
+    done = running.remote(running.token("admin"), "run", "--", "env")
+    assert "TUTTI_ADDR=" in done.stdout and "TUTTI_TOKEN" not in done.stdout
+
+
+def test_tokens_count_only_under_the_key_that_they_were_made_under(tutti, cluster):
+    cluster.up()
+    token = tutti.json("token", "create", "--role", "admin")["token"]
+    key, away = tutti.dir / "state/cluster.key", tutti.dir / "away.key"
+    for source, target, status in (key, away, 401), (away, key, 200):
+        cluster.stop()
+        source.replace(target)
+        cluster.up()
+        assert cluster.call_api("GET", "/api/v1/tokens", token=token)[0] == status
+        assert len(tutti.json("token", "list")) == (status == 200)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -44,6 +61,7 @@ def test_tokens_are_listed_without_their_secrets_and_outlive_the_broker(tutti, f
         ("create --role viewer --consumers /prod", "only a token with the role user"),
         ("create --role agent", "hosts: say which names"),
         ("create --role agent --hosts n[3-1]", "runs backwards"),
+        ("create --role agent --hosts gpu0?", "no host can be named"),
         ("create --role admin --hosts n1", "only a token with the role agent"),
         ("create --role admin --expires 30", "expires: write a time"),
         ("list --role admin", "only for `tutti token create`"),

@@ -90,9 +90,9 @@ bool badge_is_due(const struct badge *badge)
     return false;
 }
 
-char *badge_public_key(const struct badge *badge, struct error *error)
+char *badge_public_key(const struct badge *badge, enum badge_key which, struct error *error)
 {
-    (void)badge, (void)error;
+    (void)badge, (void)which, (void)error;
     world_fail("no certificate falls due");
 }
 

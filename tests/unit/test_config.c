@@ -227,6 +227,7 @@ UNIT_TEST(instances_and_the_gateway)
 
     static const char *const cases[][2] = {
         {"instances: {a: {}}", "a: 'url' is missing"},
+        {"instances: {gpu0: {url: 'n:1'}}", "the name of a device"},
         {"instances: {\"a\\r\\nb\": {url: 'n:1'}}", "'a\\x0d\\x0ab' cannot be a name"},
         {"instances: {a: {url: 'n:1/v1/chat/completions'}}", "end it at /v1"},
         {"instances: {a: {url: 'n:1', host: n}}", "list it under 'hosts'"},
