@@ -61,9 +61,13 @@ struct slice bundles_get(struct broker *broker, enum config_use role)
 
 enum call_outcome bundles_fetch(struct call *call, struct slice params, struct error *error)
 {
-    (void)params, (void)error;
+    (void)params;
     enum config_use role =
         call->principal.permissions & PERMISSION_GATEWAY ? CONFIG_GATEWAY : CONFIG_AGENT;
-    inquiries_answer_in_pieces(call, bundles_get(call->broker, role));
+    struct slice bundle = bundles_get(call->broker, role);
+    if (!bundle.size)
+        return error_set(error, ERROR_FAILED,
+                         "the broker cannot send its configuration; its log says why");
+    inquiries_answer_in_pieces(call, bundle);
     return CALL_ANSWERED;
 }

@@ -62,9 +62,13 @@ static void on_durable(struct journal_waiter *waiter, const struct error *error)
         send_answer(call);
         return;
     }
+    /* The change may have landed, so it must not seem refused. The term ends, and with it the
+     * connection, after which a command asks again with the same key. */
+    if (call->peer)
+        return;
     struct error told = *error;
     told.code = ERROR_UNAVAILABLE; /* the state will be read again, so a caller may wait for it */
-    error_prefix(&told, "the broker could not write to its store");
+    error_prefix(&told, "this may or may not have been done, since a write to the store failed");
     call_fail(call, &told);
 }
 

@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "config/config.h"
+#include "os/clock.h"
 #include "os/file.h"
 #include "store/sqlite.h"
 #include "wire/yaml.h"
@@ -197,14 +199,35 @@ const struct revision *revisions_to_resume(const struct revisions *revisions,
     return is_unedited && is_superseded ? newest : NULL;
 }
 
+bool revision_note_edit(const struct revision *file, const char *state_dir, int64_t *edited_at_ms,
+                        struct error *error)
+{
+    char *path = text_format("%s/config.seen", state_dir);
+    struct buffer note = {0};
+    bool is_known = file_read(path, 4096, &note, error);
+    bool ok = is_known && msgpack_get_int(buffer_slice(&note), "digest", 0) == digest_of(file);
+    if (ok) {
+        *edited_at_ms = msgpack_get_int(buffer_slice(&note), "edited_at_ms", 0);
+    } else {
+        *edited_at_ms = is_known ? clock_wall_ms() : 0;
+        note.size = 0;
+        struct msgpack_open map = msgpack_begin_map(&note);
+        msgpack_put_int(msgpack_field(map, "digest"), digest_of(file));
+        msgpack_put_int(msgpack_field(map, "edited_at_ms"), *edited_at_ms);
+        ok = file_publish(path, buffer_slice(&note), FILE_SYNC, error);
+    }
+    buffer_free(&note);
+    free(path);
+    return ok;
+}
+
 const struct revision *revisions_to_share(const struct revisions *revisions,
-                                          const struct revision *file, int64_t written_at_ms)
+                                          const struct revision *file, int64_t edited_at_ms)
 {
     const struct revision *newest = revisions_newest(revisions);
-    bool is_new = !newest || written_at_ms > newest->at_ms;
-    ARRAY_EACH (revision, &revisions->all)
-        is_new &= !same_text(revision, file);
-    return is_new ? NULL : newest;
+    if (!newest || !config_text_names_etcd(buffer_slice(&newest->text)))
+        return NULL;
+    return edited_at_ms > newest->at_ms && !same_text(newest, file) ? NULL : newest;
 }
 
 static void drop_oldest(struct revisions *revisions)

@@ -73,10 +73,15 @@ const struct revision *revisions_find(const struct revisions *revisions, struct 
 const struct revision *revisions_to_resume(const struct revisions *revisions,
                                            const struct revision *file);
 
-/* The same for a store that brokers share, where each has a file of its own that may be stale. It
- * is taken only if it says something new, and was written since the newest was applied. */
+/* Gives the time of the last start at which a broker's file differed from the one before, or 0.
+ * It keeps {digest, edited_at_ms} for that, as `config.seen` in the state folder. */
+bool revision_note_edit(const struct revision *file, const char *state_dir, int64_t *edited_at_ms,
+                        struct error *error);
+
+/* As revisions_to_resume(), for a store that brokers share, where each has a file of its own that
+ * may be stale. That is taken if it was edited since the newest, or the store has just moved. */
 const struct revision *revisions_to_share(const struct revisions *revisions,
-                                          const struct revision *file, int64_t written_at_ms);
+                                          const struct revision *file, int64_t edited_at_ms);
 
 /* Takes over a revision as the newest, leaving it empty. A file that is the newest already adds
  * nothing, so that applying it again and again does not push out the others. */

@@ -235,6 +235,8 @@ static void on_tick(void *context)
     if (!broker->is_leader)
         return;
     if (!broker->available && !begin(broker, &error)) {
+        if (broker->is_leader && !strstr(broker->fault.message, error.message))
+            log_error("cannot read the store: %s", error.message);
         fail(broker, &error);
         return;
     }

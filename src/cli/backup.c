@@ -154,9 +154,12 @@ static bool read_backup(const struct invocation *invocation, struct backup_file 
               check_exists(&direct, error) && (store = open_store(&direct, error));
     if (ok) {
         describe_store(&direct, source);
-        ok = archive_write(store, direct.cluster.text, NULL,
-                           &(struct archive_sink){backup_file_write, file}, error) ||
+        ok = ((!store->check_cluster || store->check_cluster(store, direct.cluster.text, error)) &&
+              archive_write(store, direct.cluster.text, NULL,
+                            &(struct archive_sink){backup_file_write, file}, error)) ||
              error_prefix(error, "cannot back up %s", buffer_text(source));
+        if (!ok && error->code == ERROR_DENIED)
+            error_append(error, "; give the state folder of one of its brokers with --state");
         store->close(store);
     }
     free_direct(&direct);

@@ -1,7 +1,6 @@
 #include "cli/up_config.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "auth/principal.h"
@@ -68,29 +67,34 @@ static struct config *read_change(void *context, const char *path, struct slice 
     return NULL;
 }
 
-static struct config *resume(const struct up_config *self, const struct revision *revision,
-                             struct error *error)
+static void log_resumption(const struct up_config *self, const struct revision *revision)
 {
     const char *given = invocation_value(self->daemon->invocation, "config");
-    struct config *config = read_text(self, revision->path, buffer_slice(&revision->text), error);
-    if (!config && revision->path) {
-        error_fill_prefix(error, "cannot go on with revision %" PRId64, revision->number);
-        error_append(error, "; put that right, or start with -c and a new or edited file");
-    } else if (config && given &&
-               !slice_equal(buffer_slice(&revision->text), buffer_slice(&self->file.text))) {
+    if (given && !slice_equal(buffer_slice(&revision->text), buffer_slice(&self->file.text)))
         log_warning("going on with revision %" PRId64 ", not with %s, which has not been edited "
                     "since; `tutti apply %s` puts that in force",
                     revision->number, given, given);
-    } else if (config && revision->path) {
+    else if (revision->path)
         log_info("going on with revision %" PRId64 ", from %s", revision->number, revision->path);
+}
+
+static struct config *resume(const struct up_config *self, const struct revision *revision,
+                             struct error *error)
+{
+    struct config *config = read_text(self, revision->path, buffer_slice(&revision->text), error);
+    if (config) {
+        log_resumption(self, revision);
+    } else if (revision->path) {
+        error_fill_prefix(error, "cannot go on with revision %" PRId64, revision->number);
+        error_append(error, "; put that right, or start with -c and a new or edited file");
     }
     return config;
 }
 
+/* By its absolute path, as its revision will be, so that the files that it names keep theirs. */
 static struct config *read_file(const struct up_config *self, struct error *error)
 {
-    return read_text(self, invocation_value(self->daemon->invocation, "config"),
-                     buffer_slice(&self->file.text), error);
+    return read_text(self, self->file.path, buffer_slice(&self->file.text), error);
 }
 
 static void add_file_as_revision(struct up_config *self)
@@ -121,13 +125,12 @@ static struct config *take(struct up_config *self, const struct revision *revisi
 
 static bool prepare_to_share(struct up_config *self, struct error *error)
 {
-    struct stat status;
     if (self->daemon->roles != DAEMON_BROKER)
         return error_invalid(error, "`tutti up` keeps its store in SQLite; with etcd, run `tutti "
                                     "broker`, `tutti agent` and `tutti gateway`");
-    if (stat(self->file.path, &status) == 0)
-        self->file_written_at_ms = status.st_mtim.tv_sec * 1000 + status.st_mtim.tv_nsec / 1000000;
-    return (self->first = read_file(self, error)) != NULL;
+    return (self->first = read_file(self, error)) &&
+           revision_note_edit(&self->file, self->daemon->state_dir, &self->file_edited_at_ms,
+                              error);
 }
 
 bool up_config_read_first(struct up_config *self, uv_loop_t *loop, struct error *error)
@@ -137,19 +140,23 @@ bool up_config_read_first(struct up_config *self, uv_loop_t *loop, struct error 
         return false;
     if (config_text_names_etcd(buffer_slice(&self->file.text)))
         return prepare_to_share(self, error);
-    return revisions_open(&self->revisions, loop, self->daemon->state_dir, error) &&
-           (self->first = take(self, revisions_to_resume(&self->revisions, &self->file), error));
+    if (!revisions_open(&self->revisions, loop, self->daemon->state_dir, error) ||
+        !(self->first = take(self, revisions_to_resume(&self->revisions, &self->file), error)))
+        return false;
+    /* A revision may be from a backup of a cluster in etcd, which its copy must not join. */
+    self->first->store.is_etcd = false;
+    return true;
 }
 
 const struct config *up_config_adopt(struct up_config *self, struct slice files,
                                      struct error *error)
 {
     const struct revision *newest =
-        revisions_to_share(&self->revisions, &self->file, self->file_written_at_ms);
+        revisions_to_share(&self->revisions, &self->file, self->file_edited_at_ms);
     config_destroy(self->adopted);
     if (!newest || !files.size)
         return self->adopted = take(self, newest, error);
-    log_info("going on with revision %" PRId64 ", from the store", newest->number);
+    log_resumption(self, newest);
     self->adopted =
         bundle_read_text(newest->path, buffer_slice(&newest->text), files, CONFIG_LIVE, error);
     if (!self->adopted)

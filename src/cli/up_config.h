@@ -17,7 +17,7 @@ struct up_config {
     struct revisions revisions; /* but this is then the broker's alone */
     /* With a store that brokers share, `first` is the file's, and only says where that is. */
     struct revision file;
-    int64_t file_written_at_ms;
+    int64_t file_edited_at_ms;
     struct config *adopted;
 };
 

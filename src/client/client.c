@@ -9,7 +9,9 @@
 #define NOT_A_BROKER "what answered is not a tutti broker; check the address"
 
 enum {
-    READ_BYTES = 64 << 10
+    READ_BYTES = 64 << 10,
+    QUIET_MS = 3000,
+    PING_PATIENCE_MS = 10000,
 };
 
 void client_close(struct client *client)
@@ -80,6 +82,12 @@ static bool fail_as_lost(const struct client *client, struct error *error)
     return false;
 }
 
+/* The kernel of a broker that is frozen still answers, so only a call can tell. */
+static int patience_ms(const struct client *client)
+{
+    return !client->has_rivals ? -1 : client->ping_stream ? PING_PATIENCE_MS : QUIET_MS;
+}
+
 /* Sends and receives until there is more input, or an interruption. */
 static bool exchange(struct client *client, int timeout_ms, bool *interrupted, struct error *error)
 {
@@ -92,8 +100,12 @@ static bool exchange(struct client *client, int timeout_ms, bool *interrupted, s
         bool wants_room = client->output.size && !client->awaits_handshake;
         struct pollfd polled[] = {{client->fd, wants_room ? POLLIN | POLLOUT : POLLIN},
                                   {client->interrupt_fd, POLLIN}};
-        if (poll(polled, timeout_ms < 0 ? 2 : 1, timeout_ms) == 0)
-            return error_set(error, ERROR_UNAVAILABLE, "the broker does not answer");
+        bool is_waiting = timeout_ms < 0;
+        if (poll(polled, is_waiting ? 2 : 1, is_waiting ? patience_ms(client) : timeout_ms) == 0) {
+            if (!is_waiting || client->ping_stream)
+                return error_set(error, ERROR_UNAVAILABLE, "the broker does not answer");
+            client->ping_stream = client_start(client, "ping", (struct slice){0});
+        }
         if ((*interrupted = polled[1].revents != 0))
             return true;
         if (polled[0].revents & ~POLLOUT && !receive(client))
@@ -115,10 +127,14 @@ static bool next_frame(struct client *client, int timeout_ms, struct frame *fram
             client->refused = true;
             return frame_read_fail(frame->payload, error);
         }
-        if (status == FRAME_COMPLETE)
+        if (status != FRAME_COMPLETE) {
+            if (!exchange(client, timeout_ms, &interrupted, error))
+                return false;
+        } else if (client->ping_stream && frame->stream == client->ping_stream) {
+            client->ping_stream = 0;
+        } else {
             return true;
-        if (!exchange(client, timeout_ms, &interrupted, error))
-            return false;
+        }
     }
     *frame = (struct frame){0};
     return true;

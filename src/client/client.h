@@ -27,6 +27,8 @@ struct client {
     struct tls *tls;
     bool awaits_handshake;
     bool connected;
+    bool has_rivals;      /* another broker may take over from this one */
+    uint32_t ping_stream; /* 0 unless one is unanswered */
     uint32_t last_stream;
     struct buffer input;
     size_t taken; /* of `input` */

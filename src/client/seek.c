@@ -179,6 +179,7 @@ bool client_connect(struct client *client, struct error *error)
             timeout_ms = left_ms < PATIENCE_MS / 2 ? PATIENCE_MS / 4 : FIRST_TIMEOUT_MS;
         }
     }
+    client->has_rivals = seeker.addresses.all.count > (target->address ? 1 : 0);
     tls_context_drop(seeker.tls);
     free(seeker.token);
     ARRAY_FREE(&seeker.addresses.all);

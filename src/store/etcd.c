@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "os/clock.h"
 #include "store/etcd_mirror.h"
 #include "store/etcd_records.h"
 
@@ -89,6 +90,9 @@ static bool load(struct store *store, int64_t *epoch, store_visit_fn *visit, voi
 {
     struct etcd_store *self = self_of(store);
     self->fence.term = self->term;
+    /* etcd may have been taken back to a snapshot, and agents follow no earlier epoch. */
+    int64_t now_ms = clock_wall_ms();
+    *epoch = *epoch > now_ms ? *epoch : now_ms;
     return (etcd_records_begin(&self->client, &self->fence, self->candidate.cluster, epoch,
                                error) &&
             etcd_mirror_visit(self->mirror, &self->client, visit, context, error)) ||
@@ -147,6 +151,15 @@ static bool scan(struct store *store, const atomic_bool *stop, int64_t *epoch,
     return ok;
 }
 
+static bool check_cluster(struct store *store, const char *cluster, struct error *error)
+{
+    struct etcd_store *self = self_of(store);
+    struct etcd_client own = {&self->curl, self->client.settings};
+    bool ok = etcd_records_check_cluster(&own, cluster, error);
+    etcd_client_free(&own);
+    return ok;
+}
+
 static void release(uv_handle_t *wake)
 {
     free(wake->data);
@@ -173,7 +186,8 @@ struct store *etcd_store_open(uv_loop_t *loop, const struct store_settings *sett
                               struct error *error)
 {
     struct etcd_store *self = MEMORY_NEW(struct etcd_store);
-    self->store = (struct store){load, commit, close_store, campaign, scan, .leads = leads};
+    self->store = (struct store){
+        load, commit, close_store, campaign, scan, .leads = leads, .check_cluster = check_cluster};
     self->client = (struct etcd_client){&self->curl, settings, has_lost, self};
     if (!check_file("ca_file", settings->ca_file, error) ||
         !check_file("cert_file", settings->cert_file, error) ||

@@ -1,5 +1,7 @@
 #include "store/etcd_client.h"
 
+#include <xxhash.h>
+
 #include "base/text.h"
 #include "os/clock.h"
 #include "store/etcd_json.h"
@@ -35,6 +37,7 @@ struct etcd_pool {
     CURLM *multi; /* keeps the connections */
     struct curl_slist *headers;
     size_t favourite;
+    uint64_t cluster; /* a digest of etcd's own id for itself, once a member has answered */
     struct attempt attempts[MOST_ATTEMPTS];
 };
 
@@ -229,13 +232,25 @@ static bool is_answer(const struct race *race, struct slice reply)
            (etcd_json_field(reply, "header").size || etcd_json_field(reply, "result").size);
 }
 
+/* Members that were started apart each answer for a store of their own. */
+static bool is_stranger(struct etcd_pool *pool, struct slice reply)
+{
+    struct slice result = etcd_json_field(reply, "result");
+    struct slice id =
+        etcd_json_field(etcd_json_field(result.size ? result : reply, "header"), "cluster_id");
+    uint64_t cluster = id.size ? XXH3_64bits(id.data, id.size) : pool->cluster;
+    pool->cluster = pool->cluster ? pool->cluster : cluster;
+    return cluster != pool->cluster;
+}
+
 static void judge(struct race *race, struct attempt *attempt, CURLcode code)
 {
     struct etcd_client *client = race->client;
     struct slice reply = buffer_slice(&attempt->reply);
     long status = 0;
     client->curl->easy_getinfo(attempt->handle, CURLINFO_RESPONSE_CODE, &status);
-    if (attempt->has_last_line || (code == CURLE_OK && status == 200 && is_answer(race, reply))) {
+    bool has_answer = code == CURLE_OK && status == 200 && is_answer(race, reply);
+    if (attempt->has_last_line || (has_answer && !is_stranger(client->pool, reply))) {
         client->pool->favourite = attempt->member;
         client->reply.data = reply.data;
         client->reply.size = attempt->has_last_line ? attempt->lines_size : reply.size;
@@ -244,7 +259,11 @@ static void judge(struct race *race, struct attempt *attempt, CURLcode code)
         race->is_over = true;
         return;
     }
-    if (reply.size > LONGEST_REPLY_BYTES) {
+    if (has_answer) {
+        error_fill(race->error, ERROR_UNAVAILABLE,
+                   "it is of another etcd cluster than answered before; list the members of one "
+                   "in store.endpoints, and restart this broker");
+    } else if (reply.size > LONGEST_REPLY_BYTES) {
         error_fill(race->error, ERROR_UNAVAILABLE, "the reply is too large");
         race->outcome = ETCD_TOO_LARGE;
         race->is_over = true;

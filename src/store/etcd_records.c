@@ -47,6 +47,23 @@ bool etcd_records_read_head(struct etcd_client *client, struct etcd_head *head, 
                      prefix);
 }
 
+bool etcd_records_check_cluster(struct etcd_client *client, const char *cluster,
+                                struct error *error)
+{
+    const char *prefix = client->settings->prefix;
+    etcd_json_ask_key(&client->request, (struct etcd_key){prefix, ETCD_CLUSTER_KEY});
+    if (etcd_client_call(client, (struct etcd_call){"kv/range", TIMEOUT_MS, REPEAT_MS}, error) !=
+        ETCD_ANSWERED)
+        return false;
+    struct buffer owner = {0};
+    etcd_json_bytes(etcd_json_first(client->reply, "kvs"), "value", &owner);
+    bool ok = !owner.size || slice_is(buffer_slice(&owner), cluster);
+    buffer_free(&owner);
+    return ok ||
+           error_set(error, ERROR_DENIED,
+                     "the prefix %s in etcd belongs to a cluster with another cluster.key", prefix);
+}
+
 static struct etcd_fence moved_on(const struct etcd_fence *fence, int64_t epoch,
                                   int64_t commit_count)
 {

@@ -35,6 +35,10 @@ struct etcd_fence {
 bool etcd_records_read_head(struct etcd_client *client, struct etcd_head *head,
                             struct error *error);
 
+/* As `check_cluster` of struct store. */
+bool etcd_records_check_cluster(struct etcd_client *client, const char *cluster,
+                                struct error *error);
+
 /* Begins an epoch as `load` of struct store does, under the fence's term. */
 bool etcd_records_begin(struct etcd_client *client, struct etcd_fence *fence, const char *cluster,
                         int64_t *epoch, struct error *error);

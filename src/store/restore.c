@@ -7,6 +7,7 @@
 struct restore {
     uv_loop_t *loop;
     struct store *store;
+    const char *cluster;
     int64_t epoch;
     ARRAY(char *) old_keys;
     bool is_unfinished; /* what is there was left by another restore */
@@ -99,16 +100,18 @@ static bool ignore(void *context, struct slice key, struct slice value, struct e
 }
 
 /* The store's cluster changes with the load, so a refusal comes before that. Agents may have seen
- * any epoch that followed the backup's, but those have grown by ones from a time before now. */
+ * any epoch that followed the backup's, but none is far beyond the time at which it began. */
 static bool take_over(struct restore *self, const struct archive *archive, bool replaces)
 {
     struct store *store = self->store;
     if (!store->scan(store, NULL, &(int64_t){0}, note_key, self, self->error))
         return false;
-    if (self->old_keys.count && !self->is_unfinished && !replaces)
-        return error_set(self->error, ERROR_FAILED,
-                         "the store is not empty; add --replace to erase its %zu records",
-                         self->old_keys.count);
+    if (self->old_keys.count && !self->is_unfinished && !replaces) {
+        if (!store->check_cluster || store->check_cluster(store, self->cluster, self->error))
+            error_fill(self->error, ERROR_FAILED, "the store is not empty");
+        error_append(self->error, "; add --replace to erase its %zu records", self->old_keys.count);
+        return false;
+    }
     int64_t now_ms = clock_wall_ms();
     self->epoch = archive->epoch > now_ms ? archive->epoch : now_ms;
     return store->load(store, &self->epoch, ignore, NULL, self->error);
@@ -133,8 +136,8 @@ static bool rewrite(struct restore *self, const struct archive *archive)
 bool restore_run(uv_loop_t *loop, struct store *store, const struct archive *archive, bool replaces,
                  struct error *error)
 {
-    struct restore self = {loop, store, .error = error};
     char *cluster = slice_copy(archive->cluster);
+    struct restore self = {loop, store, cluster, .error = error};
     if (store->campaign)
         store->campaign(store, &(struct store_candidate){NULL, cluster, on_standing, &self});
     bool ok = (!store->campaign || wait_for_answer(&self)) && take_over(&self, archive, replaces) &&

@@ -80,4 +80,7 @@ struct store {
     /* Whether the lead that `changed` last told of still holds, by the clock. A process that has
      * been held up may ask before that news reaches it. It is quick, and NULL if `campaign` is. */
     bool (*leads)(struct store *store);
+
+    /* Fails if the store serves another cluster than that. It blocks; NULL if `campaign` is. */
+    bool (*check_cluster)(struct store *store, const char *cluster, struct error *error);
 };
