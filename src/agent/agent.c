@@ -17,11 +17,11 @@ struct agent {
     struct uplink *uplink;     /* NULL until the host has been seen */
     int64_t registering_at_ms; /* when the last registration was sent */
     bool is_registered;
+    ARRAY(struct member_report) failures; /* that wait for a look at the GPUs */
 };
 
-static void on_member_ended(void *context, const struct member_report *report)
+static void send_report(const struct agent *agent, const struct member_report *report)
 {
-    struct agent *agent = context;
     struct rpc *rpc = uplink_rpc(agent->uplink);
     if (!rpc)
         return; /* the next registration will say so */
@@ -29,6 +29,26 @@ static void on_member_ended(void *context, const struct member_report *report)
     member_report_encode(report, &params);
     rpc_call(rpc, "member.report", buffer_slice(&params), NULL, NULL);
     buffer_free(&params);
+}
+
+static void on_gpus_checked(void *context)
+{
+    struct agent *agent = context;
+    feed_flush(&agent->feed);
+    ARRAY_EACH (report, &agent->failures)
+        send_report(agent, report);
+    ARRAY_FREE(&agent->failures);
+}
+
+/* A GPU's fault kills its process sooner than it is sensed, and the broker must hear of the cause
+ * first, or it would blame the job. */
+static void on_member_ended(void *context, const struct member_report *report)
+{
+    struct agent *agent = context;
+    if (report->exit_code && agent->sensors && sensors_check_gpus(agent->sensors, on_gpus_checked))
+        ARRAY_PUSH(&agent->failures, *report);
+    else
+        send_report(agent, report);
 }
 
 static void on_registered(void *context, struct slice result, const struct error *error)
@@ -110,6 +130,7 @@ static void stop(void *role)
     if (agent->sensors)
         sensors_stop(agent->sensors);
     members_stop(agent->members);
+    ARRAY_FREE(&agent->failures);
     free(agent);
 }
 

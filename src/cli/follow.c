@@ -17,8 +17,9 @@
 
 enum {
     RETRY_MS = 100,
-    QUIET_MS = 1000, /* a shorter absence of the broker goes unmentioned */
-    STALL_MS = 1000, /* how long a reader is waited for after an interruption */
+    QUIET_MS = 1000,          /* a shorter absence of the broker goes unmentioned */
+    STALL_MS = 1000,          /* how long a reader is waited for after an interruption */
+    HOST_PATIENCE_MS = 15000, /* for an agent that has the output of a job that has ended */
 };
 
 static struct slice job_of(const struct follower *follower)
@@ -180,6 +181,7 @@ static bool write_records(struct follower *follower, struct slice records, struc
 {
     for (struct output_record record;
          !follower->output_dropped && output_read(&records, &record);) {
+        follower->output_has_gap |= record.is_gap;
         if (write_record(follower, record))
             continue;
         if (follower->session->client.interrupt_fd < 0)
@@ -198,6 +200,7 @@ static bool copy_output(struct follower *follower, size_t first, size_t count, b
                         struct error *error)
 {
     uint32_t last_stream = 0;
+    follower->misses_host = false;
     if (attempt_of(follower))
         console_resume(follower->console);
     for (size_t rank = first; rank < first + count; rank++) {
@@ -219,8 +222,11 @@ static bool copy_output(struct follower *follower, size_t first, size_t count, b
         size_t from_last = (last_stream - frame.stream) / 2; /* a client's streams go up in twos */
         if (from_last >= count)
             continue;
-        if (frame.type == FRAME_FAIL)
-            return frame_read_fail(frame.payload, error);
+        if (frame.type == FRAME_FAIL) {
+            frame_read_fail(frame.payload, error);
+            follower->misses_host = error->code == ERROR_UNAVAILABLE;
+            return false;
+        }
         struct slice records = msgpack_bytes(frame.payload);
         int64_t *offset = &follower->offsets.items[first + count - 1 - from_last];
         *offset = output_advance(*offset, records);
@@ -228,6 +234,7 @@ static bool copy_output(struct follower *follower, size_t first, size_t count, b
             return false;
         open -= frame.type == FRAME_END;
     }
+    follower->missed_since_ms = 0;
     return true;
 }
 
@@ -238,11 +245,20 @@ static bool copy_attempt(struct follower *follower, bool follow, struct error *e
     size_t count = (size_t)ranks_of(follower);
     if (follow)
         return copy_output(follower, 0, count, true, error);
+    struct error first_miss = {0};
     for (size_t rank = 0; rank < count; rank++) {
-        if (!copy_output(follower, rank, 1, false, error))
+        if (copy_output(follower, rank, 1, false, error))
+            continue;
+        if (!follower->misses_host)
             return false;
+        if (!first_miss.code)
+            error_fill(&first_miss, error->code, "rank %zu is not shown: %s", rank, error->message);
+        else
+            print_notice("rank %zu is not shown: %s", rank, error->message);
     }
-    return true;
+    if (first_miss.code)
+        *error = first_miss;
+    return !first_miss.code;
 }
 
 /* Until the job has ended or begun another attempt. */
@@ -273,6 +289,31 @@ static bool await_change(struct follower *follower, struct error *error)
     return true;
 }
 
+/* Whether to wait on for the host that `cause` names. A job that is requeued leaves it behind. */
+static bool awaits_host(struct follower *follower, const struct error *cause)
+{
+    int64_t now_ms = clock_steady_ms();
+    if (!follower->missed_since_ms)
+        follower->missed_since_ms = now_ms;
+    int64_t away_ms = now_ms - follower->missed_since_ms;
+    if (away_ms > QUIET_MS && !follower->has_told_of_host) {
+        print_notice("waiting for the job's output: %s", cause->message);
+        follower->has_told_of_host = true;
+    }
+    if (away_ms < HOST_PATIENCE_MS)
+        return true;
+    struct buffer params = {0}, job = {0};
+    session_name_job(&params, msgpack_get_bytes(job_of(follower), "id"));
+    bool has_ended = client_call(&follower->session->client, "jobs.get", buffer_slice(&params),
+                                 NULL, &job, &(struct error){0}) &&
+                     job_view_has_ended(buffer_slice(&job));
+    if (has_ended)
+        job_view_notice(buffer_slice(&job));
+    buffer_free(&job);
+    buffer_free(&params);
+    return !has_ended;
+}
+
 static bool follow_to_end(struct follower *follower, struct error *error)
 {
     for (;;) {
@@ -285,6 +326,8 @@ static bool follow_to_end(struct follower *follower, struct error *error)
         console_pause(follower->console); /* so that Ctrl-C is ours again */
         if (ok)
             continue;
+        if (owes_output && follower->misses_host && !awaits_host(follower, error))
+            return error_prefix(error, "its output is out of reach");
         if (!follower_reconnect(follower, 0, error))
             return false;
         if (follower->interruptions)
@@ -322,6 +365,11 @@ int follower_run(struct follower *follower, struct error *error)
     bool cut_short = follower->output_refused || (follower->output_dropped && status == 0);
     if (cut_short || (follower->interruptions && status < 0))
         return MEMBER_EXIT_SIGNAL + follower->last_signal;
+    if (status == 0 && follower->output_has_gap) {
+        print_notice("the job succeeded, but this has only part of its output; have it write to a "
+                     "file, or raise execution.logs.member_limit");
+        return EXIT_OURS;
+    }
     /* A job that obeyed a cancel by exiting with 0 has still not done its work. */
     bool own = status > 0 || job_view_is(job_of(follower), "done") || follower->interruptions;
     return own ? (int)status : EXIT_OURS;

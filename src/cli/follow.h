@@ -14,6 +14,10 @@ struct follower {
     /* The rest is private. */
     ARRAY(int64_t) offsets; /* by rank, in the attempt that `job` describes */
     bool output_ended;
+    bool output_has_gap;
+    bool misses_host;        /* the last output that was asked for is on one that is away */
+    int64_t missed_since_ms; /* or 0 */
+    bool has_told_of_host;
     unsigned interruptions;
     int last_signal;
     bool output_refused;

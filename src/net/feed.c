@@ -98,6 +98,12 @@ static void call(void *context)
     drop_held(feed);
 }
 
+void feed_flush(struct feed *feed)
+{
+    if (feed->held_count)
+        call(feed);
+}
+
 void feed_pace(struct feed *feed, const struct feed_pacing *pacing)
 {
     feed->pacing = *pacing;

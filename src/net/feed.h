@@ -64,6 +64,9 @@ void feed_attach(struct feed *feed, struct rpc *rpc);
 /* Has the form of a reading_sink's `take`, with the feed as its context. */
 void feed_take(void *context, const struct reading *readings, size_t count);
 
+/* Sends what it holds now, so that the peer has that before any later call. */
+void feed_flush(struct feed *feed);
+
 /* The names that one connection has brought. A zeroed reader is ready. */
 struct feed_reader {
     ARRAY(char *) parts; /* NULL for a name that is unfit */

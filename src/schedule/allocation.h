@@ -23,7 +23,8 @@ struct member {
     bool is_stuck;
     bool is_shed; /* an elastic allocation goes on without it */
     bool ended;
-    int64_t rank; /* MEMBER_NO_RANK while it is only held */
+    bool has_blamed_host; /* so a repeat of its report does not undo an undrain */
+    int64_t rank;         /* MEMBER_NO_RANK while it is only held */
     int64_t leaving_since_ms;
     uint64_t leaving_as; /* likewise, on the scheduler's count of moves */
     struct list link;    /* among its board's leaving */

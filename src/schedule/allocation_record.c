@@ -41,6 +41,8 @@ static void encode_member(const struct member *member, struct buffer *out)
         msgpack_put_bool(msgpack_field(map, "binds"), true);
     if (grant->extras)
         encode_extras(grant->extras, msgpack_field(map, "extras"));
+    if (member->has_blamed_host)
+        msgpack_put_bool(msgpack_field(map, "blamed"), true);
     if (member->is_shed) {
         msgpack_put_bool(msgpack_field(map, "shed"), true);
         msgpack_put_bool(msgpack_field(map, "ended"), member->ended);
@@ -141,6 +143,7 @@ static bool decode_members(struct allocation *allocation, member_array *members,
             .allocation = allocation,
             .is_shed = msgpack_get_flag(map, "shed"),
             .ended = msgpack_get_flag(map, "ended"),
+            .has_blamed_host = msgpack_get_flag(map, "blamed"),
             .rank = is_held ? MEMBER_NO_RANK : (int64_t)members->count,
             .grant.started_at_ms = msgpack_get_int(map, "started_at_ms", 0),
             .boot_id = is_held ? NULL : slice_copy(msgpack_get_bytes(map, "boot_id")),

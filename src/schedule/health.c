@@ -36,12 +36,17 @@ static void follow_rule(struct scheduler *scheduler, struct machine *machine,
     }
     drain = drain ? drain : drains_add(scheduler, machine, gpu, DRAIN_BY_RULE, rule->name);
     drain->well_since_ms = 0;
-    if (!drain->is_dormant || !has_come(scheduler, machine, drain->since_ms + rule->for_ms))
+    bool begins = drain->is_dormant;
+    if (begins && !has_come(scheduler, machine, drain->since_ms + rule->for_ms))
         return;
     drain->is_dormant = false;
-    drain->since_ms = now_ms;
-    drain->deadline_ms = rule->deadline_ms == INT64_MAX ? INT64_MAX : now_ms + rule->deadline_ms;
-    drains_note_change(scheduler, machine);
+    drain->since_ms = begins ? now_ms : drain->since_ms;
+    int64_t deadline_ms =
+        rule->deadline_ms == INT64_MAX ? INT64_MAX : drain->since_ms + rule->deadline_ms;
+    if (begins || deadline_ms != drain->deadline_ms) { /* the rule may have been changed */
+        drain->deadline_ms = deadline_ms;
+        drains_note_change(scheduler, machine);
+    }
 }
 
 static bool has_its_rule(const struct governance *governance, const struct drain *drain)

@@ -47,11 +47,18 @@ void scheduler_report(struct scheduler *scheduler, struct machine *machine,
                       const struct member_report *report, int64_t now_ms)
 {
     scheduler_advance(scheduler, now_ms);
+    if (report->exit_code && machine->is_stale && machine->gpus.count)
+        scheduler_read_hosts(scheduler); /* a GPU that has just failed may be the cause */
     struct member *member = current_member(scheduler, report->id);
     bool running = report->fate == MEMBER_RUNNING;
     bool is_current = member && member->grant.machine == machine;
-    if (report->blames_host && !(is_current && member->ended)) /* or it is a repeat */
+    if (report->blames_host && !(is_current && member->has_blamed_host)) {
         drains_blame(scheduler, machine, report);
+        if (is_current) {
+            member->has_blamed_host = true;
+            transition_emit(scheduler, EFFECT_CHANGED, job_of(member->allocation));
+        }
+    }
     bool is_stale = !is_current || (member->ended && (running || member->is_shed));
     note_stray(scheduler, machine, report->id, is_stale && running);
     if (is_stale)

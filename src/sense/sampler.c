@@ -23,6 +23,7 @@ struct sampler {
     uv_mutex_t lock;
     uv_cond_t changed;
     bool stopping;
+    bool roused; /* to stop, or to look at once */
     bool finished;
     bool has_fresh;
     struct sample fresh;
@@ -59,13 +60,16 @@ static bool wait_for(struct sampler *sampler, const bool *flag, int64_t ms)
 /* Takes one sample and waits for the time of the next. False if there is to be none. */
 static bool look_once(struct sampler *sampler, void *state, int64_t *due_ms)
 {
+    uv_mutex_lock(&sampler->lock);
+    sampler->roused = sampler->stopping;
+    uv_mutex_unlock(&sampler->lock);
     struct sysfs files = {.root = sampler->root};
     struct sample sample = {.time_ms = clock_steady_ms()};
     int64_t delay_ms = sampler->probe->look(state, &files, &sample);
     sysfs_free(&files);
     if (delay_ms > 0) {
         int64_t now_ms = clock_steady_ms();
-        delay_ms -= (now_ms - *due_ms) % delay_ms;
+        delay_ms = now_ms < *due_ms ? *due_ms - now_ms : delay_ms - (now_ms - *due_ms) % delay_ms;
         *due_ms = now_ms + delay_ms;
     }
 
@@ -76,7 +80,8 @@ static bool look_once(struct sampler *sampler, void *state, int64_t *due_ms)
     sampler->delay_ms = delay_ms;
     if (!sampler->stopping)
         uv_async_send(&sampler->wake);
-    bool again = delay_ms != PROBE_DONE && !wait_for(sampler, &sampler->stopping, delay_ms);
+    wait_for(sampler, &sampler->roused, delay_ms);
+    bool again = delay_ms != PROBE_DONE && !sampler->stopping;
     uv_mutex_unlock(&sampler->lock);
     return again;
 }
@@ -194,12 +199,20 @@ struct sampler *sampler_start(uv_loop_t *loop, const struct probe *probe, const 
     return sampler;
 }
 
+void sampler_hurry(struct sampler *sampler)
+{
+    uv_mutex_lock(&sampler->lock);
+    sampler->roused = true;
+    uv_cond_broadcast(&sampler->changed);
+    uv_mutex_unlock(&sampler->lock);
+}
+
 void sampler_stop(struct sampler *sampler)
 {
     if (!sampler)
         return;
     uv_mutex_lock(&sampler->lock);
-    sampler->stopping = true;
+    sampler->stopping = sampler->roused = true;
     uv_cond_broadcast(&sampler->changed);
     bool finished = wait_for(sampler, &sampler->finished, STOP_WAIT_MS);
     uv_mutex_unlock(&sampler->lock);

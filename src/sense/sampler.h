@@ -28,5 +28,8 @@ struct sampler *sampler_start(uv_loop_t *loop, const struct probe *probe, const 
                               int64_t patience_ms, struct sampler_listener listener,
                               struct error *error);
 
+/* Has it begin one more look as soon as it can. Those that follow keep their times. */
+void sampler_hurry(struct sampler *sampler);
+
 /* Calls the listener no more. Waits a moment for the thread, and leaves it behind if it hangs. */
 void sampler_stop(struct sampler *sampler);

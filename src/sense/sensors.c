@@ -1,5 +1,6 @@
 #include "sense/sensors.h"
 
+#include "os/clock.h"
 #include "sense/elims.h"
 #include "sense/exporter.h"
 #include "sense/merge.h"
@@ -11,6 +12,7 @@ enum {
     PATIENCE_MS = 5000
 };
 
+/* The GPUs are first. */
 static const struct probe *const probes[] = {
     &probe_nvidia,   &probe_platform, &probe_load, &probe_memory,
     &probe_adapters, &probe_logins,   &probe_tmp,
@@ -33,6 +35,9 @@ struct sensors {
     struct elims *elims;
     void (*ready)(void *context);
     void *context;
+    bool sees_gpus;                      /* and their driver answers */
+    void (*gpus_checked)(void *context); /* NULL unless a check is awaited */
+    int64_t check_asked_at_ms;
     size_t unheard_count;
     size_t feed_count;
     struct feed feeds[];
@@ -64,11 +69,23 @@ static void report_sample(const struct schema *schema, struct merge_source *sour
     }
 }
 
+static void note_gpus(struct sensors *sensors, const struct sample *sample, enum sampler_news news)
+{
+    void (*checked)(void *context) = sensors->gpus_checked;
+    sensors->sees_gpus = news == SAMPLER_FRESH && sample->items.count;
+    if (checked && (!sensors->sees_gpus || sample->time_ms >= sensors->check_asked_at_ms)) {
+        sensors->gpus_checked = NULL;
+        checked(sensors->context);
+    }
+}
+
 static void take_sample(void *context, const struct sample *sample, enum sampler_news news)
 {
     struct feed *feed = context;
     report_sample(feed->sensors->schema, &feed->source, sample, news);
     finish_report(feed);
+    if (feed == feed->sensors->feeds)
+        note_gpus(feed->sensors, sample, news);
 }
 
 static void take_readings(void *context, const struct reading *readings, size_t count)
@@ -156,6 +173,16 @@ void sensors_stop(struct sensors *sensors)
 void sensors_replay(struct sensors *sensors)
 {
     merge_replay(sensors->merge);
+}
+
+bool sensors_check_gpus(struct sensors *sensors, void (*checked)(void *context))
+{
+    if (!sensors->sees_gpus)
+        return false;
+    sensors->check_asked_at_ms = clock_steady_ms();
+    sensors->gpus_checked = checked;
+    sampler_hurry(sensors->feeds->sampler);
+    return true;
 }
 
 const struct layout_cpu *sensors_cpus(const struct sensors *sensors, size_t *count)

@@ -21,5 +21,10 @@ void sensors_stop(struct sensors *sensors);
 /* Gives the sink every current value again, before it returns. */
 void sensors_replay(struct sensors *sensors);
 
+/* Looks at the GPUs at once, and calls `checked` with the sink's context when the sink has what was
+ * seen, or the driver is late. One call answers all that asked before it. False, and no call, if
+ * there are none to look at. */
+bool sensors_check_gpus(struct sensors *sensors, void (*checked)(void *context));
+
 /* The hardware threads that this process may use. */
 const struct layout_cpu *sensors_cpus(const struct sensors *sensors, size_t *count);

@@ -187,6 +187,15 @@ def test_a_hung_driver_blocks_no_start(machine):
     eventually(lambda: len(machine.tutti.json("devices")) == 2)
 
 
+@pytest.mark.parametrize("fault", ["xid", "ecc_uncorrected"])
+def test_a_job_that_its_gpus_fault_kills_is_requeued(machine, fault):
+    machine.cluster.up()
+    dies = f"echo 48 > nvml/draft; mv nvml/draft nvml/gpu$TUTTI_GPUS.{fault}; exit 1"
+    job = machine.tutti.submit(f"[ $TUTTI_ATTEMPT = 1 ] || exit 7; {dies}", "--gpus", 1)
+    assert machine.tutti("wait", job).returncode == 7
+    assert [row["by"] for row in machine.tutti.json("drains")] == ["fault"]
+
+
 def test_a_fatal_xid_moves_the_job_and_is_remembered_until_an_undrain(machine):
     cluster, tutti = machine.cluster, machine.tutti
     cluster.up()

@@ -288,6 +288,17 @@ def test_a_silent_hosts_work_is_requeued_and_killed_when_it_returns(tutti, fleet
     assert tutti.json("wait", job)["members"][0]["host"] == "n2"
 
 
+def test_a_host_that_is_away_hides_only_its_own_output_and_is_not_waited_for(tutti, fleet):
+    fleet.broker(hosts={f"n{i}": {"values": {"rack": f"r{i}"}} for i in (1, 2)})
+    agents = {name: fleet.agent(name) for name in ("n1", "n2")}
+    job = tutti.submit("echo rank $TUTTI_RANK", "--members", "2", "--set", "spread_across=racks")
+    agents[tutti.json("wait", job)["members"][0]["host"]].stop()
+    done = tutti("logs", job)
+    assert (done.returncode, done.stdout) == (1, "rank 1\n") and "rank 0 is not" in done.stderr
+    done = tutti("logs", "-f", job)
+    assert done.returncode == 1 and "out of reach" in done.stderr
+
+
 def test_a_fleet_upgrades_host_by_host_under_a_running_gang(tutti, fleet):
     broker = fleet.broker(hosts={f"n{i}": {"values": {"rack": f"r{i}"}} for i in (1, 2)})
     agents = [fleet.agent(name) for name in ("n1", "n2")]

@@ -161,3 +161,22 @@ def test_a_dead_hosts_work_is_given_up_and_the_host_forgotten(fleet, tutti):
     assert tutti.json("job", huge)["state"] == "refused"
     tutti.json("forget", "a")
     assert states() == {"b": "up"}
+
+
+def test_an_undrain_outlasts_the_report_of_the_epilog_that_failed(cluster, tutti):
+    execution = {"hooks": {"epilog": str(tutti.write("epilog", "#!/bin/sh\nfalse", 0o700))}}
+    cluster.up(execution=execution)
+    tutti.submit("[ $TUTTI_RANK = 1 ] || sleep 60", "--members", 2)
+    (row,) = eventually(lambda: tutti.json("drains"))
+    tutti("undrain", row["name"])
+    cluster.crash()
+    cluster.up(execution=execution)
+    assert tutti.json("drains") == []
+
+
+def test_run_fails_if_it_has_missed_some_output(cluster, tutti):
+    cluster.up(execution={"logs": {"member_limit": "1MiB"}})
+    running = tutti.spawn("run", "--", "sh", "-c", "head -c 30000000 /dev/zero; echo > done")
+    tutti.read("done")
+    _, said = running.communicate(timeout=30)
+    assert running.returncode == 125 and b"only part of its output" in said

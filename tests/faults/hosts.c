@@ -139,6 +139,12 @@ void sensors_replay(struct sensors *sensors)
     }
 }
 
+bool sensors_check_gpus(struct sensors *sensors, void (*checked)(void *context))
+{
+    (void)sensors, (void)checked;
+    return false;
+}
+
 const struct layout_cpu *sensors_cpus(const struct sensors *sensors, size_t *count)
 {
     *count = HOST_CPUS;
