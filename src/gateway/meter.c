@@ -62,12 +62,12 @@ static void count_for_ledger(struct meter *meter, const struct desk *desk)
 }
 
 /* A stream that is cut short, or that nobody asked for its usage, states none, or only what
- * it had at its start. Its events are then taken as its tokens. */
+ * it had at its start. Each event since then is taken as a token. */
 uint64_t meter_output_tokens(const struct meter *meter)
 {
     const struct usage *usage = &meter->usage;
-    bool is_known = usage->is_stated && (meter->is_whole || usage->events <= usage->output_tokens);
-    return is_known ? usage->output_tokens : usage->events;
+    return usage->output_tokens +
+           (usage->is_stated && meter->is_whole ? 0 : usage->unstated_events);
 }
 
 static void charge(struct meter *meter, int status)

@@ -17,6 +17,18 @@ static const char *find(struct slice text, struct slice wanted)
     return text.size ? memmem(text.data, text.size, wanted.data, wanted.size) : NULL;
 }
 
+/* Engines write whole events, and the count is only for an estimate, so it minds no splits. */
+static uint64_t count_events(struct slice piece)
+{
+    uint64_t count = 0;
+    while (piece.size) {
+        struct slice line = slice_cut(&piece, '\n');
+        count +=
+            slice_starts_with(line, EVENT_MARK) && !slice_starts_with(line, EVENT_MARK " [DONE]");
+    }
+    return count;
+}
+
 static void raise_to(uint64_t *count, double number)
 {
     if (number > (double)*count && number < 1e12)
@@ -50,8 +62,9 @@ static void read_object(struct usage *usage, struct slice object)
     raise_to(&usage->input_tokens, input > 0 ? input : total - (double)usage->output_tokens);
 }
 
-/* `text` follows the key. False if it ends too soon to tell. */
-static bool read_value(struct usage *usage, struct slice text)
+/* `text` follows the key. False if it ends too soon to tell. An object leaves the rest in *after.
+ */
+static bool read_value(struct usage *usage, struct slice text, struct slice *after)
 {
     size_t start = 0;
     while (start < text.size && text.data[start] && strchr(": \t\r\n", text.data[start]))
@@ -62,6 +75,7 @@ static bool read_value(struct usage *usage, struct slice text)
         depth += text.data[i] == '{';
         if (text.data[i] == '}' && --depth == 0) {
             read_object(usage, (struct slice){text.data + start, i + 1 - start});
+            *after = slice_skip(text, i + 1);
             return true;
         }
     }
@@ -82,29 +96,25 @@ static struct slice possible_start(struct slice text, struct slice word)
 /* Returns the end of `text` that must be seen again with what follows. */
 static struct slice read_text(struct usage *usage, struct slice text)
 {
-    for (const char *key; (key = find(text, SLICE(USAGE_KEY)));) {
+    struct slice after = {0};
+    const char *key;
+    while ((key = find(text, SLICE(USAGE_KEY)))) {
         text = slice_skip(text, (size_t)(key - text.data));
-        if (!read_value(usage, slice_skip(text, strlen(USAGE_KEY))))
-            return text;
+        if (!read_value(usage, slice_skip(text, strlen(USAGE_KEY)), &after))
+            break;
         text = slice_skip(text, strlen(USAGE_KEY));
     }
-    return possible_start(text, SLICE(USAGE_KEY));
-}
-
-/* Engines write whole events, and the count is only for an estimate, so it minds no splits. */
-static void count_events(struct usage *usage, struct slice piece)
-{
-    while (piece.size) {
-        struct slice line = slice_cut(&piece, '\n');
-        usage->events +=
-            slice_starts_with(line, EVENT_MARK) && !slice_starts_with(line, EVENT_MARK " [DONE]");
-    }
+    if (after.data && usage->is_stated)
+        usage->unstated_events = count_events(after);
+    return key ? text : possible_start(text, SLICE(USAGE_KEY));
 }
 
 void usage_read(struct usage *usage, struct slice piece)
 {
     struct buffer *carried = &usage->carried;
-    count_events(usage, piece);
+    uint64_t events = count_events(piece);
+    usage->events += events;
+    usage->unstated_events += events;
     if (!carried->size) {
         buffer_append_slice(carried, read_text(usage, piece));
         return;

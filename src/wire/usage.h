@@ -10,7 +10,8 @@
 struct usage {
     uint64_t input_tokens; /* the largest stated, since a stream's counts are running totals */
     uint64_t output_tokens;
-    uint64_t events; /* of a stream, but for its [DONE] */
+    uint64_t events;          /* of a stream, but for its [DONE] */
+    uint64_t unstated_events; /* those since the last statement */
     bool is_stated;
     struct buffer carried; /* the start of something that the last piece cut short */
 };

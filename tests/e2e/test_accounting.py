@@ -55,6 +55,20 @@ def test_without_keys_a_body_is_untouched_and_its_tokens_are_estimated(cluster, 
     eventually(lambda: tokens(cluster, "/default", "estimate") == [100, 1])
 
 
+def test_a_client_that_leaves_at_the_last_event_is_charged_what_was_stated(cluster, engines):
+    def stream(call):
+        call.start_stream()
+        call.chunk(TOKEN * 5 + USAGE + DONE)
+        call.wait_for_release()
+
+    cluster.serve(engines("a", behave=stream))
+    connection = cluster.send(chat(stream=True))
+    with connection.getresponse() as reply:
+        assert DONE.strip() in (line.strip() for line in reply)
+    connection.close()
+    eventually(lambda: tokens(cluster, "/default", "engine") == [11, 2])
+
+
 def test_an_anthropic_stream_that_is_left_early_is_charged(cluster, engines):
     def stream(call):
         call.start_stream()

@@ -63,8 +63,9 @@ def test_real_streams_and_their_tokens_outlive_the_leader(tutti, pair, servers):
     print(f"{len(outcomes)} streams; {sum(map(bool, queued))} of {len(queued)} looks saw a queue")
     assert {(outcome.error, outcome.tokens) for _, outcome in outcomes} == {(None, TOKENS)}
     assert max(queued) <= 1
-    total = TOKENS * len(outcomes)
-    eventually(lambda: sum(row["output_tokens"] for row in tutti.json("usage")) == total, 15)
+    eventually(lambda: sum(row["requests"] for row in tutti.json("usage")) >= len(outcomes), 15)
+    rows = tutti.json("usage")
+    assert sum(row["output_tokens"] for row in rows) == TOKENS * len(outcomes), rows
 
 
 def test_a_frozen_gateway_is_left_behind_and_catches_up_under_its_stream(
