@@ -4,8 +4,10 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(test_faults ${sources})
 target_link_libraries(test_faults PRIVATE tutti_core)
-target_link_options(test_faults PRIVATE LINKER:@${CMAKE_CURRENT_SOURCE_DIR}/wrapped)
-set_property(TARGET test_faults PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/wrapped)
+file(STRINGS wrapped wraps)
+list(TRANSFORM wraps PREPEND LINKER:)
+target_link_options(test_faults PRIVATE ${wraps})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS wrapped)
 
 if(TUTTI_SANITIZE)
   add_test(NAME test_faults COMMAND test_faults 60)
