@@ -38,26 +38,48 @@ bool resctrl_join(const char *folder)
     return write_setting(folder, "tasks", SLICE("0\n"));
 }
 
+/* What the default class and the site's own leave. A pseudo-locked region holds none. */
+static double classes_for_agents(struct sysfs *files, const char *root)
+{
+    double count = INFINITY;
+    for (const char **path = sysfs_match(files, "%s/info/*/num_closids", root); *path; path++)
+        count = fmin(count, sysfs_number(files, "%s", *path) - 1);
+    for (const char **path = sysfs_match(files, "%s/*/mode", root); *path; path++) {
+        count -= !slice_ends_with(slice_of(*path), "-guarded/mode") &&
+                 !slice_ends_with(slice_of(*path), "-others/mode") &&
+                 !slice_is(sysfs_text(files, "%s", *path), "pseudo-locked");
+    }
+    return count;
+}
+
+static bool lack_classes(const char *root, struct error *error)
+{
+    return error_set(error, ERROR_FAILED,
+                     "fewer than two classes of service are free; remove some from %s", root);
+}
+
 bool resctrl_check(const char *root, struct error *error)
 {
     struct sysfs files = {""};
     struct slice schemata = sysfs_text(&files, "%s/schemata", root);
     struct slice types = sysfs_text(&files, "/proc/filesystems");
     bool is_known = schemata.size || (types.size && strstr(types.data, "resctrl"));
+    bool has_room = classes_for_agents(&files, root) >= 2;
     sysfs_free(&files);
     if (!is_known)
         return error_set(error, ERROR_NOT_FOUND, "this processor or kernel does not have it");
     if (!schemata.size)
         return error_set(error, ERROR_UNAVAILABLE,
                          "it is not mounted; run `mount -t resctrl resctrl %s`", root);
-    return access(root, W_OK) == 0 ||
-           error_set(error, ERROR_DENIED, "%s cannot be written; run it as root", root);
+    if (access(root, W_OK) != 0)
+        return error_set(error, ERROR_DENIED, "%s cannot be written; run it as root", root);
+    return has_room || lack_classes(root, error);
 }
 
-static bool make_class(const char *folder, struct error *error)
+static bool make_class(const char *root, const char *folder, struct error *error)
 {
     return mkdir(folder, 0755) == 0 || errno == EEXIST ||
-           (errno == ENOSPC ? error_set(error, ERROR_FAILED, "no class of service is free")
+           (errno == ENOSPC ? lack_classes(root, error)
                             : error_system(error, "cannot make %s", folder));
 }
 
@@ -68,7 +90,7 @@ bool resctrl_open(struct resctrl *resctrl, const char *root, const char *name, s
         return false;
     *resctrl = (struct resctrl){root, text_format("%s/%s-guarded", root, name),
                                 text_format("%s/%s-others", root, name), ""};
-    if (make_class(resctrl->guarded, error) && make_class(resctrl->others, error))
+    if (make_class(root, resctrl->guarded, error) && make_class(root, resctrl->others, error))
         return true;
     resctrl_close(resctrl, false);
     return false;
@@ -124,16 +146,50 @@ static uint64_t number_in(struct slice text, int base)
     return text.size ? strtoull(text.data, NULL, base) : 0;
 }
 
+/* The ways that an exclusive class or a pseudo-locked region has, which the kernel refuses to any
+ * other, for code and data alike. A file has ID=LETTERS;..., with the highest way first. */
+static uint64_t reserved_ways(struct division *division, uint64_t id)
+{
+    struct sysfs *files = &division->files;
+    const char **paths = sysfs_match(files, "%s/info/L3*/bit_usage", division->resctrl->root);
+    uint64_t reserved = 0;
+    for (; *paths; paths++) {
+        for (struct slice rest = sysfs_text(files, "%s", *paths); rest.size;) {
+            struct slice letters = slice_cut(&rest, ';');
+            if (number_in(slice_cut(&letters, '='), 10) != id)
+                continue;
+            uint64_t ways = 0;
+            for (size_t i = 0; i < letters.size; i++)
+                ways = ways << 1 | (letters.data[i] == 'E' || letters.data[i] == 'P');
+            reserved |= ways;
+        }
+    }
+    return reserved;
+}
+
+static uint64_t longest_run(uint64_t ways)
+{
+    uint64_t longest = 0;
+    while (ways) {
+        uint64_t run = ways & ~(ways + (ways & -ways)); /* the lowest */
+        if (__builtin_popcountll(run) > __builtin_popcountll(longest))
+            longest = run;
+        ways &= ~run;
+    }
+    return longest;
+}
+
 /* Ways must be consecutive. The guarded take the low ones, since devices write to the high ones. */
 static void divide_cache(struct division *division, struct slice resource, uint64_t id)
 {
-    uint64_t every = number_in(info_of(division, resource, "cbm_mask"), 16);
+    uint64_t every = longest_run(number_in(info_of(division, resource, "cbm_mask"), 16) &
+                                 ~reserved_ways(division, id));
     int least = (int)fmax(1, (double)number_in(info_of(division, resource, "min_cbm_bits"), 10));
     int count = __builtin_popcountll(every);
     double share = guarded_share_of_cache(division, (double)id);
     int ways = (int)fmin(fmax(ceil(share * count), least), count - least);
     bool divides = share > 0 && share < 1 && ways >= least;
-    uint64_t low = divides ? (UINT64_C(1) << ways) - 1 : 0;
+    uint64_t low = divides ? ((UINT64_C(1) << ways) - 1) << __builtin_ctzll(every) : 0;
     buffer_printf(&division->guarded, "%llx", (unsigned long long)(divides ? low : every));
     buffer_printf(&division->others, "%llx", (unsigned long long)(every & ~low));
 }

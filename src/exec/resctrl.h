@@ -3,7 +3,8 @@
  * A processor has only a few classes of service, so an agent takes two: one for the members that
  * asked to be guarded from noisy neighbours, and one for all its other members. The guarded get the
  * ways of each cache in proportion to the CPUs that they hold on it, and the others are throttled
- * to what is left of the bandwidth by the same measure. The default class is left as it is. */
+ * to what is left of the bandwidth by the same measure. The default class is left as it is, and so
+ * are ways that the site has made exclusive. */
 #pragma once
 
 #include "base/error.h"
@@ -17,7 +18,7 @@ struct resctrl {
     const char *system_root; /* "" outside tests */
 };
 
-/* Whether it is mounted there, and could be used. The error has the fix. */
+/* Whether it is mounted there, and the site has left two classes. The error has the fix. */
 bool resctrl_check(const char *root, struct error *error);
 
 /* Makes the classes, whose names start with `name`, unless they are there from before. */

@@ -173,7 +173,29 @@ static void caches_and_bandwidth_go_by_the_cpus_that_are_guarded(void **state)
     assert_file(root, "t-others/schemata", "L3:0=fff;1=fff\nMB:0=10;1=10\n");
     assert_true(resctrl_divide(&resctrl, &(struct cpu_mask){0}, &all, &error));
     assert_file(root, "t-others/schemata", "L3:0=fff;1=fff\nMB:0=100;1=100\n");
+
+    put(root, "info/L3/bit_usage", "0=XXSSSSSSSSEE;1=XXSSSSSS0PPS\n");
+    assert_true(resctrl_divide(&resctrl, &guarded, &all, &error));
+    assert_file(root, "t-guarded/schemata", "L3:0=ffc;1=38\nMB:0=100;1=100\n");
+    assert_file(root, "t-others/schemata", "L3:0=ffc;1=fc0\nMB:0=88;1=88\n");
     resctrl_close(&resctrl, true);
+}
+
+static void the_site_must_leave_two_classes(void **state)
+{
+    const char *root = *state;
+    put(root, "schemata", "L3:0=fff\nMB:0=100\n");
+    put(root, "info/L3/num_closids", "16\n");
+    put(root, "info/MB/num_closids", "4\n");
+    put(root, "t-guarded/mode", "shareable\n");
+    put(root, "t-others/mode", "shareable\n");
+    put(root, "region/mode", "pseudo-locked\n");
+    put(root, "first/mode", "exclusive\n");
+    struct error error;
+    assert_true(resctrl_check(root, &error));
+    put(root, "second/mode", "shareable\n");
+    assert_false(resctrl_check(root, &error));
+    assert_int_equal(error.code, ERROR_FAILED);
 }
 
 /* Each record holds its own offset, so a reader can check where it believes that it is. */
@@ -230,6 +252,7 @@ int main(void)
         cmocka_unit_test(a_lease_ends_before_the_broker_gives_up_whatever_the_grace),
         FOLDER_TEST(gpus_are_matched_to_nodes_by_address),
         FOLDER_TEST(caches_and_bandwidth_go_by_the_cpus_that_are_guarded),
+        FOLDER_TEST(the_site_must_leave_two_classes),
         FOLDER_TEST(a_reader_at_any_pace_knows_where_it_is),
         FOLDER_TEST(the_oldest_logs_of_forgotten_members_go_first),
     };
