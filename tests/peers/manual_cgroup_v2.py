@@ -1,37 +1,25 @@
 """Boots a kernel that has only cgroups of version 2 under QEMU, and checks enforcement there.
 
-It needs root, qemu-system-x86, busybox-static, cpio and a kernel, and takes a minute or two:
+Prepare as guest.py says. It takes a minute or two:
 
-    apt-get download linux-image-6.1.0-NN-cloud-amd64 && dpkg -x linux-image-*.deb kernel
-    TUTTI=build/tutti KERNEL=kernel/boot/vmlinuz-* pytest tests/peers/manual_cgroup_v2.py
+    pytest tests/peers/manual_cgroup_v2.py
 """
 
-import os
-import re
-import shutil
-import subprocess
-from pathlib import Path
-
-from harness import BINARY
+import guest
 from rooted import fake_gpus
 
-INIT = r"""#!/bin/busybox sh
-/bin/busybox --install -s /bin
-export PATH=/bin TUTTI_STATE=/tmp/state FAKE_NVML=/nvml LD_LIBRARY_PATH=/nvml
-mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
-mount -t cgroup2 none /sys/fs/cgroup; mount --bind /driver /proc/driver; ip link set lo up
+SCRIPT = r"""
+export FAKE_NVML=/nvml LD_LIBRARY_PATH=/nvml
+mount --bind /driver /proc/driver
 C=/sys/fs/cgroup
 echo +memory +cpu +cpuset > $C/cgroup.subtree_control
-say() { name=$1; shift; echo "@$name=$(echo $("$@" 2>&1))"; }
 within() { sh -c 'echo $$ > $0/cgroup.procs; exec "$@"' "$@"; }
 up() {
     rm -f $TUTTI_STATE/endpoints.json; cgroup=$1; shift
     within $cgroup sh -c 'echo $$ > /tmp/pid; exec tutti up "$@"' sh "$@" 2>> /tmp/log &
     until [ -e $TUTTI_STATE/endpoints.json ]; do sleep 1; done
 }
-await() { until [ -s $1 ]; do sleep 1; done; }
 own='/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)'
-cd /tmp
 
 mkdir $C/plain
 say undelegated within $C/plain tutti doctor
@@ -60,39 +48,17 @@ say left find $C/service -mindepth 1 -type d
 
 mkdir $C/users; chown -R nobody $C/users; export TUTTI_STATE=/tmp/nobody
 say delegated within $C/users su nobody -c 'exec tutti doctor'
-cat log; poweroff -f
+cat log
 """
 
 
 def test_version_2(tutti):
-    root = tutti.dir
     fake_gpus(tutti)
-    tutti.write("init", INIT, 0o755)
-    tutti.write("etc/passwd", "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n", 0o644)
-    for folder in "bin", "dev", "proc", "sys", "tmp":
-        (root / folder).mkdir()
-    for program in BINARY, "/bin/busybox":
-        shutil.copy(program, root / "bin")
-    for library in re.findall(r"/\S+", subprocess.check_output(["ldd", BINARY], text=True)):
-        tutti.write(library[1:], Path(library).read_bytes(), 0o755)
-    root.chmod(0o755)
-    (root / "tmp").chmod(0o1777)
-    pack = "find . ! -name initrd | cpio -o -L -H newc --quiet > initrd"
-    subprocess.run(pack, shell=True, cwd=root, check=True)
-    machine = (
-        "qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1500 -nographic -no-reboot -nic none"
-    )
-    boot = ["-kernel", os.environ["KERNEL"], "-initrd", root / "initrd"]
-    output = subprocess.run(
-        [*machine.split(), *boot, "-append", "console=ttyS0 quiet loglevel=1 panic=-1"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=500,
-    ).stdout
-    print(output)
-    seen = dict(re.findall(r"@(\w+)=(.*)", output))
+    nvml = tutti.dir / "nvml/libnvidia-ml.so.1"
+    library = nvml.read_bytes()
+    nvml.unlink()  # it leads out of the guest
+    nvml.write_bytes(library)
+    seen = guest.boot(tutti, SCRIPT)
     assert seen["undelegated"].count("was not delegated") == 3 and seen["untouched"] == ""
     assert seen["agent"] == "0::/service/tutti-agent"
     assert (seen["limits"], seen["cpus"]) == (f"{64 << 20} 10", "1")
