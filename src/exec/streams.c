@@ -66,15 +66,16 @@ bool streams_open(struct streams *streams, struct slice input)
 
 void streams_close_theirs(struct streams *streams)
 {
-    for (int stream = 0; stream <= 2; stream++)
+    for (int stream = 0; stream <= 2 && !streams->is_terminal; stream++)
         close_end(&streams->theirs[stream]);
 }
 
 void streams_close(struct streams *streams)
 {
-    streams_close_theirs(streams);
-    for (int stream = 0; stream <= 2; stream++)
+    for (int stream = 0; stream <= 2; stream++) {
+        close_end(&streams->theirs[stream]);
         close_end(&streams->ours[stream]);
+    }
 }
 
 /* Agents ignore SIGPIPE, and shims block it. */
@@ -98,7 +99,6 @@ void streams_feed(struct streams *streams, struct slice params, struct buffer *a
     msgpack_put_bool(msgpack_field(map, "is_closed"), *fd < 0);
 }
 
-/* A terminal that nobody has open reads as EIO. */
 ssize_t streams_read(const struct streams *streams, int stream, char *record)
 {
     ssize_t got =

@@ -19,8 +19,11 @@ struct streams {
 /* `input` is empty for none, or a map: with {rows, columns} for a terminal, else for a pipe. It
  * sets errno when it fails, and must be closed even then. */
 bool streams_open(struct streams *streams, struct slice input);
-void streams_close_theirs(struct streams *streams);
 void streams_close(struct streams *streams);
+
+/* For once the command has them. A terminal stays open, and so its output has no end, since a
+ * command that has closed it may open /dev/tty again. */
+void streams_close_theirs(struct streams *streams);
 
 /* Takes {offset, bytes, is_last, rows, columns}, and appends {offset, is_closed}. */
 void streams_feed(struct streams *streams, struct slice params, struct buffer *answer);

@@ -46,6 +46,15 @@ def test_run_gives_a_terminal_that_outlasts_the_daemons(cluster, tutti):
         assert not tty.is_raw()
 
 
+@pytest.mark.parametrize("command", ["run", "exec"])
+def test_a_command_that_has_closed_its_streams_keeps_its_terminal(tutti, command):
+    start = ("run", "-i", *SMALL) if command == "run" else ("exec", tutti.submit("sleep 60"), "--")
+    script = "exec </dev/null >/dev/null 2>&1; sleep 0.2; echo hello > /dev/tty"
+    with Terminal(tutti, *start, "sh", "-c", script) as tty:
+        tty.expect("hello")
+        assert tty.process.wait(10) == 0
+
+
 def test_cancel_hangs_up_on_a_shell(tutti):
     with Terminal(tutti, "run", "-i", "sh", "-c", "PS1='ready> ' exec sh") as tty:
         tty.expect("ready> ")
