@@ -4,19 +4,23 @@
 
 #include "base/units.h"
 
-static struct member_report explain_oom(const struct ending *ending, struct slice launch)
+/* The kernel counts its kills, and does not say whom they hit. */
+static struct member_report explain_oom(const struct ending *ending,
+                                        const struct member_report *end, struct slice launch)
 {
-    const struct member_report *end = &ending->command;
-    if (ending->oom == CGROUP_OOM_ABOVE)
-        return member_report_end(end->id, MEMBER_EXITED, end->exit_code,
-                                 "was killed by the kernel when its host ran out of memory (OOM)");
-    struct buffer limit = {0};
-    units_format_size(&limit, msgpack_get_int(launch, "mem_limit_bytes", 0));
-    struct member_report report = member_report_end(
-        end->id, MEMBER_EXITED, end->exit_code,
-        "ran out of memory (OOM), and was killed at its limit of %s; ask for more with --mem",
-        buffer_text(&limit));
-    buffer_free(&limit);
+    struct buffer text = {0};
+    if (ending->command.exit_code != MEMBER_EXIT_SIGNAL + SIGKILL)
+        buffer_printf(&text, "%.200s, after one of its processes ", end->detail);
+    if (ending->oom == CGROUP_OOM_ABOVE) {
+        buffer_printf(&text, "was killed by the kernel when its host ran out of memory (OOM)");
+    } else {
+        buffer_printf(&text, "ran out of memory (OOM), and was killed at its limit of ");
+        units_format_size(&text, msgpack_get_int(launch, "mem_limit_bytes", 0));
+        buffer_printf(&text, "; ask for more with --mem");
+    }
+    struct member_report report =
+        member_report_end(end->id, MEMBER_EXITED, end->exit_code, "%s", buffer_text(&text));
+    buffer_free(&text);
     return report;
 }
 
@@ -53,13 +57,12 @@ struct member_report ending_explain(const struct ending *ending, struct slice la
                                  "stopped itself while the broker was out of reach, so as never to "
                                  "run twice");
     case ENDING_MPI:
-        return ending->oom ? explain_oom(&(struct ending){ending->mpi, .oom = ending->oom}, launch)
-                           : ending->mpi;
+        return ending->oom ? explain_oom(ending, &ending->mpi, launch) : ending->mpi;
     case ENDING_OWN:
         break;
     }
     if (ending->oom && end->exit_code && !ending->was_told_to_stop)
-        return explain_oom(ending, launch);
+        return explain_oom(ending, end, launch);
     if (!end->exit_code && !ending->was_told_to_stop && ending->left_mpi_unfinished)
         return member_report_end(end->id, MEMBER_EXITED, 1, "exited without calling MPI_Finalize");
     return *end;
