@@ -12,15 +12,18 @@
 #include "cli/print.h"
 #include "cli/session.h"
 #include "cli/site.h"
+#include "config/bundle.h"
 #include "exec/outfit.h"
 #include "exec/resctrl.h"
 #include "exec/shim_files.h"
+#include "os/file.h"
 #include "sense/nvml.h"
 #include "sense/sysfs.h"
 
 enum {
     LEAST_OPEN_FILES = 4096,
     LEAST_FREE_BYTES = 256 << 20,
+    MAX_BUNDLE_BYTES = 64 << 20,
 };
 
 enum finding {
@@ -153,6 +156,9 @@ static void check_hook(struct exam *exam, const char *check, const char *path)
         note(exam, check, FINDING_BROKEN,
              "%s cannot be run (%s), so the first job would drain this host; correct it", path,
              strerror(errno));
+    else if (!S_ISREG(status.st_mode))
+        note(exam, check, FINDING_BROKEN,
+             "%s is not a file, so the first job would drain this host; correct it", path);
     else if (status.st_mode & S_IWOTH || (status.st_uid != 0 && status.st_uid != geteuid()))
         note(exam, check, FINDING_BROKEN,
              "another user may change %s, which runs as the agent; chown and chmod it", path);
@@ -236,8 +242,7 @@ static void check_broker(struct exam *exam, const struct invocation *invocation)
         note(exam, "broker", FINDING_MISSING, "%s", error.message);
 }
 
-static void examine(struct exam *exam, const struct invocation *invocation,
-                    const struct execution *execution, const char *state_dir)
+static void examine(struct exam *exam, const struct execution *execution, const char *state_dir)
 {
     struct outfit outfit = outfit_survey(execution, state_dir);
     check_privileges(exam);
@@ -253,7 +258,6 @@ static void examine(struct exam *exam, const struct invocation *invocation,
     check_modes(exam, state_dir);
     check_disk(exam, state_dir);
     check_open_files(exam);
-    check_broker(exam, invocation);
     outfit_free(&outfit);
 }
 
@@ -274,6 +278,25 @@ static void print_findings(struct slice findings)
     table_print(&table);
 }
 
+/* The copy that an agent keeps once it has joined (cli/enrol.h). NULL if there is none to read. */
+static struct config *read_joined(struct exam *exam, const char *state_dir)
+{
+    char *path = text_format("%s/agent.config", state_dir);
+    struct buffer bundle = {0};
+    struct error error;
+    struct config *config = file_read(path, MAX_BUNDLE_BYTES, &bundle, &error)
+                                ? bundle_read(buffer_slice(&bundle), CONFIG_AGENT, &error)
+                                : NULL;
+    if (config)
+        note(exam, "cluster", FINDING_OK, "this host has joined one, and has its settings in %s",
+             path);
+    else if (error.code != ERROR_NOT_FOUND)
+        note(exam, "cluster", FINDING_BROKEN, "its settings cannot be read: %s", error.message);
+    buffer_free(&bundle);
+    free(path);
+    return config;
+}
+
 int command_doctor(struct invocation *invocation, struct error *error)
 {
     const char *path = invocation_value(invocation, "config");
@@ -283,7 +306,12 @@ int command_doctor(struct invocation *invocation, struct error *error)
     if (state_dir) {
         struct execution usual = execution_default();
         struct exam exam = {0};
-        examine(&exam, invocation, config ? &config->execution : &usual, state_dir);
+        struct config *joined = read_joined(&exam, state_dir);
+        const struct config *judged = config ? config : joined;
+        examine(&exam, judged ? &judged->execution : &usual, state_dir);
+        if (!joined) /* or else its brokers are on other hosts */
+            check_broker(&exam, invocation);
+        config_destroy(joined);
         (invocation->json ? print_json_list : print_findings)(buffer_slice(&exam.findings));
         buffer_free(&exam.findings);
         status = exam.any_is_broken ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -183,6 +183,13 @@ def test_the_doctor_needs_no_broker_and_names_each_fix(cluster, tutti):
     assert "chmod go=" in tutti("doctor").stdout
 
 
+def test_the_doctor_judges_a_joined_host_by_its_clusters_settings(fleet, tutti):
+    fleet.broker(execution={"hooks": {"prolog": "/etc"}})
+    done = tutti("doctor", "--json", "--state", fleet.agent("n1").state)
+    assert findings(done)["prolog"]["detail"].startswith("/etc is not a file")
+    assert done.returncode == 1 and "tutti up" not in done.stdout
+
+
 def test_a_host_says_which_boundary_its_memory_is_below(cluster, tutti):
     shares = {"proactive": "100%", "severe": "100%", "critical": 0, "halt": 0}
     cluster.up(execution={"memory_boundaries": shares, "conda": {"program": "none"}})
