@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,12 +20,24 @@ enum {
     KEPT_BYTES = 4096,
     MAX_LINE_BYTES = 200,
     KILL_WAIT_MS = 5000, /* it may be stuck in the kernel, on a device or a mount */
+    TETHER_FD = 10,      /* above those that scripts name */
 };
 
-_Noreturn static void become(const struct chore *chore, int output, int failure)
+/* Has the kernel kill this process group once nobody holds the pipe's other end. A parent's death
+ * signal would reach only this process. */
+static void tie_group(int tether)
+{
+    fcntl(tether, F_SETOWN, -getpid());
+    fcntl(tether, F_SETSIG, SIGKILL);
+    fcntl(tether, F_SETFL, O_ASYNC);
+    fcntl(tether, F_DUPFD, TETHER_FD);
+}
+
+_Noreturn static void become(const struct chore *chore, int output, int tether, int failure)
 {
     struct error error;
     setsid();
+    tie_group(tether);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     if (!chore->cell || cell_enter(chore->cell, failure, &error)) {
@@ -41,11 +54,12 @@ _Noreturn static void become(const struct chore *chore, int output, int failure)
     _exit(MEMBER_EXIT_NOT_EXECUTABLE);
 }
 
-/* Keeps the last of its output. False if it is still running at that time. */
-static bool await_end(int pidfd, int output, int64_t until_ms, struct buffer *said)
+/* Keeps the last of its output. False if it is still running at that time, or when `stop` is
+ * readable. */
+static bool await_end(int pidfd, int output, int stop, int64_t until_ms, struct buffer *said)
 {
-    struct pollfd polled[] = {{pidfd, POLLIN}, {output, POLLIN}};
-    for (int64_t left_ms; (left_ms = until_ms - clock_steady_ms()) > 0;) {
+    struct pollfd polled[] = {{pidfd, POLLIN}, {output, POLLIN}, {stop, POLLIN}};
+    for (int64_t left_ms; !polled[2].revents && (left_ms = until_ms - clock_steady_ms()) > 0;) {
         poll(polled, COUNT_OF(polled), (int)(left_ms < INT_MAX ? left_ms : INT_MAX));
         ssize_t got = read(output, buffer_reserve(said, PIPE_BUF << 4), PIPE_BUF << 4);
         said->size += got > 0 ? (size_t)got : 0;
@@ -72,15 +86,24 @@ static void append_last_line(struct slice said, struct error *error)
     buffer_free(&shown);
 }
 
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
 static bool watch(const struct chore *chore, pid_t pid, int output, struct error *error)
 {
     struct buffer said = {0};
     int pidfd = process_open(pid);
-    bool is_in_time = await_end(pidfd, output, clock_steady_ms() + chore->timeout_ms, &said);
+    int stop = chore->stops ? signalfd(-1, chore->stops, SFD_CLOEXEC) : -1;
+    bool is_in_time = await_end(pidfd, output, stop, clock_steady_ms() + chore->timeout_ms, &said);
     if (!is_in_time) {
+        kill(pid, SIGKILL); /* which may have no group yet */
         kill(-pid, SIGKILL);
-        await_end(pidfd, output, clock_steady_ms() + KILL_WAIT_MS, &said);
+        await_end(pidfd, output, -1, clock_steady_ms() + KILL_WAIT_MS, &said);
     }
+    close_if_open(stop);
     close(pidfd);
     int status = 0;
     waitpid(pid, &status, is_in_time ? 0 : WNOHANG);
@@ -102,18 +125,22 @@ static bool watch(const struct chore *chore, pid_t pid, int output, struct error
 bool chore_run(struct chore chore, struct error *error)
 {
     int ends[2] = {-1, -1};
+    int tether[2] = {-1, -1};
     int failure = 0;
     pid_t pid = -1;
-    if (pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0)
+    if (pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 &&
+        pipe2(tether, O_CLOEXEC) == 0)
         pid = chore.cell ? cell_fork(chore.cell, &chore.cell->cgroup, &failure) : fork();
     if (pid == 0)
-        become(&chore, ends[1], failure);
+        become(&chore, ends[1], tether[0], failure);
     bool ok = pid > 0 || error_system(error, "could not be started");
-    if (ends[1] >= 0)
-        close(ends[1]);
+    close_if_open(ends[1]);
     ok = ok && watch(&chore, pid, ends[0], error);
-    if (ends[0] >= 0)
-        close(ends[0]);
+    if (pid > 0)
+        fcntl(tether[0], F_SETFL, 0); /* so that a daemon that it has left lives on */
+    close_if_open(ends[0]);
+    close_if_open(tether[0]);
+    close_if_open(tether[1]);
     words_free(&chore.environment);
     words_free(&chore.arguments);
     return ok;

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "exec/cell.h"
 #include "exec/words.h"
 
@@ -10,7 +12,9 @@ struct chore {
     struct words environment;
     int64_t timeout_ms;      /* its process group is then killed */
     const struct cell *cell; /* to run it in, with the member's environment instead; or NULL */
+    const sigset_t *stops;   /* it is killed if one of these is pending, which stays so; or NULL */
 };
 
-/* Frees the words. The error is a phrase such as "exited with status 1: " and its last line. */
+/* Its process group is also killed if the shim dies first. Frees the words. The error is a phrase
+ * such as "exited with status 1: " and its last line. */
 bool chore_run(struct chore chore, struct error *error);

@@ -23,15 +23,37 @@ enum {
     REMOVAL_TIMEOUT_MS = 30000
 };
 
-/* `report` is NULL for the prolog. */
+static sigset_t stop_signals(void)
+{
+    const int signals[] = {shim_signal(STOP_SIGNAL), shim_signal(STOP_INTERRUPT),
+                           shim_signal(STOP_KILL), SHIM_SIGNAL_HALT, SIGTERM};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        sigaddset(&set, signals[i]);
+    return set;
+}
+
+static bool is_stop_pending(void)
+{
+    sigset_t stops = stop_signals();
+    sigset_t pending;
+    sigpending(&pending);
+    sigandset(&pending, &pending, &stops);
+    return !sigisemptyset(&pending);
+}
+
+/* `report` is NULL for the prolog, which a stop cuts short. */
 static bool run_hook(const struct cell *cell, const struct member_report *report,
                      struct error *error)
 {
     struct slice path = msgpack_get_bytes(cell->site, report ? "epilog" : "prolog");
     if (!path.size)
         return true;
+    sigset_t stops = stop_signals();
     struct chore hook = {.environment = environment_of_hook(cell, report),
-                         .timeout_ms = msgpack_get_int(cell->site, "hook_timeout_ms", 0)};
+                         .timeout_ms = msgpack_get_int(cell->site, "hook_timeout_ms", 0),
+                         .stops = report ? NULL : &stops};
     words_add(&hook.arguments, "%.*s", SLICE_ARGS(path));
     return chore_run(hook, error);
 }
@@ -59,7 +81,8 @@ static struct member_report run_member(struct cell *cell, struct log_writer *log
                                        int64_t contact_ms)
 {
     struct error error;
-    if (!run_hook(cell, NULL, &error)) {
+    /* The vigil takes a pending stop, and then starts nothing. */
+    if (!run_hook(cell, NULL, &error) && !is_stop_pending()) {
         struct member_report report =
             member_report_end(cell->id, MEMBER_LOST, 0,
                               "could not start, since its host's prolog %.300s", error.message);

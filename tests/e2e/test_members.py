@@ -80,23 +80,25 @@ def test_a_failed_epilog_drains_the_host_and_leaves_the_job_done(cluster, tutti)
     assert b"epilog exited with status 1: dirty" in cluster.call_api("GET", "/api/v1/drains")[1]
 
 
-def test_a_job_cancelled_in_its_prolog_never_starts_and_a_killed_shim_has_its_epilog(
-    cluster, tutti
-):
-    prolog = hook(tutti, "prolog", "echo > began; until [ -e go ]; do sleep 0.02; done")
+def test_a_prolog_ends_with_its_job_or_its_shim_and_the_epilog_still_runs(cluster, tutti):
+    prolog = hook(tutti, "prolog", "[ -e go ] || { sleep 600 & echo $! $PPID > $TUTTI_JOB; wait; }")
     epilog = hook(tutti, "epilog", "echo $TUTTI_JOB $TUTTI_EXIT_CODE >> ends")
     cluster.up(execution={"hooks": {"prolog": prolog, "epilog": epilog}})
     first = tutti.submit("touch ran")
-    tutti.read("began")
+    cancelled, _ = map(int, tutti.read(first).split())
     tutti("cancel", first)
-    tutti("logs", first)  # which reaches the agent after the order to stop
-    tutti.write("go", "")
     assert tutti("wait", first).returncode == 143
-    assert not (tutti.dir / "ran").exists()
-    second = tutti.submit("echo $PPID > shim; exec sleep 60")
-    os.kill(int(tutti.read("shim")), signal.SIGKILL)
+    second = tutti.submit("touch ran")
+    orphaned, shim = map(int, tutti.read(second).split())
+    os.kill(shim, signal.SIGKILL)
     assert tutti("wait", second).returncode == 137
-    assert tutti.read("ends") == "1 143\n2 137\n"
+    eventually(lambda: not alive(cancelled) and not alive(orphaned))
+    assert not (tutti.dir / "ran").exists()
+    tutti.write("go", "")
+    third = tutti.submit("echo $PPID > shim; exec sleep 60")
+    os.kill(int(tutti.read("shim")), signal.SIGKILL)
+    assert tutti("wait", third).returncode == 137
+    assert tutti.read("ends") == "1 143\n2 137\n3 137\n"
 
 
 def test_a_long_log_keeps_its_end_and_says_what_was_dropped(cluster, tutti):
