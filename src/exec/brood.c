@@ -6,7 +6,8 @@
 #include "os/clock.h"
 
 enum {
-    KILL_PERIOD_MS = 20
+    KILL_PERIOD_MS = 20,
+    PODMAN_CLEARING_MS = 5000,
 };
 
 static void signal_all(const struct brood *brood, int signal)
@@ -28,9 +29,33 @@ static void signal_all(const struct brood *brood, int signal)
     ARRAY_FREE(&everyone.all);
 }
 
+/* Returns whether any process there got it. The init gets only SIGKILL, since it would pass on a
+ * second copy of any other. */
+static bool signal_container(const struct brood *brood, int signal)
+{
+    if (!brood->is_podman)
+        return false;
+    struct process_list everyone = process_list_read();
+    struct process_list ours = process_descendants(&everyone, getpid());
+    bool any = false;
+    ARRAY_EACH (process, &ours.all) {
+        if (process_inner_pid(process->pid) <= (signal == SIGKILL ? 0 : 1))
+            continue;
+        kill(process->pid, signal);
+        kill(process->pid, SIGCONT);
+        any = true;
+    }
+    ARRAY_FREE(&ours.all);
+    ARRAY_FREE(&everyone.all);
+    return any;
+}
+
 void brood_kill(struct brood *brood)
 {
-    signal_all(brood, SIGKILL);
+    if (signal_container(brood, SIGKILL))
+        brood->spare_until_ms = clock_steady_ms() + PODMAN_CLEARING_MS;
+    if (clock_steady_ms() >= brood->spare_until_ms)
+        signal_all(brood, SIGKILL);
     brood->phase = BROOD_KILLING;
     brood->deadline_ms = clock_steady_ms() + KILL_PERIOD_MS;
 }
@@ -39,10 +64,12 @@ void brood_stop(struct brood *brood, int signal, int64_t grace_ms)
 {
     if (brood->phase == BROOD_KILLING)
         return;
-    if (brood->command && brood->command_relays)
-        kill(brood->command, signal);
-    else
-        signal_all(brood, signal);
+    if (!signal_container(brood, signal)) {
+        if (brood->is_podman && brood->command)
+            kill(brood->command, signal); /* it may be pulling the image */
+        else
+            signal_all(brood, signal);
+    }
     int64_t deadline_ms = clock_steady_ms() + grace_ms;
     if (brood->phase == BROOD_RUNNING || deadline_ms < brood->deadline_ms)
         brood->deadline_ms = deadline_ms;
@@ -70,8 +97,10 @@ static int reap_ended(struct brood *brood)
     int status;
     pid_t pid;
     for (; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0; count++) {
-        if (pid == brood->command)
+        if (pid == brood->command) {
             brood->command = 0;
+            brood->spare_until_ms = 0;
+        }
         brood->reaped(brood->context, pid, status);
     }
     return pid < 0 ? -1 : count;

@@ -141,6 +141,19 @@ char *process_find_mapping(pid_t pid, const char *part)
     return path;
 }
 
+pid_t process_inner_pid(pid_t pid)
+{
+    struct buffer status = {0};
+    struct slice line = slice_of(
+        read_proc(pid, "status", &status) ? strstr(buffer_text(&status), "\nNSpid:\t") : NULL);
+    slice_cut(&line, '\t');
+    line = slice_cut(&line, '\n');
+    slice_cut(&line, '\t');
+    pid_t inner = line.size ? (pid_t)strtol(line.data, NULL, 10) : 0;
+    buffer_free(&status);
+    return inner;
+}
+
 int64_t process_private_bytes(pid_t pid)
 {
     struct buffer text = {0};

@@ -37,6 +37,9 @@ char *process_copy_variable(pid_t pid, const char *name);
 /* The first mapped file whose path holds `part`, or NULL. The caller frees it. */
 char *process_find_mapping(pid_t pid, const char *part);
 
+/* Its number in the pid namespace below ours, such as a container's; or 0 if it is in none. */
+pid_t process_inner_pid(pid_t pid);
+
 /* Its resident memory that no file backs, or 0. */
 int64_t process_private_bytes(pid_t pid);
 

@@ -72,6 +72,10 @@ static void remove_container(const struct cell *cell)
     struct error ignored;
     chore_run((struct chore){wrapper_removal(cell), .timeout_ms = REMOVAL_TIMEOUT_MS, cell},
               &ignored);
+}
+
+static void kill_strays(const struct cell *cell)
+{
     char *claim_path = shim_path(cell->state_dir, cell->id, SHIM_CLAIM);
     spawn_kill_strays(claim_path);
     free(claim_path);
@@ -96,21 +100,21 @@ static struct member_report run_member(struct cell *cell, struct log_writer *log
                                  error.message);
     }
     struct member_report report = vigil_keep(cell, log, contact_ms);
-    if (wrapper_is_podman(cell) && (report.exit_code || report.fate != MEMBER_EXITED))
+    if (wrapper_is_podman(cell) && (report.exit_code || report.fate != MEMBER_EXITED)) {
         remove_container(cell);
+        kill_strays(cell);
+    }
     return report;
 }
 
 static struct member_report clear_up_orphan(struct cell *cell)
 {
     struct error ignored;
-    char *claim_path = shim_path(cell->state_dir, cell->id, SHIM_CLAIM);
-    spawn_kill_strays(claim_path);
-    free(claim_path);
-    cgroup_destroy(&cell->cgroup);
-    shim_file_remove(cell->state_dir, cell->id, SHIM_HATCH);
+    /* Without root, Podman can reach a container only while the process that monitors it lives. */
     if (wrapper_is_podman(cell) && cell_build(cell, &ignored))
         remove_container(cell);
+    kill_strays(cell);
+    shim_file_remove(cell->state_dir, cell->id, SHIM_HATCH);
     return member_report_end(cell->id, MEMBER_EXITED, MEMBER_EXIT_SIGNAL + SIGKILL,
                              "was killed, along with its shim");
 }

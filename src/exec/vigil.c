@@ -107,7 +107,7 @@ static bool reap(struct vigil *vigil)
     bool was_running = vigil->brood.command != 0;
     bool is_alive = brood_reap(&vigil->brood);
     if (is_alive && was_running && !vigil->brood.command &&
-        (!vigil->asked_to_stop || vigil->brood.command_relays))
+        (!vigil->asked_to_stop || vigil->brood.is_podman))
         brood_stop(&vigil->brood, SIGTERM, LEFTOVER_GRACE_MS);
     return is_alive;
 }
@@ -214,7 +214,7 @@ static void run_command(struct vigil *vigil)
     const struct cell *cell = vigil->cell;
     struct brood *brood = &vigil->brood;
     *brood = (struct brood){vigil->pmi, on_reaped, vigil, .deadline_ms = INT64_MAX,
-                            .command_relays = wrapper_is_podman(cell)};
+                            .is_podman = wrapper_is_podman(cell)};
     take_signals(vigil);
     /* An agent that has only just found the broker again will soon have an answer. */
     for (int64_t until_ms = clock_steady_ms() + vigil->lease.stop_after_ms, now_ms;
