@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/text.h"
 #include "exec/shim_files.h"
+#include "exec/wrapper.h"
 #include "net/socket.h"
 
 enum {
@@ -175,6 +176,7 @@ void hatch_serve(struct hatch *hatch, const struct pollfd polled[HATCH_POLLED], 
         struct hatch_visitor *visitor = &hatch->visitors[i];
         if (!polled[1 + i].revents)
             continue;
+        wrapper_hang_up(hatch->cell, visitor->process.pid);
         if (kill(-visitor->process.pid, SIGHUP) != 0) /* it has no group yet */
             kill(visitor->process.pid, SIGHUP);
         close(visitor->connection);

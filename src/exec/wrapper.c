@@ -1,11 +1,15 @@
 #include "exec/wrapper.h"
 
 #include <math.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "sense/sysfs.h"
+
+#define VISIT_MARK "TUTTI_VISIT" /* its value is the pid of the `podman exec` */
 
 /* Activation scripts are written for a shell. `conda run` would leave one between the shim and the
  * command, to die of the signals that are meant for the command. $1 is the program and $2 the
@@ -70,6 +74,23 @@ struct words wrapper_removal(const struct cell *cell)
     begin_podman(cell, "rm --force --ignore --time=0", &words);
     add_container_name(cell, "", &words);
     return words;
+}
+
+/* The command has a group of its own, and is the one bearer of the mark with a parent outside. */
+void wrapper_hang_up(const struct cell *cell, pid_t visitor)
+{
+    if (!wrapper_is_podman(cell))
+        return;
+    char *mark = text_format(VISIT_MARK "=%d", visitor);
+    struct process_list everyone = process_list_read();
+    struct process_list ours = process_descendants(&everyone, getpid());
+    ARRAY_EACH (process, &ours.all) {
+        if (process_has_variable(process->pid, mark) && !process_inner_pid(process->parent))
+            kill(-process->group, SIGHUP);
+    }
+    ARRAY_FREE(&ours.all);
+    ARRAY_FREE(&everyone.all);
+    free(mark);
 }
 
 static bool names_files_of_host(struct slice name)
@@ -158,6 +179,7 @@ static bool add_podman(const struct cell *cell, const struct wrapping *wrapping,
         add_each(words, wrapping->has_terminal ? "--interactive --tty --detach-keys= --env=TERM"
                                                : "--interactive");
     if (wrapping->is_visitor) {
+        words_add(words, "--env=" VISIT_MARK "=%d", getpid());
         add_container_name(cell, "", words);
         return true;
     }
@@ -165,6 +187,9 @@ static bool add_podman(const struct cell *cell, const struct wrapping *wrapping,
                     "--ipc=host --uts=host --entrypoint= --security-opt=label=disable");
     add_each(words, geteuid() ? "--userns=keep-id --group-add=keep-groups" : "--user=0");
     add_container_name(cell, "--name=", words);
+    mode_t mask = umask(0);
+    umask(mask);
+    words_add(words, "--umask=%04o", mask);
     if (wrapping->last_fd > STDERR_FILENO)
         words_add(words, "--preserve-fds=%d", wrapping->last_fd - STDERR_FILENO);
     add_podman_variables(wrapping->environment, words);

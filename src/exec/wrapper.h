@@ -18,8 +18,11 @@ struct wrapping {
 bool wrapper_add_words(const struct cell *cell, const struct wrapping *wrapping,
                        struct words *words, struct error *error);
 
-/* Podman passes on the signals that it gets, and keeps a record that must be removed. */
+/* Podman stands between the shim and the command, and keeps a record that must be removed. */
 bool wrapper_is_podman(const struct cell *cell);
 
 /* The command that removes that record, if it is still there. */
 struct words wrapper_removal(const struct cell *cell);
+
+/* Sends SIGHUP to what a visitor has started in Podman's container, which Podman does not do. */
+void wrapper_hang_up(const struct cell *cell, pid_t visitor);

@@ -43,7 +43,8 @@ class Site:
 
     def cgroups(self):
         """The folders that the agent and its shims have made."""
-        rows = self.tutti.json("doctor", "--state", self.agent.state)
+        usual = self.tutti.write("usual.yaml", {})
+        rows = self.tutti.json("doctor", "--state", self.agent.state, "-c", usual)
         name = next(row["detail"] for row in rows if row["check"] == "cgroup_cpu").rsplit("/", 1)[1]
         return list(Path("/sys/fs/cgroup").glob(f"**/{name}"))
 

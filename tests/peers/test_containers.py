@@ -79,7 +79,8 @@ def test_a_member_in_an_image(site, tutti, files, start, user):
     )
     assert "ran out of memory (OOM)" in greedy.stderr
 
-    gang = site.run(user, "echo cmd=get_appnum >&$PMI_FD; sleep 30", "--members", 2, *image)
+    script = "[ $TUTTI_RANK = 1 ] || { echo cmd=get_appnum >&$PMI_FD; sleep 30; }"
+    gang = site.run(user, script, "--members", 2, *image)
     assert "broke the PMI protocol" in gang.stderr  # so the descriptor has reached it
 
     job = site.submit(user, "trap 'echo asked; exit' TERM; echo > began; sleep 60 & wait", *image)
@@ -93,16 +94,42 @@ def test_a_member_in_an_image(site, tutti, files, start, user):
     assert tutti("logs", job).stdout == "asked\n"
 
 
-def test_podman_forgets_a_container_that_was_killed(site, tutti, files):
-    image = ("--image", start_podman(site, tutti, files, "root"), *SMALL)
-    job = site.submit("root", "echo > began; sleep 60", *image)
+@pytest.mark.parametrize("user", ["root", "nobody"])
+def test_podman_stops_as_any_job_does_and_forgets_the_container(site, tutti, files, user):
+    image = ("--image", start_podman(site, tutti, files, user), *SMALL)
+
+    # Each job shows that Podman has survived the end of the one before.
+    order_to_kill = signal.SIGQUIT
+    for name, blow in ("orphaned", signal.SIGKILL), ("killed", order_to_kill):
+        job = site.submit(user, f"trap '' TERM; echo > {name}; sleep 60", *image)
+        tutti.read(name)
+        threads = Path(f"/proc/{site.agent.process.pid}/task").iterdir()
+        os.kill(int("".join((thread / "children").read_text() for thread in threads)), blow)
+        assert tutti("wait", job).returncode == 137
+
+    child = "trap 'echo child; exit' TERM; echo > began; sleep 60 & wait"
+    script = f"umask; ({child}) & trap 'wait; sleep 1.2; echo saved; exit 9' TERM; wait"
+    usual = os.umask(0o027)
+    job = site.submit(user, script, *image)
+    os.umask(usual)
     tutti.read("began")
-    threads = Path(f"/proc/{site.agent.process.pid}/task").iterdir()
-    shim = int("".join((thread / "children").read_text() for thread in threads))
-    os.kill(shim, signal.SIGKILL)
-    assert tutti("wait", job).returncode == 137
-    assert json.loads(site.run("root", "podman ps --all --format json").stdout) == []
-    assert site.run("root", "true", "--image", "docker-archive:/absent").returncode == 125
+    script = "trap 'echo > hung_up; exit' HUP; echo > visiting; sleep 60 & wait"
+    visitor = tutti.spawn("exec", job, "--", "sh", "-c", script)
+    tutti.read("visiting")
+    visitor.kill()
+    tutti.read("hung_up")
+    tutti("cancel", job)
+    assert tutti("wait", job).returncode == 9
+    assert tutti("logs", job).stdout == "0027\nchild\nsaved\n"
+
+    shell = "run", "-i", *image, "--", "sh", "-c", "PS1='ready> ' exec sh"
+    with Terminal(tutti, *shell, env=site.env_of(user)) as tty:
+        tty.expect("ready> ")
+        site.call(user, "cancel", "last")
+        assert tty.process.wait(20) == 129
+
+    assert json.loads(site.run(user, "podman ps --all --format json").stdout) == []
+    assert site.run(user, "true", "--image", "docker-archive:/absent").returncode == 125
 
 
 def test_a_member_in_a_conda_environment(site, tutti):
