@@ -43,7 +43,7 @@ struct yaml_node {
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator */
 #define YAML_EACH(pair, map)                                                                       \
     for (const struct yaml_pair *pair = (map)->pairs;                                              \
-         (map)->kind == YAML_MAP && pair < (map)->pairs + (map)->count; pair++)
+         (map)->kind == YAML_MAP && (map)->count && pair < (map)->pairs + (map)->count; pair++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Errors start with NAME:LINE:COLUMN, and quote no value. */

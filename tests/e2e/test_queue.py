@@ -291,7 +291,7 @@ def test_being_idle_earns_nothing_and_being_alone_costs_nothing(shop):
 
 def test_use_of_one_model_does_not_count_on_another(shop):
     shop.open({"/a": {}, "/b": {}}, models="mn")
-    shop.send("/a", 60, model="n", prompt=2000)
+    shop.send("/a", 90, model="n", prompt=2000)  # more than can finish below
     shop.send("/b", 60)
     shop.send("/a", 60)
     on_m = [order["who"] for order in shop.admit(80) if order["model"] == "m"]
