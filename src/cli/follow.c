@@ -17,8 +17,9 @@
 
 enum {
     RETRY_MS = 100,
-    QUIET_MS = 1000,          /* a shorter absence of the broker goes unmentioned */
-    STALL_MS = 1000,          /* how long a reader is waited for after an interruption */
+    REFUSING_MS = 2000, /* a lone broker that says why it cannot answer is not waited for longer */
+    QUIET_MS = 1000,    /* a shorter absence of the broker goes unmentioned */
+    STALL_MS = 1000,    /* how long a reader is waited for after an interruption */
     HOST_PATIENCE_MS = 15000, /* for an agent that has the output of a job that has ended */
 };
 
@@ -125,7 +126,8 @@ bool follower_reconnect(struct follower *follower, int64_t limit_ms, struct erro
     int64_t start_ms = clock_steady_ms();
     for (bool told = false; error->code == ERROR_UNAVAILABLE;) {
         int64_t away_ms = clock_steady_ms() - start_ms;
-        if (limit_ms && away_ms > limit_ms)
+        bool is_hopeless = client->refused && !client->has_rivals && away_ms > REFUSING_MS;
+        if (limit_ms && (away_ms > limit_ms || is_hopeless))
             return false;
         if (!told && (told = away_ms > QUIET_MS))
             print_notice("waiting for the broker: %s", error->message);

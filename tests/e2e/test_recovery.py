@@ -132,8 +132,8 @@ def test_a_full_disk_refuses_new_work_and_harms_none(cluster, tutti):
     tutti.read("starts")
     _, most = resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(cluster.process.pid, resource.RLIMIT_FSIZE, (8192, most))
-    for _ in range(2):  # one that is cut off by another write's failure is in doubt for 30 s
-        refused = tutti("submit", "touch", "unacknowledged", timeout=60)
+    for _ in range(2):
+        refused = tutti("submit", "touch", "unacknowledged", timeout=20)
         assert refused.returncode == 1
         assert "store" in refused.stderr
     (tutti.dir / "go").touch()
