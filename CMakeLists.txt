@@ -38,10 +38,10 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
                   libuv>=1.40 libcrypto>=3 sqlite3 hwloc>=2.1 yaml-0.1 jansson libxxhash)
 pkg_check_modules(CURL REQUIRED libcurl) # for its headers; it is loaded on first use
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c sdk/c/*.c)
 list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(tutti_core STATIC ${sources})
-target_include_directories(tutti_core PUBLIC src)
+target_include_directories(tutti_core PUBLIC src sdk/c/include)
 target_include_directories(tutti_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
 target_link_libraries(tutti_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
 
@@ -72,8 +72,19 @@ foreach(name decision fleet job_rate ledger placement rebalance upkeep)
 endforeach()
 target_sources(bench_fleet PRIVATE bench/fleet_host.c)
 
+include(sdk/c/library.cmake)
+add_library(libtutti SHARED)
+set_target_properties(libtutti PROPERTIES OUTPUT_NAME tutti VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_include_directories(libtutti INTERFACE sdk/c/include)
+target_link_libraries(libtutti PRIVATE tutti_sdk)
+add_subdirectory(sdk/python)
+
 include(GNUInstallDirs)
-install(TARGETS tutti)
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(sdk/c/tutti.pc.in tutti.pc @ONLY)
+install(TARGETS tutti libtutti)
+install(FILES sdk/c/include/tutti.h TYPE INCLUDE)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 if(TUTTI_TESTS)

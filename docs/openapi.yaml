@@ -185,6 +185,100 @@ paths:
       responses:
         "200": {description: Standard output and error together., content: {text/plain: {}}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/services:
+    get:
+      summary: Every service
+      responses:
+        "200":
+          description: By name.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Service"}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Deploy a service, or make a new revision of one
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [request]
+              additionalProperties: false
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                service: {type: object, description: That section of a request file; see services.md.}
+                env: {type: object, additionalProperties: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Service"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}:
+    get:
+      summary: One service
+      parameters: [$ref: "#/components/parameters/service"]
+      responses:
+        "200": {$ref: "#/components/responses/Service"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/undeploy:
+    post:
+      summary: Begin to remove a service, and cancel its sessions
+      parameters: [$ref: "#/components/parameters/service"]
+      responses:
+        "200": {$ref: "#/components/responses/Service"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/unblock:
+    post:
+      summary: Let a service use the hosts that it has blocked
+      parameters: [$ref: "#/components/parameters/service"]
+      responses:
+        "200": {$ref: "#/components/responses/Service"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/instances:
+    get:
+      summary: A service's instances
+      parameters: [$ref: "#/components/parameters/service", $ref: "#/components/parameters/resreq"]
+      responses:
+        "200":
+          description: In the resReq's order.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/ServiceInstance"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/sessions:
+    get:
+      summary: A service's sessions
+      parameters: [$ref: "#/components/parameters/service"]
+      responses:
+        "200":
+          description: The oldest first.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Session"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/suspend:
+    post:
+      summary: Start no more of a session's tasks
+      parameters: [$ref: "#/components/parameters/service"]
+      requestBody: {$ref: "#/components/requestBodies/Session"}
+      responses:
+        "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/resume:
+    post:
+      summary: Go on with a suspended session
+      parameters: [$ref: "#/components/parameters/service"]
+      requestBody: {$ref: "#/components/requestBodies/Session"}
+      responses:
+        "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/services/{id}/cancel:
+    post:
+      summary: End a session, and drop its tasks and results
+      parameters: [$ref: "#/components/parameters/service"]
+      requestBody: {$ref: "#/components/requestBodies/Session"}
+      responses:
+        "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Error"}
   /api/v1/usage:
     get:
       summary: GPU-hours, tokens and cost, as usage.md describes them
@@ -370,7 +464,24 @@ components:
     consumer: {name: consumer, in: query, description: With those below it., schema: {type: string}}
     id: {name: id, in: path, required: true, schema: {type: string}, description: "A job's id; an array's, as `a12`, except for logs; one of its jobs by index, as `a12.3`; or `last`."}
     resreq: {name: resreq, in: query, schema: {type: string, maxLength: 8192}}
+    service: {name: id, in: path, required: true, schema: {type: string}, description: Its name.}
+  requestBodies:
+    Session:
+      required: true
+      content:
+        application/json:
+          schema: {type: object, required: [session], properties: {session: {type: string}}}
   responses:
+    Service:
+      description: The service as it stands.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Service"}
+    Session:
+      description: The session as it stands.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Session"}
     Entities:
       description: Unknown values are left out.
       content:
@@ -630,8 +741,9 @@ components:
         conda: {type: string}
     Job:
       type: object
-      description: Only its user and admins get `request`.
-      description: Times are seconds since the epoch. `started_at` and `members` are the latest attempt's.
+      description: >-
+        Times are seconds since the epoch. `started_at` and `members` are the latest attempt's. Only
+        its user and admins get `request`.
       properties:
         requeued:
           type: array
@@ -668,3 +780,53 @@ components:
               gpus: {type: array, items: {type: integer}}
               numa_nodes: {type: array, items: {type: integer}, description: Those of its CPUs.}
         request: {$ref: "#/components/schemas/Request"}
+        service: {type: string, description: "The service that it is an instance of, if any."}
+    Service:
+      type: object
+      description: The keys from `sessions` on are there once its dispatcher has reported, which it does four times a second.
+      properties:
+        name: {type: string}
+        user: {type: string}
+        consumer: {type: string}
+        state: {enum: [starting, up, removing]}
+        revision: {type: integer}
+        deployed_at: {type: number}
+        min: {type: integer}
+        max: {type: integer}
+        blocked: {type: array, items: {type: string}, description: Hosts.}
+        dispatcher: {type: [string, "null"], description: Its address.}
+        sessions: {type: integer}
+        ready: {type: integer, description: Instances.}
+        pending: {type: integer, description: Tasks.}
+        running: {type: integer, description: "Tasks that instances have, begun or not."}
+        memory: {type: integer, description: Bytes that its sessions hold.}
+        boundary: {enum: [none, proactive, severe, critical, halt]}
+        error: {type: [string, "null"], description: The last failure of any phase.}
+    ServiceInstance:
+      type: object
+      properties:
+        job: {type: string}
+        host: {type: [string, "null"]}
+        revision: {type: integer}
+        state: {enum: [waiting, starting, idle, busy, stopping]}
+        phase: {type: [string, "null"]}
+        tasks: {type: integer}
+        values: {type: object, description: Those that it has published.}
+    Session:
+      type: object
+      properties:
+        service: {type: string}
+        name: {type: string}
+        user: {type: string}
+        state: {enum: [open, suspended, failed, closed]}
+        priority: {type: integer}
+        recoverable: {type: boolean}
+        attached: {type: boolean}
+        resreq: {type: [string, "null"]}
+        submitted: {type: integer}
+        pending: {type: integer}
+        running: {type: integer}
+        done: {type: integer}
+        failed: {type: integer}
+        collected: {type: integer, description: Results that are no longer kept.}
+        memory: {type: integer}

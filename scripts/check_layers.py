@@ -16,10 +16,11 @@ PURE = [
     "schedule",
     "ledger",
     "route",
+    "dispatch",
     "config",
 ]
 EDGES = ["os", "net", "auth", "client", "store", "sense", "exec"]
-PROGRAMS = ["broker", "agent", "gateway", "demo", "sim"]
+PROGRAMS = ["broker", "agent", "gateway", "dispatcher", "demo", "sim"]
 ORDER = [*PURE, *EDGES, *PROGRAMS, "cli"]
 
 # Mapping anonymous memory is as pure as malloc.

@@ -39,6 +39,7 @@ struct broker {
     struct enrolments *enrolments;
     struct audit *audit;
     struct bundles *bundles;
+    struct services *services;
     bool is_leader;
     char *leader;          /* its address, or NULL */
     struct buffer brokers; /* the addresses of those that share the store, with commas between */

@@ -6,6 +6,7 @@
 #include "broker/jobs.h"
 #include "broker/peer.h"
 #include "broker/records.h"
+#include "broker/services.h"
 #include "net/ticker.h"
 #include "os/clock.h"
 #include "schedule/launch.h"
@@ -89,10 +90,14 @@ static void on_committed(struct journal_waiter *waiter, const struct error *erro
     struct scheduler *scheduler = &pending->broker->scheduler;
     for (size_t i = 0; !error && i < pending->effects.count; i++) {
         const struct effect *effect = &pending->effects.items[i];
+        const struct job *job =
+            effect->machine ? NULL : scheduler_find(scheduler, effect->member.job);
         if (effect->machine)
             give_order(pending->broker, effect);
-        else if (effect->type == EFFECT_CHANGED && scheduler_find(scheduler, effect->member.job))
-            jobs_wake(pending->broker, effect->member.job);
+        if (job)
+            services_note_job(pending->broker, job);
+        if (job && effect->type == EFFECT_CHANGED)
+            jobs_wake(pending->broker, job->id);
     }
     if (!error)
         scheduler->retention.told_until_ms = pending->now_ms;

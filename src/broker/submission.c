@@ -46,8 +46,8 @@ static int64_t jobs_in(const struct part *part)
     return part->indexes.all.count ? (int64_t)part->indexes.all.count : 1;
 }
 
-static bool seal(const struct broker *broker, struct slice environment, struct buffer *sealed,
-                 struct error *error)
+bool submission_seal(const struct broker *broker, struct slice environment, struct buffer *sealed,
+                     struct error *error)
 {
     return launch_check_environment(environment, error) &&
            (secret_seal(&broker->environment_key, environment, sealed) ||
@@ -83,7 +83,7 @@ static bool read_part(struct submission *submission, struct slice request, struc
         !indexes_check(&model->request, error) || /* now that it has a name */
         (model->request.array &&
          !indexes_parse(slice_of(model->request.array), &part->indexes, error)) ||
-        (environment.size && !seal(broker, environment, &model->environment, error)) ||
+        (environment.size && !submission_seal(broker, environment, &model->environment, error)) ||
         !submission_attribute(broker, submission->caller, model, error) ||
         !scheduler_check(&broker->scheduler, model, submission->now_ms, error))
         return false;
@@ -157,7 +157,8 @@ static bool read_submission(struct submission *submission, struct slice params, 
         return error_invalid(error, "key: write a string of 1 to %d bytes", MAX_KEY_BYTES);
     return read_parts(submission, params, error) &&
            sequence_settle(&submission->sequence, true, error) && find_targets(submission, error) &&
-           seal(submission->broker, msgpack_get(params, "env"), &submission->environment, error);
+           submission_seal(submission->broker, msgpack_get(params, "env"), &submission->environment,
+                           error);
 }
 
 /* What `after` and `array` said is in the job's own terms from here on. */

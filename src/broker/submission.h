@@ -16,3 +16,7 @@ call_handler_fn submission_take;
  * not name it. */
 bool submission_attribute(const struct broker *broker, const struct principal *caller,
                           struct job *job, struct error *error);
+
+/* Checks an environment that a caller has sent, and appends it as it is stored. */
+bool submission_seal(const struct broker *broker, struct slice environment, struct buffer *sealed,
+                     struct error *error);

@@ -10,6 +10,7 @@
 #include "broker/keyring.h"
 #include "broker/peer.h"
 #include "broker/records.h"
+#include "broker/services.h"
 #include "broker/sharing.h"
 #include "broker/step.h"
 #include "broker/usage.h"
@@ -33,10 +34,12 @@ static void create_records(struct broker *broker, const struct governance *gover
     broker->keyring = keyring_create();
     broker->enrolments = enrolments_create();
     broker->audit = audit_create();
+    broker->services = services_create();
 }
 
 static void free_records(struct broker *broker)
 {
+    services_destroy(broker->services);
     audit_destroy(broker->audit);
     enrolments_destroy(broker->enrolments);
     keyring_destroy(broker->keyring);
@@ -77,6 +80,7 @@ void term_init(struct broker *broker)
 void term_free(struct broker *broker)
 {
     broker->available = false;
+    services_end(broker);
     journal_destroy(broker->journal);
     ticker_destroy(broker->tick);
     ticker_destroy(broker->next_turn);
@@ -144,6 +148,7 @@ static bool take_record(void *context, struct slice key, struct slice value, str
         {AUDIT_PREFIX, audit_restore},
         {ENROLMENTS_PREFIX, enrolments_restore},
         {KEYRING_PREFIX, keyring_restore},
+        {SERVICES_PREFIX, services_restore},
     };
     struct loading *loading = context;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
@@ -192,6 +197,7 @@ static bool begin(struct broker *broker, struct error *error)
     buffer_free(&held);
     if (broker->available) {
         ticker_once(broker->tick, SCHEDULER_TICK_MS);
+        services_begin(broker);
         peer_lead_all(broker);
     } else if (is_read && is_shared) {
         broker->is_leader = false;
@@ -209,6 +215,7 @@ static void end(struct broker *broker)
     broker->available = false;
     broker_http_end_all(broker);
     peer_close_all(broker, &broker->fault);
+    services_end(broker);
 }
 
 static void fail(struct broker *broker, const struct error *error)

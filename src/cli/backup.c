@@ -30,7 +30,7 @@ static bool find_store(struct direct *direct, const struct invocation *invocatio
                        struct error *error)
 {
     signal(SIGXFSZ, SIG_IGN);
-    return (direct->state_dir = invocation_state_dir(invocation, error)) &&
+    return (direct->state_dir = client_state_dir(invocation->state, error)) &&
            (direct->config = site_read(invocation_value(invocation, "config"), CONFIG_LIVE, error));
 }
 
@@ -106,7 +106,7 @@ static bool has_broker(const struct invocation *invocation)
         return false;
     if (address && address[0] && !invocation->state)
         return true;
-    char *state_dir = invocation_state_dir(invocation, &(struct error){0});
+    char *state_dir = client_state_dir(invocation->state, &(struct error){0});
     bool runs = state_dir && broker_runs_in(state_dir);
     free(state_dir);
     return runs;

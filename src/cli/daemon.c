@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "client/client.h"
 #include "config/config.h"
 #include "net/socket.h"
 #include "net/ticker.h"
@@ -55,7 +56,7 @@ static bool lock_role(struct daemon *daemon, const char *name, struct error *err
 static bool lock_state(struct daemon *daemon, struct error *error)
 {
     static const char *const locks[] = {"lock", "agent.lock", "gateway.lock"};
-    char *given = invocation_state_dir(daemon->invocation, error);
+    char *given = client_state_dir(daemon->invocation->state, error);
     bool ok = given && file_make_folder(given, error) &&
               ((daemon->state_dir = realpath(given, NULL)) ||
                error_system(error, "cannot find %s", given));

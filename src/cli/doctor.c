@@ -301,7 +301,7 @@ int command_doctor(struct invocation *invocation, struct error *error)
 {
     const char *path = invocation_value(invocation, "config");
     struct config *config = path ? site_read(path, CONFIG_LIVE, error) : NULL;
-    char *state_dir = config || !path ? invocation_state_dir(invocation, error) : NULL;
+    char *state_dir = config || !path ? client_state_dir(invocation->state, error) : NULL;
     int status = COMMAND_FAILED;
     if (state_dir) {
         struct execution usual = execution_default();

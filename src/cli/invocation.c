@@ -274,18 +274,3 @@ void invocation_print_help(const struct command *command, FILE *out)
     ARRAY_FREE(&flags.all);
     fprintf(out, "\nExample:\n  %s\n", command->example);
 }
-
-char *invocation_state_dir(const struct invocation *invocation, struct error *error)
-{
-    static const char *const sources[][2] = {
-        {"TUTTI_STATE", ""}, {"XDG_STATE_HOME", "/tutti"}, {"HOME", "/.local/state/tutti"}};
-    if (invocation->state)
-        return text_copy(invocation->state);
-    for (size_t i = 0; i < COUNT_OF(sources); i++) {
-        const char *value = getenv(sources[i][0]);
-        if (value && value[0])
-            return text_format("%s%s", value, sources[i][1]);
-    }
-    error_invalid(error, "HOME is not set, so give a state folder with --state or TUTTI_STATE");
-    return NULL;
-}

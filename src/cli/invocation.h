@@ -109,6 +109,3 @@ void invocation_free(struct invocation *invocation);
 const char *invocation_value(const struct invocation *invocation, const char *name);
 
 void invocation_print_help(const struct command *command, FILE *out);
-
-/* From --state or the environment. The caller frees it. */
-char *invocation_state_dir(const struct invocation *invocation, struct error *error);

@@ -5,7 +5,10 @@
 #include "base/suggest.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/ping.h"
 #include "cli/print.h"
+#include "client/order.h"
+#include "dispatcher/dispatcher.h"
 #include "exec/pmix_server.h"
 #include "exec/shim.h"
 
@@ -60,9 +63,9 @@ static const struct command general_commands[] = {
     {NULL},
 };
 
-static const struct command *const tables[] = {daemon_commands, join_commands,   general_commands,
-                                               access_commands, member_commands, drain_commands,
-                                               backup_commands};
+static const struct command *const tables[] = {daemon_commands,  join_commands,   general_commands,
+                                               service_commands, access_commands, member_commands,
+                                               drain_commands,   backup_commands};
 
 static void print_overview(FILE *out)
 {
@@ -150,6 +153,10 @@ int main(int count, char **arguments)
         return shim_main();
     if (slice_is(first, PMIX_SERVER_COMMAND) && !isatty(STDIN_FILENO))
         return pmix_server_main();
+    if (slice_is(first, DISPATCHER_COMMAND) && !isatty(STDIN_FILENO))
+        return dispatcher_main();
+    if (slice_is(first, PING_INSTANCE_COMMAND))
+        return ping_instance_main();
     if (slice_is(first, "--version") || slice_is(first, "version")) {
         puts("tutti " TUTTI_VERSION);
         return EXIT_SUCCESS;

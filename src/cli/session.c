@@ -2,17 +2,9 @@
 
 bool session_open(struct session *session, const struct invocation *invocation, struct error *error)
 {
-    *session = (struct session){.client.interrupt_fd = -1};
-    const char *address = getenv("TUTTI_ADDR");
-    if (address && address[0] && !invocation->state) {
-        session->client.target = (struct client_target){NULL, address, getenv("TUTTI_TOKEN")};
-    } else {
-        session->client.target.state_dir = session->state_dir =
-            invocation_state_dir(invocation, error);
-        if (!session->state_dir)
-            return false;
-    }
-    return client_connect(&session->client, error);
+    *session = (struct session){{{invocation->state}, .interrupt_fd = -1}};
+    return client_complete_target(&session->client.target, &session->state_dir, error) &&
+           client_connect(&session->client, error);
 }
 
 void session_close(struct session *session)

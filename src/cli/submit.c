@@ -1,63 +1,18 @@
 /* run and submit. */
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "auth/secret.h"
-#include "base/map.h"
 #include "cli/commands.h"
 #include "cli/follow.h"
 #include "cli/job_view.h"
 #include "cli/print.h"
 #include "cli/requests.h"
-#include "schedule/launch.h"
 
 enum {
     RESUBMIT_FOR_MS = 30000,
     MAX_RESUBMISSIONS = 5,
     ENVELOPE_BYTES = 1024, /* of a call, around its parameters */
 };
-
-static void put_variable(struct msgpack_open map, struct map *seen, const char *variable)
-{
-    struct slice value = slice_of(variable);
-    struct slice name = slice_cut(&value, '=');
-    if (name.size && strchr(variable, '=') && !map_put(seen, name, seen)) {
-        msgpack_put_string(msgpack_item(map), name);
-        msgpack_put_string(map.out, value);
-    }
-}
-
-/* A document's variables go over those that are inherited. Either may be NULL. The submitter's
- * token is not passed on, or whoever has a host could act as anyone whose job has run there. */
-static bool put_environment(struct msgpack_open params, const struct request_document *document,
-                            char **inherited, struct error *error)
-{
-    struct msgpack_open map = msgpack_begin_map(msgpack_field(params, "env"));
-    struct map seen = {0};
-    for (size_t i = 0; document && i < document->env.count; i++)
-        put_variable(map, &seen, document->env.items[i]);
-    map_put(&seen, SLICE("TUTTI_TOKEN"), &seen);
-    for (; inherited && *inherited; inherited++)
-        put_variable(map, &seen, *inherited);
-    map_free(&seen);
-    return launch_check_environment(slice_skip(buffer_slice(map.out), map.start), error);
-}
-
-static bool put_request(struct msgpack_open params, struct request *request, struct error *error)
-{
-    if (!request->command.count)
-        return error_invalid(error, "there is no command to run; put one after --, or in the "
-                                    "file as run.command");
-    request->umask = umask(0);
-    umask((mode_t)request->umask);
-    if (!request->workdir && !(request->workdir = getcwd(NULL, 0)))
-        return error_system(error,
-                            "the job would start in the current folder, which cannot be found");
-    if (!request_complete(request, error))
-        return false;
-    request_encode(request, msgpack_field(params, "request"));
-    return true;
-}
 
 static bool encode_submission(const struct request_file *file, const struct secret *key,
                               struct buffer *params, struct error *error)
@@ -66,16 +21,16 @@ static bool encode_submission(const struct request_file *file, const struct secr
     struct msgpack_open map = msgpack_begin_map(params);
     msgpack_put_text(msgpack_field(map, "key"), key->text);
     if (file->documents.count == 1)
-        return put_request(map, &first->request, error) &&
-               put_environment(map, first, environ, error);
+        return requests_put(map, &first->request, error) &&
+               requests_put_environment(map, first, environ, error);
     struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "requests"));
     ARRAY_EACH (document, &file->documents) {
         struct msgpack_open item = msgpack_begin_map(msgpack_item(list));
-        if (!put_request(item, &document->request, error) ||
-            (document->env.count && !put_environment(item, document, NULL, error)))
+        if (!requests_put(item, &document->request, error) ||
+            (document->env.count && !requests_put_environment(item, document, NULL, error)))
             return request_file_blame(file, document, NULL, error);
     }
-    return put_environment(map, NULL, environ, error) &&
+    return requests_put_environment(map, NULL, environ, error) &&
            (params->size <= FRAME_MAX_PAYLOAD_BYTES - ENVELOPE_BYTES ||
             error_invalid(error, "%s passes the limit of 8 MiB for a submission; split it",
                           file->path));
@@ -106,19 +61,6 @@ static bool send_submission(struct follower *follower, struct slice params, stru
             return error_prefix(error, "the job may have been accepted; check `tutti jobs`");
     }
     return true;
-}
-
-/* The broker's errors begin with the key that they are about. One that a flag has set is not the
- * file's fault. Returns false. */
-static bool place_refusal(const struct invocation *invocation, const struct request_file *file,
-                          struct error *error)
-{
-    struct slice key = {error->message, strcspn(error->message, ": ")};
-    ARRAY_EACH (setting, &invocation->settings) {
-        if (!setting->field && slice_is(key, setting->flag->key))
-            return false;
-    }
-    return request_file_place(file, key, error);
 }
 
 static void ask_for_input(struct request *request)
@@ -160,7 +102,7 @@ static bool submit(struct invocation *invocation, struct follower *follower, boo
     if (ok && stays)
         follower_take_signals(follower);
     ok = ok && (send_submission(follower, buffer_slice(&params), error) ||
-                place_refusal(invocation, &file, error));
+                requests_place_refusal(invocation, &file, error));
     request_file_free(&file);
     buffer_free(&params);
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))

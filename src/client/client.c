@@ -82,6 +82,21 @@ static bool fail_as_lost(const struct client *client, struct error *error)
     return false;
 }
 
+bool client_receive(struct client *client, struct error *error)
+{
+    buffer_consume(&client->input, client->taken);
+    client->taken = 0;
+    return receive(client) || fail_as_lost(client, error);
+}
+
+enum frame_status client_take_frame(struct client *client, struct frame *frame)
+{
+    struct slice rest = slice_skip(buffer_slice(&client->input), client->taken);
+    enum frame_status status = frame_read(&rest, FRAME_MAX_PAYLOAD_BYTES, frame);
+    client->taken = client->input.size - rest.size;
+    return status;
+}
+
 /* The kernel of a broker that is frozen still answers, so only a call can tell. */
 static int patience_ms(const struct client *client)
 {
@@ -91,9 +106,8 @@ static int patience_ms(const struct client *client)
 /* Sends and receives until there is more input, or an interruption. */
 static bool exchange(struct client *client, int timeout_ms, bool *interrupted, struct error *error)
 {
-    buffer_consume(&client->input, client->taken);
-    client->taken = 0;
-    for (size_t before = client->input.size; client->input.size == before;) {
+    for (size_t before = client->input.size - client->taken;
+         client->input.size - client->taken == before;) {
         client_flush(client);
         if (client->tls && tls_fault(client->tls) != TLS_FAULT_CONNECTION)
             return fail_as_lost(client, error);
@@ -108,8 +122,8 @@ static bool exchange(struct client *client, int timeout_ms, bool *interrupted, s
         }
         if ((*interrupted = polled[1].revents != 0))
             return true;
-        if (polled[0].revents & ~POLLOUT && !receive(client))
-            return fail_as_lost(client, error);
+        if (polled[0].revents & ~POLLOUT && !client_receive(client, error))
+            return false;
     }
     return true;
 }
@@ -118,9 +132,7 @@ static bool next_frame(struct client *client, int timeout_ms, struct frame *fram
                        struct error *error)
 {
     for (bool interrupted = false; !interrupted;) {
-        struct slice rest = slice_skip(buffer_slice(&client->input), client->taken);
-        enum frame_status status = frame_read(&rest, FRAME_MAX_PAYLOAD_BYTES, frame);
-        client->taken = client->input.size - rest.size;
+        enum frame_status status = client_take_frame(client, frame);
         if (status == FRAME_BAD)
             return error_set(error, ERROR_FAILED, NOT_A_BROKER);
         if (status == FRAME_COMPLETE && frame->stream == 0 && frame->type == FRAME_FAIL) {

@@ -17,6 +17,13 @@ struct client_target {
     struct tls_context *tls;
 };
 
+/* A copy of `given`, or if that is NULL, the environment's folder. The caller frees it. */
+char *client_state_dir(const char *given, struct error *error);
+
+/* Takes from the environment what a user's target leaves out. The caller frees *state_dir, which
+ * the target then points at. */
+bool client_complete_target(struct client_target *target, char **state_dir, struct error *error);
+
 /* A client is ready to connect once it is zeroed but for `target` and `interrupt_fd`. */
 struct client {
     struct client_target target;
@@ -56,6 +63,11 @@ bool client_next(struct client *client, struct frame *frame, struct error *error
 /* One whole call. The items, and the result, are appended to buffers that may be NULL. */
 bool client_call(struct client *client, const char *method, struct slice params,
                  struct buffer *items, struct buffer *result, struct error *error);
+
+/* For a caller that waits on `fd` itself. The first reads what has come, and is false once no more
+ * can. The second takes a frame from that, which lasts until the next read. */
+bool client_receive(struct client *client, struct error *error);
+enum frame_status client_take_frame(struct client *client, struct frame *frame);
 
 /* For client/seek.c: takes over a connection, greets, and waits for the greeting in return, which
  * lasts until the next call. */

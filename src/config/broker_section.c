@@ -1,5 +1,6 @@
 #include "config/broker_section.h"
 
+#include "base/units.h"
 #include "config/secret_files.h"
 
 #define AT(member) offsetof(struct broker_settings, member)
@@ -12,7 +13,7 @@ enum {
 
 struct broker_settings broker_settings_default(void)
 {
-    return (struct broker_settings){30 * DAY_MS, 20000};
+    return (struct broker_settings){30 * DAY_MS, 20000, 1024 * UNITS_MIB};
 }
 
 static bool read_lifetime(struct reader *reader, const struct yaml_node *node, void *target)
@@ -40,11 +41,36 @@ static bool read_tls(struct reader *reader, const struct yaml_node *node, void *
     return reader_fields(reader, node, fields, target);
 }
 
+static bool read_memory(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_size(reader, node, target) && (*(int64_t *)target >= 32 * UNITS_MIB ||
+                                                 reader_fail(reader, node, "write 32MiB or more"));
+}
+
+static bool read_ports(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct broker_settings *settings = target;
+    struct slice rest = yaml_slice(node);
+    struct slice first = slice_cut(&rest, '-');
+    return (units_parse_integer(first, 1, UINT16_MAX, &settings->first_port, reader->error) &&
+            units_parse_integer(rest.size ? rest : first, settings->first_port, UINT16_MAX,
+                                &settings->last_port, reader->error)) ||
+           reader_fail(reader, node, "write a range of ports, such as 7410-7499");
+}
+
+static bool read_dispatchers(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    static const struct field fields[] = {
+        {"memory", read_memory, AT(dispatcher_bytes)}, {"ports", read_ports}, {NULL}};
+    return reader_fields(reader, node, fields, target);
+}
+
 bool broker_section_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
     static const struct field fields[] = {
         {"certificate_lifetime", read_lifetime, AT(certificate_lifetime_ms)},
         {"audit_entries", reader_count, AT(audit_entries)},
+        {"dispatchers", read_dispatchers},
         {"tls", read_tls},
         {NULL},
     };

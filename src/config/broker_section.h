@@ -10,6 +10,8 @@ struct yaml_node;
 struct broker_settings {
     int64_t certificate_lifetime_ms;
     int64_t audit_entries; /* how many are kept about jobs, and how many about all else */
+    int64_t dispatcher_bytes;
+    int64_t first_port, last_port; /* for dispatchers; both 0 for any */
     /* The site's own authority and the broker's certificate from it: all three, or none. They are
      * paths, since the site renews the files while the broker runs. */
     const char *ca_file;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "config/request_keys.h"
+#include "config/service_section.h"
 
 /* A bare document may have the first three beside its sections. */
 static const char *const other_keys[] = {"apiVersion", "kind",         "metadata", "run",
@@ -130,7 +131,11 @@ static bool read_service(struct reader *reader, const struct yaml_node *node, vo
         return reader_fail(reader, node,
                            "the job's type is not service; change it, or remove this");
     workload->type = JOB_TYPE_SERVICE;
-    return request_service_check(reader, node);
+    struct service_terms terms = terms_default();
+    bool ok = service_section_read(reader, node, &terms);
+    terms_free(&terms);
+    document->service = node;
+    return ok;
 }
 
 static bool read_key(struct reader *reader, const struct yaml_node *map, const char *key,
@@ -217,14 +222,24 @@ bool request_file_read(struct request_file *file, const char *path, struct slice
     return true;
 }
 
+void request_file_keep(struct request_file *file, struct request_document *document)
+{
+    ARRAY_EACH (other, &file->documents) {
+        if (other == document)
+            continue;
+        request_free(&other->request);
+        ARRAY_EACH (variable, &other->env)
+            free(*variable);
+        ARRAY_FREE(&other->env);
+    }
+    if (document)
+        file->documents.items[0] = *document;
+    file->documents.count = document != NULL;
+}
+
 void request_file_free(struct request_file *file)
 {
-    ARRAY_EACH (document, &file->documents) {
-        request_free(&document->request);
-        ARRAY_EACH (variable, &document->env)
-            free(*variable);
-        ARRAY_FREE(&document->env);
-    }
+    request_file_keep(file, NULL);
     ARRAY_FREE(&file->documents);
     yaml_tree_destroy(file->tree);
     file->tree = NULL;

@@ -9,10 +9,11 @@ enum {
 };
 
 struct request_document {
-    struct request request;       /* not yet checked as a whole, since flags may add to it */
-    ARRAY(char *) env;            /* NAME=VALUE, over the submitter's own */
-    const struct yaml_node *node; /* NULL if flags alone made it */
-    const struct yaml_node *spec; /* the map that holds its sections */
+    struct request request;          /* not yet checked as a whole, since flags may add to it */
+    ARRAY(char *) env;               /* NAME=VALUE, over the submitter's own */
+    const struct yaml_node *node;    /* NULL if flags alone made it */
+    const struct yaml_node *spec;    /* the map that holds its sections */
+    const struct yaml_node *service; /* that section, or NULL */
     struct spec_reading reading;
 };
 
@@ -31,6 +32,9 @@ void request_file_free(struct request_file *file);
 
 /* Adds a document that says nothing. */
 struct request_document *request_file_add(struct request_file *file);
+
+/* Drops every other, or for NULL, all. */
+void request_file_keep(struct request_file *file, struct request_document *document);
 
 /* Whether each `after` holds ids, or names of other documents that make no cycle. */
 bool request_file_check_order(const struct request_file *file, struct error *error);

@@ -10,6 +10,3 @@ reader_function request_keys_read;
 /* spec_read_tree(), with the error placed. */
 bool request_keys_read_spec(struct reader *reader, const struct yaml_node *node,
                             struct request *request, struct spec_reading *reading);
-
-/* Checks the form of a `service` section. */
-bool request_service_check(struct reader *reader, const struct yaml_node *node);

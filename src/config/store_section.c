@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "config/reader.h"
+#include "wire/msgpack.h"
 
 #define AT(member) offsetof(struct store_settings, member)
 
@@ -15,6 +16,41 @@ void store_settings_free(struct store_settings *settings)
 {
     ARRAY_FREE(&settings->endpoints);
     *settings = (struct store_settings){0};
+}
+
+void store_settings_encode(const struct store_settings *settings, struct buffer *out)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "endpoints"));
+    for (size_t i = 0; settings->is_etcd && i < settings->endpoints.count; i++) {
+        const struct url *url = &settings->endpoints.items[i];
+        char *text = text_format("%s://%s%s", url_scheme(url), url->authority, url->path);
+        msgpack_put_text(msgpack_item(list), text);
+        free(text);
+    }
+    msgpack_put_text(msgpack_field(map, "prefix"), settings->prefix);
+    msgpack_put_text(msgpack_field(map, "ca_file"), settings->ca_file);
+    msgpack_put_text(msgpack_field(map, "cert_file"), settings->cert_file);
+    msgpack_put_text(msgpack_field(map, "key_file"), settings->key_file);
+}
+
+static const char *decode_text(struct slice map, const char *key, struct arena *arena)
+{
+    struct slice text = msgpack_get_bytes(map, key);
+    return text.data ? arena_copy(arena, text) : NULL;
+}
+
+void store_settings_decode(struct store_settings *settings, struct slice map, struct arena *arena)
+{
+    *settings = (struct store_settings){.prefix = decode_text(map, "prefix", arena),
+                                        .ca_file = decode_text(map, "ca_file", arena),
+                                        .cert_file = decode_text(map, "cert_file", arena),
+                                        .key_file = decode_text(map, "key_file", arena)};
+    struct url url;
+    for (struct slice rest = msgpack_items(msgpack_get(map, "endpoints")), text;
+         msgpack_take(&rest, &text) && url_parse(msgpack_bytes(text), &url, &(struct error){0});)
+        ARRAY_PUSH(&settings->endpoints, url);
+    settings->is_etcd = settings->endpoints.count;
 }
 
 static bool read_endpoint(struct reader *reader, const struct yaml_node *node, void *target)

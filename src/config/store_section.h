@@ -3,7 +3,9 @@
 
 #include <stdbool.h>
 
+#include "base/arena.h"
 #include "base/array.h"
+#include "base/buffer.h"
 #include "wire/url.h"
 
 struct reader;
@@ -22,6 +24,10 @@ struct store_settings {
 };
 
 void store_settings_free(struct store_settings *settings);
+
+/* For another process that writes to the store. The decoded strings are in the arena. */
+void store_settings_encode(const struct store_settings *settings, struct buffer *out);
+void store_settings_decode(struct store_settings *settings, struct slice map, struct arena *arena);
 
 /* A reader_function. */
 bool store_section_read(struct reader *reader, const struct yaml_node *node, void *target);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -43,23 +42,11 @@ static int spawn_with_input(int input, pid_t *pid)
     return status;
 }
 
-/* Returns -1 with errno if it fails. */
-static int open_order(struct slice order)
-{
-    int input = memfd_create("order", MFD_CLOEXEC);
-    if (input < 0 || (file_write_all(input, order) && lseek(input, 0, SEEK_SET) == 0))
-        return input;
-    int cause = errno;
-    close(input);
-    errno = cause;
-    return -1;
-}
-
 pid_t spawn_helper(const struct cell *cell, const char *command, struct slice order, int passed,
                    const struct words *environment)
 {
     int failure;
-    int input = open_order(order);
+    int input = file_open_in_memory(order);
     pid_t pid = input < 0 ? -1 : cell_fork(cell, &cell->shared, &failure);
     if (pid == 0) {
         struct error ignored;
@@ -75,7 +62,7 @@ pid_t spawn_helper(const struct cell *cell, const char *command, struct slice or
 
 int spawn_shim(struct slice order, const struct cpu_mask *cpus, pid_t *pid)
 {
-    int input = open_order(order);
+    int input = file_open_in_memory(order);
     if (input < 0)
         return errno;
     /* The shim inherits this thread's CPUs, which leaves no moment at which it has others. */

@@ -13,7 +13,9 @@
 #include "base/text.h"
 
 enum {
-    LOCAL_TIMEOUT_MS = 10000
+    LOCAL_TIMEOUT_MS = 10000,
+    ABSTRACT_TIMEOUT_MS =
+        100, /* it waits only if the queue is full, and a loop may be the caller */
 };
 
 static bool start_listening(int fd, const struct sockaddr *address, socklen_t size)
@@ -130,6 +132,24 @@ int socket_listen_local(const char *folder, const char *name, struct error *erro
 int socket_connect_local(const char *folder, const char *name, struct error *error)
 {
     return open_local(folder, name, false, error);
+}
+
+static int open_abstract(const char *name, int timeout_ms)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%s", name);
+    size_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1);
+    return open_socket((struct sockaddr *)&address, (socklen_t)size, timeout_ms);
+}
+
+int socket_listen_abstract(const char *name)
+{
+    return open_abstract(name, 0);
+}
+
+int socket_connect_abstract(const char *name)
+{
+    return open_abstract(name, ABSTRACT_TIMEOUT_MS);
 }
 
 char *socket_url(int fd, const char *scheme)

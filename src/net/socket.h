@@ -19,6 +19,11 @@ void socket_detect_silence(int fd, int seconds, bool while_sending);
 int socket_listen_local(const char *folder, const char *name, struct error *error);
 int socket_connect_local(const char *folder, const char *name, struct error *error);
 
+/* A socket with no file, which all of a network namespace can reach. These two set errno instead.
+ */
+int socket_listen_abstract(const char *name);
+int socket_connect_abstract(const char *name);
+
 /* The URL of a listening TCP socket, which the caller frees. */
 char *socket_url(int fd, const char *scheme);
 

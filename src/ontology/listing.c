@@ -80,6 +80,37 @@ void listing_put_schema(struct buffer *out, const struct schema *schema)
         put_resource(out, schema, id);
 }
 
+void listing_put_declared(struct buffer *out, const struct schema *schema)
+{
+    struct msgpack_open list = msgpack_begin_array(out);
+    for (resource_id id = 0; id < schema_count(schema); id++) {
+        if (!schema_is_builtin(schema, id))
+            put_resource(msgpack_item(list), schema, id);
+    }
+}
+
+/* Only as far as a resReq needs. */
+void listing_declare_all(struct schema *schema, struct slice array)
+{
+    for (struct slice rest = msgpack_items(array), row; msgpack_take(&rest, &row);) {
+        char *name = slice_copy(msgpack_get_bytes(row, "name"));
+        char *unit = msgpack_copy_text(msgpack_get(row, "unit"));
+        struct slice higher = msgpack_get_bytes(row, "higher");
+        struct resource resource = {
+            name, VALUE_BOOLEAN, .unit = unit,
+            .direction = !higher.size               ? DIRECTION_NONE
+                         : slice_is(higher, "load") ? DIRECTION_LOAD
+                                                    : DIRECTION_CAPACITY,
+            .interval_ms = (int64_t)(1000 * msgpack_number(msgpack_get(row, "interval"), 0))};
+        while (resource.type < VALUE_STRING &&
+               !slice_is(msgpack_get_bytes(row, "type"), value_type_name(resource.type)))
+            resource.type++;
+        schema_declare(schema, &resource, &(struct error){0});
+        free(name);
+        free(unit);
+    }
+}
+
 bool listing_query(struct listing_query *query, const struct ontology *ontology,
                    enum entity_kind kind, struct slice resreq, struct error *error)
 {

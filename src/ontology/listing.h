@@ -16,6 +16,10 @@ void listing_put_entity(struct buffer *out, const struct ontology *ontology, str
 /* A map for each resource, one after another. */
 void listing_put_schema(struct buffer *out, const struct schema *schema);
 
+/* An array of the same maps, for those that the site has declared; and declaring such an array. */
+void listing_put_declared(struct buffer *out, const struct schema *schema);
+void listing_declare_all(struct schema *schema, struct slice array);
+
 /* The entities that a resReq selects, in its order. */
 struct listing_query {
     uint32_t *rows;

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -102,4 +103,15 @@ bool file_make_folder(const char *path, struct error *error)
         error_system(error, "cannot make the folder %s", path);
     free(copy);
     return ok;
+}
+
+int file_open_in_memory(struct slice data)
+{
+    int fd = memfd_create("tutti", MFD_CLOEXEC);
+    if (fd < 0 || (file_write_all(fd, data) && lseek(fd, 0, SEEK_SET) == 0))
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
 }

@@ -26,3 +26,6 @@ bool file_publish(const char *path, struct slice data, unsigned flags, struct er
 
 /* Like mkdir -p, with mode 0700. */
 bool file_make_folder(const char *path, struct error *error);
+
+/* A descriptor from which the data can be read, such as by a child; or -1, with errno. */
+int file_open_in_memory(struct slice data);

@@ -216,6 +216,18 @@ bool request_check(struct request *request, const char **culprit, struct error *
 bool request_check_is_job(const struct request *request, struct error *error)
 {
     return request_spec(request)->workload.type != JOB_TYPE_SERVICE ||
-           error_invalid(error, "this version cannot run a service; to run its command once, make "
-                                "the job's type batch and remove any 'service' section");
+           error_invalid(error,
+                         "this is a service, which is for `tutti deploy`; to run its command once, "
+                         "make the job's type batch and remove any 'service' section");
+}
+
+bool request_make_instance(struct request *request, struct error *error)
+{
+    int64_t type = request_spec(request)->workload.type;
+    if (type && type != JOB_TYPE_SERVICE)
+        return error_invalid(
+            error, "this is not a service; make the job's type service, or use `tutti submit`");
+    if (type)
+        spec_edit(&request->spec)->workload.type = 0;
+    return true;
 }

@@ -118,8 +118,11 @@ bool request_check_label(struct slice text, struct error *error);
  * is the path, or a tail of it, of the spec's field at fault; or NULL. */
 bool request_check(struct request *request, const char **culprit, struct error *error);
 
-/* False for what this version cannot run. */
+/* False for a service. */
 bool request_check_is_job(const struct request *request, struct error *error);
+
+/* Turns a service's request into that of one instance, which is a job. */
+bool request_make_instance(struct request *request, struct error *error);
 
 /* Both checks, and that of the command, after which it names the job if need be. */
 bool request_complete(struct request *request, struct error *error);

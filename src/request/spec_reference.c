@@ -214,8 +214,12 @@ static const char other_properties[] =
     "{'run': {" CLOSED ", 'properties': {'command': " OPTIONAL("texts") ","
     "     'env': " OPTIONAL("text_map") ", 'workdir': " OPTIONAL("text") ","
     "     'image': " OPTIONAL("text") ", 'conda': " OPTIONAL("text") "}},"
-    " 'service': {" CLOSED ", 'description': 'this version cannot run a service', 'properties': {"
-    "     'protocol': {'enum': ['http', 'tasks']}, 'replicas': {'type': 'object'},"
+    " 'service': {" CLOSED ", 'description': 'for tutti deploy', 'properties': {"
+    "     'protocol': {'enum': ['http', 'tasks']}, 'replicas': {'type': ['object', 'integer']},"
+    "     'idle_for': " OPTIONAL("text") ", 'expires_after': " OPTIONAL("text") ","
+    "     'sharing': {'enum': ['proportional', 'strict']}, 'task_retries': {'type': 'integer'},"
+    "     'session_retries': {'type': 'integer'}, 'users': " OPTIONAL("texts") ","
+    "     'values': {'type': 'object'},"
     "     'scale_on': {'type': 'object'}, 'phases': {'type': 'object'}}}}";
 /* clang-format on */
 

@@ -111,7 +111,7 @@ const struct spec_field spec_fields[] = {
      "40GB/s", "of all the links between two of the devices together", .unit = "GB/s"},
 
     {"workload.execution_model.job.type", SPEC_CHOICE, AT(workload.type), "batch",
-     "`interactive` goes first in its consumer's queue; this version cannot run a `service`",
+     "`interactive` goes first in its consumer's queue; a `service` is for `tutti deploy`",
      WORDS({"batch", JOB_TYPE_BATCH}, {"service", JOB_TYPE_SERVICE},
            {"interactive", JOB_TYPE_INTERACTIVE})},
     {"workload.execution_model.job.structure.gang_scheduled", SPEC_CHOICE, AT(workload.gang), "true",

@@ -66,6 +66,11 @@ void job_encode_submission(const struct job *job, struct buffer *out)
     msgpack_put_text(msgpack_field(map, "user"), job->user);
     request_encode(&job->request, msgpack_field(map, "request"));
     after_encode(&job->after, map);
+    if (!job->replica.service)
+        return;
+    msgpack_put_int(msgpack_field(map, "service"), job->replica.service);
+    msgpack_put_int(msgpack_field(map, "generation"), job->replica.generation);
+    msgpack_put_int(msgpack_field(map, "revision"), job->replica.revision);
 }
 
 bool job_decode_submission(struct job *job, struct slice record, struct error *error)
@@ -73,6 +78,11 @@ bool job_decode_submission(struct job *job, struct slice record, struct error *e
     job->submission_key = msgpack_copy_text(msgpack_get(record, "key"));
     job->user = msgpack_copy_text(msgpack_get(record, "user"));
     after_decode(&job->after, record);
+    job->replica.service = msgpack_get_int(record, "service", 0);
+    if (job->replica.service) {
+        job->replica.generation = msgpack_get_int(record, "generation", 0);
+        job->replica.revision = msgpack_get_int(record, "revision", 0);
+    }
     return request_restore(&job->request, msgpack_get(record, "request"), error);
 }
 
@@ -171,6 +181,8 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     allocation_describe(&job->allocation, msgpack_field(map, "members"));
     if (job->requeued.all.count)
         attempts_describe(&job->requeued, msgpack_field(map, "requeued"));
+    if (job->replica.service)
+        msgpack_put_text(msgpack_field(map, "service"), job->request.name);
     after_describe(&job->after, map);
     return map;
 }

@@ -32,6 +32,13 @@ enum {
     JOB_NO_EXIT_CODE = -1
 };
 
+/* For a job that is an instance of a service; else zero. The scheduler makes nothing of it. */
+struct replica {
+    int64_t service;
+    int64_t generation;
+    int64_t revision;
+};
+
 struct job {
     int64_t id;
     struct request request;
@@ -39,6 +46,7 @@ struct job {
     char *submission_key;      /* the client's, which makes a repeat harmless; or NULL */
     struct buffer environment; /* sealed; empty once the job has ended */
     struct after after;
+    struct replica replica;
 
     /* The stored outcome. Times are since the epoch, and 0 for what has not happened. */
     enum job_state state;

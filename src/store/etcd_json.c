@@ -86,6 +86,13 @@ void etcd_json_ask_range(struct buffer *out, const char *prefix, struct slice fr
     buffer_printf(out, ",\"limit\":\"%" PRId64 "\",\"revision\":\"%" PRId64 "\"}", limit, revision);
 }
 
+void etcd_json_ask_all(struct buffer *out, const char *prefix)
+{
+    open_item(out, "", (struct etcd_key){prefix});
+    put_range_end(out, prefix);
+    buffer_append_text(out, "}");
+}
+
 void etcd_json_ask_count(struct buffer *out, const char *prefix, int64_t revision)
 {
     open_item(out, "", (struct etcd_key){prefix});

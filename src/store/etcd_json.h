@@ -29,6 +29,9 @@ void etcd_json_ask_key(struct buffer *out, struct etcd_key key);
 void etcd_json_ask_range(struct buffer *out, const char *prefix, struct slice from, int64_t limit,
                          int64_t revision);
 
+/* For kv/deleterange too: all the keys that begin with the prefix. */
+void etcd_json_ask_all(struct buffer *out, const char *prefix);
+
 /* The same for the number of keys that begin with the prefix. */
 void etcd_json_ask_count(struct buffer *out, const char *prefix, int64_t revision);
 

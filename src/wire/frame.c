@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "base/bytes.h"
-#include "wire/msgpack.h"
 
 enum frame_status frame_read(struct slice *input, size_t limit, struct frame *frame)
 {
@@ -75,6 +74,20 @@ void frame_write_call(struct buffer *out, uint32_t stream, const char *method, s
     msgpack_put_text(msgpack_item(pair), method);
     put_or_nil(msgpack_item(pair), params);
     finish(out, start);
+}
+
+struct frame_message frame_begin_message(struct buffer *out, const char *method)
+{
+    size_t start = begin(out, FRAME_CALL, 0);
+    msgpack_put_array(out, 2);
+    msgpack_put_text(out, method);
+    return (struct frame_message){msgpack_begin_map(out), start};
+}
+
+size_t frame_end_message(struct frame_message message)
+{
+    finish(message.map.out, message.start);
+    return message.map.out->size - message.map.start;
 }
 
 void frame_write_fail(struct buffer *out, uint32_t stream, const struct error *error)

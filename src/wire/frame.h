@@ -14,8 +14,8 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
+#include "wire/msgpack.h"
 
 #ifndef FRAME_VERSION /* the tests of upgrades build later ones */
 #define FRAME_VERSION 1
@@ -67,6 +67,16 @@ void frame_write_hello(struct buffer *out, const struct frame_hello *hello);
 void frame_write_call(struct buffer *out, uint32_t stream, const char *method, struct slice params);
 void frame_write_fail(struct buffer *out, uint32_t stream, const struct error *error);
 void frame_write_credit(struct buffer *out, uint32_t stream, size_t bytes);
+
+/* A call on stream 0, whose parameters are a map that the caller fills; see wire/tasks.h. Ending it
+ * returns the size of that map. */
+struct frame_message {
+    struct msgpack_open map;
+    size_t start;
+};
+
+struct frame_message frame_begin_message(struct buffer *out, const char *method);
+size_t frame_end_message(struct frame_message message);
 
 /* False if the payload is not of that form. */
 bool frame_read_call(struct slice payload, struct slice *method, struct slice *params);

@@ -291,3 +291,14 @@ char *msgpack_copy_text(struct slice value)
     struct slice bytes = msgpack_bytes(value);
     return bytes.data ? slice_copy(bytes) : NULL;
 }
+
+void msgpack_copy_fields(struct msgpack_open map, struct slice other, const char *except)
+{
+    struct slice pairs = msgpack_is(other, MSGPACK_MAP) ? msgpack_items(other) : (struct slice){0};
+    for (struct slice key, value; msgpack_take(&pairs, &key) && msgpack_take(&pairs, &value);) {
+        if (except && slice_is(msgpack_bytes(key), except))
+            continue;
+        buffer_append_slice(msgpack_item(map), key);
+        buffer_append_slice(map.out, value);
+    }
+}

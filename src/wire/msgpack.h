@@ -41,6 +41,9 @@ struct msgpack_open msgpack_begin_map(struct buffer *out);
 struct buffer *msgpack_item(struct msgpack_open array);
 struct buffer *msgpack_field(struct msgpack_open map, const char *key);
 
+/* Adds the pairs of another map, but for the key `except`, which may be NULL. */
+void msgpack_copy_fields(struct msgpack_open map, struct slice other, const char *except);
+
 enum msgpack_type {
     MSGPACK_NIL,
     MSGPACK_BOOL,

@@ -114,10 +114,7 @@ class Fleet:
 
     def close(self):
         try:
-            done = self.tutti("jobs", "--json")
-            jobs = json.loads(done.stdout) if done.returncode == 0 else []
-            if ids := [job["id"] for job in jobs if not job["ended_at"]]:
-                self.tutti("cancel", *ids)
+            self.tutti.clear()
             for daemon in reversed(self.daemons):
                 if daemon.process.returncode is None:
                     daemon.stop()

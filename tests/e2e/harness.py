@@ -95,6 +95,14 @@ class Tutti:
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
+    def clear(self):
+        """Removes the services and cancels the jobs, if there is a broker."""
+        for listing, verb, key in (("services", "undeploy", "name"), ("jobs", "cancel", "id")):
+            done = self(listing, "--json")
+            rows = json.loads(done.stdout) if done.returncode == 0 else []
+            if live := [r[key] for r in rows if not r.get("ended_at") and r["state"] != "removing"]:
+                self(verb, *live)
+
     def write(self, name, content, mode=0o600):
         path = self.dir / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -160,8 +168,7 @@ class Cluster:
             return
         try:
             with contextlib.suppress(Exception):
-                if ids := [job["id"] for job in self.tutti.json("jobs") if not job["ended_at"]]:
-                    self.tutti("cancel", *ids)
+                self.tutti.clear()
             self.stop()
         finally:
             self.process.kill()

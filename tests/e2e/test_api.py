@@ -40,7 +40,10 @@ def test_every_route_but_healthz_needs_the_token(api, cluster, tutti):
     for method, path in documented_routes():
         path, last = path.replace("{id}", "1"), path.rpartition("/")[2]
         body = bodies.get(last) if method == "POST" else None
-        assert api(method, path, body)[0] == refusals.get(last, 200), path
+        expected = (
+            404 if "services/" in path else 400 if (method, last) == ("POST", "services") else 200
+        )
+        assert api(method, path, body)[0] == refusals.get(last, expected), path
         for token in ("", cluster.token[:-1], cluster.token[::-1]):
             assert api(method, path, body, token=token)[0] == (200 if path == "/healthz" else 401)
 

@@ -65,7 +65,7 @@ def test_validate_refuses_slips(tutti, text, mention):
         (["--set", "isa"], "FIELD=VALUE"),
         (["--set", "isa=avx", "--set", "cpu.isa=avx2"], "set twice"),
         (["--cpus", "1", "--set", "cores=2"], "say the same thing"),
-        (["--set", "job.type=service"], "cannot run a service"),
+        (["--set", "job.type=service"], "tutti deploy"),
         (["-f", "guarded.json", "--set", "region=us-east"], "never relaxed"),
         (["-f", "two.yaml"], "several requests"),
         (["-f", "missing.yaml"], "missing.yaml"),
@@ -83,7 +83,7 @@ def test_a_service_is_valid_but_cannot_be_submitted(tutti):
     file = tutti.write("s.yaml", {"run": {"command": "serve"}, "service": {"protocol": "http"}})
     assert tutti("validate", file).returncode == 0
     done = tutti("submit", "-f", file)
-    assert (done.returncode, "cannot run a service" in done.stderr) == (2, True)
+    assert (done.returncode, "tutti deploy" in done.stderr) == (2, True)
 
 
 def test_a_name_that_only_the_broker_can_judge_is_refused_at_its_line(cluster, tutti):

@@ -25,3 +25,9 @@ foreach(version 2 3)
   target_compile_definitions(tutti_rpc${version} PRIVATE FRAME_VERSION=${version})
   target_link_libraries(tutti_rpc${version} PRIVATE tutti_core)
 endforeach()
+
+# These have the SDK built in, so that a sanitizer sees it.
+add_executable(drill ../e2e/drill.c)
+add_executable(price ${PROJECT_SOURCE_DIR}/examples/monte_carlo/price.c)
+target_link_libraries(drill PRIVATE tutti_core)
+target_link_libraries(price PRIVATE tutti_core)

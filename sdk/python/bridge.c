@@ -1,0 +1,45 @@
+/* What the Python package needs beyond tutti.h: calls to the broker. */
+#include <stdlib.h>
+
+#include "../c/bounds.h"
+#include "client/client.h"
+#include "wire/output.h"
+
+/* The answer is its items and then its result, in MessagePack; or a job's output. The caller frees
+ * it. */
+__attribute__((visibility("default"))) bool
+tutti_python_call(const struct tutti_options *where, const char *method, struct tutti_bytes params,
+                  struct tutti_bytes *answer, struct tutti_error *error);
+
+static void keep_only_output(struct buffer *items)
+{
+    struct buffer output = {0};
+    struct output_record record;
+    for (struct slice rest = buffer_slice(items), item; msgpack_take(&rest, &item);) {
+        for (struct slice records = msgpack_bytes(item); output_read(&records, &record);)
+            buffer_append_slice(&output, record.bytes);
+    }
+    items->size = 0;
+    msgpack_put_binary(items, buffer_slice(&output));
+    buffer_free(&output);
+}
+
+bool tutti_python_call(const struct tutti_options *where, const char *method,
+                       struct tutti_bytes params, struct tutti_bytes *answer,
+                       struct tutti_error *error)
+{
+    struct client client = {{where->state, where->address, where->token}, .interrupt_fd = -1};
+    struct buffer values = {0};
+    struct error cause;
+    char *state_dir;
+    bool ok = client_complete_target(&client.target, &state_dir, &cause) &&
+              client_connect(&client, &cause) &&
+              client_call(&client, method, (struct slice){params.data, params.size}, &values,
+                          &values, &cause);
+    if (ok && strcmp(method, "jobs.output") == 0)
+        keep_only_output(&values);
+    client_close(&client);
+    free(state_dir);
+    *answer = (struct tutti_bytes){values.data, values.size};
+    return ok || bounds_pass(error, &cause);
+}

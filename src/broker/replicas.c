@@ -1,0 +1,218 @@
+#include "broker/replicas.h"
+
+#include "base/text.h"
+#include "broker/dispatchers.h"
+#include "broker/step.h"
+#include "broker/submission.h"
+#include "os/clock.h"
+#include "request/spec_value.h"
+
+enum {
+    /* More wait for the next wish, so that the broker's loop is never held for long. */
+    MOST_AT_ONCE = 256,
+    MAX_BLOCKED = 10000,
+    MAX_REASON_BYTES = 500,
+};
+
+static bool is_cancelled(const struct job *job)
+{
+    return job_has_ended(job) || (job->state == JOB_STOPPING && job->verdict == JOB_CANCELLED);
+}
+
+static struct job *job_at(const struct deployment *deployment, size_t index)
+{
+    return scheduler_find(&deployment->broker->scheduler, deployment->jobs.items[index]);
+}
+
+static void stop(struct deployment *deployment, struct job *job, enum stop_mode mode)
+{
+    if (job && !job_has_ended(job))
+        scheduler_cancel(&deployment->broker->scheduler, job, mode, clock_wall_ms());
+}
+
+static void take_effects(struct broker *broker)
+{
+    if (broker->scheduler.effects.count)
+        step_run(broker, clock_wall_ms());
+    journal_seal(broker->journal);
+}
+
+void replicas_stop_all(struct deployment *deployment)
+{
+    for (size_t i = 0; i < deployment->jobs.count; i++)
+        stop(deployment, job_at(deployment, i), STOP_SIGNAL);
+    take_effects(deployment->broker);
+}
+
+void replicas_stop_waiting(struct deployment *deployment)
+{
+    for (size_t i = 0; i < deployment->jobs.count; i++) {
+        struct job *job = job_at(deployment, i);
+        if (job && job->state == JOB_WAITING)
+            stop(deployment, job, STOP_SIGNAL);
+    }
+    take_effects(deployment->broker);
+}
+
+static bool avoid_blocked(const struct deployment *deployment, struct request *request,
+                          struct error *error)
+{
+    if (!deployment->blocked.count)
+        return true;
+    struct constraint constraint = {text_copy("hname"), CONSTRAINT_NOT_IN};
+    ARRAY_EACH (host, &deployment->blocked)
+        ARRAY_PUSH(&constraint.values, text_copy(*host));
+    return spec_constraint_insert(&spec_edit(&request->spec)->policy, constraint, error);
+}
+
+static bool seal_environment(const struct deployment *deployment, struct buffer *sealed,
+                             struct error *error)
+{
+    const struct broker *broker = deployment->broker;
+    struct buffer own = {0}, whole = {0};
+    bool ok =
+        secret_unseal(&broker->environment_key, buffer_slice(&deployment->environment), &own) ||
+        error_set(error, ERROR_FAILED, "cluster.key has changed; deploy it again");
+    struct msgpack_open map = msgpack_begin_map(&whole);
+    char *locator = dispatchers_locate(deployment, "instance", "");
+    msgpack_put_text(msgpack_field(map, LOCATOR_VARIABLE), locator);
+    msgpack_copy_fields(map, buffer_slice(&own), LOCATOR_VARIABLE);
+    ok = ok && submission_seal(broker, buffer_slice(&whole), sealed, error);
+    free(locator);
+    buffer_free(&whole);
+    buffer_free(&own);
+    return ok;
+}
+
+static bool submit(struct deployment *deployment, struct error *error)
+{
+    struct broker *broker = deployment->broker;
+    struct job *job = job_create();
+    request_copy_terms(&job->request, &deployment->request);
+    ARRAY_EACH (word, &deployment->request.command)
+        ARRAY_PUSH(&job->request.command, text_copy(*word));
+    job->user = text_copy(deployment->user);
+    job->replica = (struct replica){deployment->id, deployment->generation, deployment->revision};
+    if (!journal_check_room(broker->journal, error) ||
+        !avoid_blocked(deployment, &job->request, error) ||
+        !seal_environment(deployment, &job->environment, error) ||
+        !scheduler_submit(&broker->scheduler, job, clock_wall_ms(), error)) {
+        job_destroy(job);
+        return false;
+    }
+    ARRAY_PUSH(&deployment->jobs, job->id);
+    return true;
+}
+
+static void block(struct deployment *deployment, struct slice hosts)
+{
+    size_t before = deployment->blocked.count;
+    for (struct slice rest = msgpack_items(hosts), host; msgpack_take(&rest, &host);) {
+        bool is_new = deployment->blocked.count < MAX_BLOCKED;
+        ARRAY_EACH (known, &deployment->blocked)
+            is_new &= !slice_is(msgpack_bytes(host), *known);
+        if (is_new)
+            ARRAY_PUSH(&deployment->blocked, slice_copy(msgpack_bytes(host)));
+    }
+    if (deployment->blocked.count == before)
+        return;
+    services_save(deployment);
+    replicas_stop_waiting(deployment);
+    dispatchers_inform(deployment);
+}
+
+static void kill_listed(struct deployment *deployment, struct slice ids)
+{
+    for (struct slice rest = msgpack_items(ids), id; msgpack_take(&rest, &id);) {
+        struct job *job = scheduler_find(&deployment->broker->scheduler, msgpack_int(id, 0));
+        if (job && job->replica.service == deployment->id && !is_cancelled(job))
+            stop(deployment, job, STOP_KILL);
+    }
+}
+
+/* A job that has ended counts until the dispatcher has heard of that, since it may then want a
+ * pause before the next. One that has been cancelled does not, since its host may be gone. */
+static void scale(struct deployment *deployment, int64_t wanted)
+{
+    int64_t current = 0, all = 0;
+    for (size_t i = 0; i < deployment->jobs.count; i++) {
+        const struct job *job = job_at(deployment, i);
+        bool counts = job && (job_has_ended(job) || !is_cancelled(job));
+        all += counts;
+        current += counts && job->replica.revision == deployment->revision;
+    }
+    for (size_t i = deployment->jobs.count; i-- > 0;) {
+        struct job *job = job_at(deployment, i);
+        bool is_current = job && job->replica.revision == deployment->revision;
+        if (job && job->state == JOB_WAITING && (!is_current || current > wanted)) {
+            stop(deployment, job, STOP_SIGNAL);
+            current -= is_current;
+        }
+    }
+    for (int64_t made = 0;
+         made < MOST_AT_ONCE && current + made < wanted &&
+         all + made < deployment->terms.most_replicas && !deployment->refusal.code;
+         made++) {
+        struct error error;
+        if (!submit(deployment, &error)) {
+            deployment->refusal = error;
+            dispatchers_inform(deployment);
+        }
+    }
+}
+
+void replicas_grant(struct deployment *deployment, struct slice wish)
+{
+    block(deployment, msgpack_get(wish, "block"));
+    kill_listed(deployment, msgpack_get(wish, "kill"));
+    if (!deployment->is_removed && msgpack_get_int(wish, "revision", 0) == deployment->revision)
+        scale(deployment, msgpack_get_int(wish, "count", 0));
+    take_effects(deployment->broker);
+}
+
+static void put_end(struct msgpack_open row, bool has_started, const char *reason)
+{
+    char *text = text_format("%s%.*s", has_started ? "" : "was refused: ", MAX_REASON_BYTES,
+                             reason ? reason : "exited");
+    msgpack_put_text(msgpack_field(row, "state"), "ended");
+    msgpack_put_text(msgpack_field(row, "reason"), text);
+    free(text);
+}
+
+static void put_job(const struct job *job, struct buffer *out)
+{
+    bool has_started = job->state != JOB_WAITING && job->state != JOB_REFUSED;
+    struct msgpack_open row = msgpack_begin_map(out);
+    msgpack_put_int(msgpack_field(row, "job"), job->id);
+    msgpack_put_int(msgpack_field(row, "attempt"), job->attempt + !has_started);
+    msgpack_put_int(msgpack_field(row, "revision"), job->replica.revision);
+    msgpack_put_text(msgpack_field(row, "host"),
+                     has_started ? job_host_of(job, job->attempt, 0) : NULL);
+    if (job_has_ended(job))
+        put_end(row, has_started, job->reason);
+    else
+        msgpack_put_text(msgpack_field(row, "state"), job_state_name(job->state));
+}
+
+void replicas_put_roster(struct deployment *deployment, struct buffer *out, machine_array *hosts)
+{
+    struct msgpack_open map = msgpack_begin_map(out);
+    struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "jobs"));
+    size_t kept = 0;
+    for (size_t i = 0; i < deployment->jobs.count; i++) {
+        const struct job *job = job_at(deployment, i);
+        if (!job || job->state == JOB_CANCELLED || (job_has_ended(job) && job->was_lost))
+            continue;
+        put_job(job, msgpack_item(list));
+        if (job->state == JOB_RUNNING)
+            ARRAY_PUSH(hosts, job->allocation.members.items[0]->grant.machine);
+        if (!job_has_ended(job))
+            deployment->jobs.items[kept++] = job->id;
+    }
+    deployment->jobs.count = kept;
+    if (deployment->refusal.code)
+        put_end(msgpack_begin_map(msgpack_item(list)), false, deployment->refusal.message);
+    deployment->refusal.code = 0;
+    services_put_blocked(deployment, msgpack_field(map, "blocked"));
+    msgpack_put_bool(msgpack_field(map, "is_removed"), deployment->is_removed);
+}

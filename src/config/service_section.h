@@ -1,0 +1,17 @@
+/* The `service` section of a request. */
+#pragma once
+
+#include "base/buffer.h"
+#include "dispatch/terms.h"
+
+struct reader;
+struct yaml_node;
+
+/* A reader_function, whose target is a struct service_terms with its defaults. */
+bool service_section_read(struct reader *reader, const struct yaml_node *node, void *target);
+
+/* The section as MessagePack, which is how it travels and is stored. */
+void service_section_encode(const struct yaml_node *node, struct buffer *out);
+
+/* From that form; nothing at all gives the defaults. Free the terms in either case. */
+bool service_section_decode(struct slice section, struct service_terms *terms, struct error *error);

@@ -1,0 +1,202 @@
+/* Children in other services. For each of those that a session's tasks use, this dispatcher holds a
+ * session there, with the same priority, common data and updates, which ends when the first does.
+ */
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "dispatch/model.h"
+
+enum {
+    MAX_BRANCHES = 64, /* of a session */
+    MAX_NAME_BYTES = 255,
+};
+
+/* A child that has been sent. */
+struct envoy {
+    int64_t task; /* its number there */
+    struct span *span;
+};
+
+struct branch {
+    struct list link;     /* among its session's */
+    struct list unlinked; /* among the service's, until a connection has been asked for */
+    int64_t id;
+    char *other;
+    struct session *session;
+    struct port *port; /* or NULL */
+    struct list waiting;
+    struct map envoys;
+    int64_t submitted;
+    int64_t updates;
+    size_t unaccepted_bytes;
+    bool is_syncing;
+};
+
+static struct slice key_of(const int64_t *task)
+{
+    return (struct slice){(const char *)task, sizeof(*task)};
+}
+
+static void send_block(struct service *service, struct branch *branch, struct span *span)
+{
+    const struct block *block = span->block;
+    struct frame_message message = ports_begin(service, branch->port, "submit");
+    msgpack_put_int(msgpack_field(message.map, "first"), branch->submitted);
+    msgpack_put_text(msgpack_field(message.map, "resreq"), block->resreq);
+    msgpack_put_int(msgpack_field(message.map, "depth"), block->depth);
+    msgpack_put_binary(msgpack_field(message.map, "tasks"),
+                       (struct slice){block->tasks, block->offsets[block->count]});
+    branch->unaccepted_bytes += frame_end_message(message);
+    for (uint32_t left = span->count; left; left--) {
+        struct envoy *envoy = MEMORY_NEW(struct envoy);
+        *envoy = (struct envoy){branch->submitted++, lanes_split(span, 1)};
+        map_put(&branch->envoys, key_of(&envoy->task), envoy);
+    }
+}
+
+/* A full window is waited out whole, which is simpler than following what has been accepted. */
+static void send_waiting(struct service *service, struct branch *branch)
+{
+    while (branch->port && !branch->is_syncing && !list_is_empty(&branch->waiting)) {
+        struct span *span = CONTAINER_OF(branch->waiting.next, struct span, link);
+        if (branch->unaccepted_bytes >= TASKS_WINDOW_BYTES) {
+            ports_say(service, branch->port, "sync");
+            branch->is_syncing = true;
+        } else if (branch->updates < span->block->updates) {
+            struct frame_message message = ports_begin(service, branch->port, "update");
+            msgpack_put_binary(msgpack_field(message.map, "data"),
+                               buffer_slice(&branch->session->data.items[++branch->updates]));
+            branch->unaccepted_bytes += frame_end_message(message);
+        } else {
+            send_block(service, branch, span);
+        }
+    }
+}
+
+void branches_submit(struct service *service, struct slice other, struct block *block)
+{
+    struct session *session = block->session;
+    struct span *span = lanes_make_span(block, 0, block->count);
+    struct branch *found = NULL;
+    size_t count = 0;
+    LIST_EACH (struct branch, branch, &session->branches, link) {
+        found = slice_is(other, branch->other) ? branch : found;
+        count++;
+    }
+    if (!found && (count == MAX_BRANCHES || other.size > MAX_NAME_BYTES)) {
+        lanes_fail(service, span, "a session may reach 64 other services, by their names");
+        return;
+    }
+    if (!found) {
+        found = MEMORY_NEW(struct branch);
+        *found = (struct branch){
+            .id = ++service->last_branch, .other = slice_copy(other), .session = session};
+        list_init(&found->waiting);
+        list_append(&session->branches, &found->link);
+        list_append(&service->unlinked, &found->unlinked);
+    }
+    list_append(&found->waiting, &span->link);
+    send_waiting(service, found);
+}
+
+void branches_lose(struct service *service, struct branch *branch, const struct error *why)
+{
+    char *text = text_format("%s: %s", branch->other, why->message);
+    if (branch->port)
+        ports_close(service, branch->port, NULL);
+    LIST_EACH (struct span, span, &branch->waiting, link)
+        lanes_fail(service, span, text);
+    MAP_EACH (entry, &branch->envoys) {
+        lanes_fail(service, ((struct envoy *)entry->value)->span, text);
+        free(entry->value);
+    }
+    map_free(&branch->envoys);
+    list_remove(&branch->link);
+    list_remove(&branch->unlinked);
+    free(branch->other);
+    free(branch);
+    free(text);
+}
+
+void branches_close(struct service *service, struct session *session)
+{
+    LIST_EACH (struct branch, branch, &session->branches, link)
+        branches_lose(service, branch, &session->verdict);
+}
+
+static bool take_results(struct service *service, struct branch *branch, struct slice rest)
+{
+    for (struct task_result result; tasks_take_result(&rest, &result);) {
+        struct envoy *envoy = map_remove(&branch->envoys, key_of(&result.task));
+        if (!envoy)
+            return false;
+        lanes_finish(service, envoy->span, result);
+        free(envoy);
+    }
+    return !rest.size;
+}
+
+bool branches_hear(struct service *service, struct branch *branch, struct slice method,
+                   struct slice params, struct error *error)
+{
+    if (slice_is(method, "results"))
+        return take_results(service, branch, msgpack_get_bytes(params, "results")) ||
+               error_set(error, ERROR_FAILED, "its dispatcher sent a malformed result");
+    if (slice_is(method, "ended"))
+        return frame_read_fail(params, error);
+    if ((slice_is(method, "accepted") || slice_is(method, "opened")) &&
+        msgpack_get_int(params, "submitted", 0) == branch->submitted &&
+        msgpack_get_int(params, "updates", 0) == branch->updates) {
+        branch->unaccepted_bytes = 0;
+        branch->is_syncing = false;
+        send_waiting(service, branch);
+    }
+    return true;
+}
+
+int64_t service_take_branch(struct service *service, const char **other)
+{
+    struct list *node = list_pop(&service->unlinked);
+    if (!node)
+        return 0;
+    const struct branch *branch = CONTAINER_OF(node, struct branch, unlinked);
+    *other = branch->other;
+    return branch->id;
+}
+
+static void open_there(struct service *service, struct branch *branch)
+{
+    const struct session *session = branch->session;
+    char *name = text_format("%s-%" PRId64 "-%" PRIx64, service->name, branch->id,
+                             (uint64_t)service->now_us);
+    struct frame_message message = ports_begin(service, branch->port, "open");
+    msgpack_put_text(msgpack_field(message.map, "name"), name);
+    msgpack_put_int(msgpack_field(message.map, "priority"), session->priority);
+    msgpack_put_binary(msgpack_field(message.map, "common"), buffer_slice(session->data.items));
+    frame_end_message(message);
+    free(name);
+}
+
+void service_admit_branch(struct service *service, int64_t id, struct port *port,
+                          const struct error *error)
+{
+    if (port)
+        list_init(&port->link);
+    LIST_EACH (struct session, session, &service->sessions, link) {
+        LIST_EACH (struct branch, branch, &session->branches, link) {
+            if (branch->id != id)
+                continue;
+            if (!port) {
+                branches_lose(service, branch, error);
+                return;
+            }
+            branch->port = port;
+            port->branch = branch;
+            open_there(service, branch);
+            send_waiting(service, branch);
+            return;
+        }
+    }
+    if (port)
+        ports_close(service, port, NULL);
+}

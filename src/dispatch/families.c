@@ -1,0 +1,81 @@
+/* Children. They belong to one run of their parent and are never saved: if that run is lost, the
+ * next spawns them again. Their results wait here until the parent has joined and all have ended.
+ */
+#include "dispatch/model.h"
+
+enum {
+    MESSAGE_BYTES = 256 << 10,
+};
+
+static void free_if_over(struct service *service, struct family *family)
+{
+    if (!family->is_orphaned || family->finished < family->spawned)
+        return;
+    pressure_charge(service, family->session, -(int64_t)family->results.size);
+    family->session->references--;
+    buffer_free(&family->results);
+    free(family);
+}
+
+bool families_spawn(struct service *service, struct instance *instance, struct slice params)
+{
+    const struct block *own = queue_head(instance)->block;
+    struct session *session = own->session;
+    struct slice other = msgpack_get_bytes(params, "service");
+    struct block *block = lanes_make_block(service, session, msgpack_get_bytes(params, "tasks"),
+                                           msgpack_get_bytes(params, "resreq"));
+    if (!block)
+        return false;
+    if (!instance->family) {
+        instance->family = MEMORY_NEW(struct family);
+        instance->family->session = session;
+        session->references++;
+    }
+    block->family = instance->family;
+    block->first = instance->family->spawned;
+    block->updates = own->updates;
+    block->depth = own->depth + 1;
+    instance->family->spawned += block->count;
+    if (block->depth > TASKS_MAX_DEPTH)
+        lanes_fail(service, lanes_make_span(block, 0, block->count),
+                   "it passes the limit of 64 generations of children");
+    else if (other.size && !slice_is(other, service->name) && !session->now.has_ended)
+        branches_submit(service, other, block);
+    else
+        lanes_add(service, lanes_make_span(block, 0, block->count), true);
+    return true;
+}
+
+void families_take(struct service *service, struct family *family, const struct task_result *result)
+{
+    size_t before = family->results.size;
+    if (!family->is_orphaned && !family->session->now.has_ended)
+        tasks_put_result(&family->results, result);
+    pressure_charge(service, family->session, (int64_t)(family->results.size - before));
+    family->finished++;
+    free_if_over(service, family);
+}
+
+void families_send(struct service *service, struct port *port, const struct family *family)
+{
+    struct task_result result;
+    for (struct slice rest = buffer_slice(&family->results); rest.size;) {
+        struct slice part = rest;
+        while (part.size - rest.size < MESSAGE_BYTES && tasks_take_result(&rest, &result))
+            continue;
+        part.size -= rest.size;
+        struct frame_message message = ports_begin(service, port, "children");
+        msgpack_put_binary(msgpack_field(message.map, "results"), part);
+        frame_end_message(message);
+    }
+}
+
+void families_orphan(struct service *service, struct family *family)
+{
+    if (!family)
+        return;
+    if (family->finished < family->spawned)
+        lanes_drop(service, family->session, family);
+    family->is_orphaned = true;
+    free_if_over(service, family);
+}

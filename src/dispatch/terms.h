@@ -1,0 +1,90 @@
+/* What a request's `service` section says. */
+#pragma once
+
+#include "base/array.h"
+#include "ontology/schema.h"
+#include "wire/tasks.h"
+
+enum {
+    TERMS_MAX_REPLICAS = 10000,
+    TERMS_MAX_VALUES = 256,
+};
+
+enum phase {
+    PHASE_REGISTER,
+    PHASE_CREATE_SERVICE,
+    PHASE_SESSION_ENTER,
+    PHASE_SESSION_UPDATE,
+    PHASE_INVOKE,
+    PHASE_SESSION_LEAVE,
+    PHASE_DESTROY_SERVICE,
+    PHASE_COUNT,
+};
+
+enum instance_action {
+    INSTANCE_KEEP,
+    INSTANCE_RESTART,
+    INSTANCE_BLOCK_HOST,
+};
+
+/* The work is the task of an invoke, and the session of an enter or an update. */
+enum work_action {
+    WORK_SUCCEED,
+    WORK_RETRY,
+    WORK_RETRY_WITHOUT_PENALTY,
+    WORK_FAIL,
+};
+
+struct reaction {
+    enum instance_action instance;
+    enum work_action work;
+};
+
+struct code_reaction {
+    int64_t code;
+    struct reaction reaction;
+};
+
+struct phase_terms {
+    int64_t timeout_ms; /* 0 for none */
+    struct reaction on[TASK_EVENT_COUNT];
+    ARRAY(struct code_reaction) on_codes; /* each in place of that for TASK_RETURN */
+};
+
+enum service_protocol {
+    PROTOCOL_TASKS,
+    PROTOCOL_HTTP,
+};
+
+enum session_sharing {
+    SHARING_PROPORTIONAL,
+    SHARING_STRICT,
+};
+
+struct service_terms {
+    enum service_protocol protocol;
+    int64_t least_replicas;
+    int64_t most_replicas;
+    int64_t idle_ms;    /* after which an instance beyond the least is stopped */
+    int64_t expires_ms; /* without a session, after which the service is removed; 0 for never */
+    enum session_sharing sharing;
+    int64_t task_retries;
+    int64_t session_retries;
+    ARRAY(char *) users;           /* who may open sessions, beside its own */
+    ARRAY(struct resource) values; /* that instances may publish; it owns their names */
+    struct phase_terms phases[PHASE_COUNT];
+};
+
+struct service_terms terms_default(void);
+void terms_free(struct service_terms *terms);
+
+/* As a request spells it. */
+const char *phase_name(enum phase phase);
+
+static inline bool phase_has_work(enum phase phase)
+{
+    return phase >= PHASE_SESSION_ENTER && phase <= PHASE_INVOKE;
+}
+
+struct reaction terms_reaction(const struct service_terms *terms, enum phase phase,
+                               enum task_event event, int64_t code);
