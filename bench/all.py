@@ -30,9 +30,21 @@ BENCHMARKS = {
     "run_latency": "Time to run a job",
     "job_rate": "Jobs that do nothing, each second",
     "fleet": "One broker under 5,000 agents",
+    "tasks": "The rate and the round trip of tasks that do nothing",
+    "task_queue": "A dispatcher's memory, and reclaim from a service",
 }
 PROGRAMS = ["decision", "rebalance"]  # those that are written in C
-PASSED_ON = ["tutti", "vllm_router", "smg", "kube", "etcd", "openb", "trace", "rounds"]
+PASSED_ON = [
+    "tutti",
+    "vllm_router",
+    "smg",
+    "kube",
+    "etcd",
+    "task_peers",
+    "openb",
+    "trace",
+    "rounds",
+]
 
 
 def publish(docs: Path, name: str, columns: list[figures.Column]) -> None:

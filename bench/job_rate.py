@@ -5,14 +5,22 @@ Run as root, with the packages slurm-wlm, munge and iproute2.
 """
 
 import functools
-import json
 import os
 import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from rig import Rig, compare, enter_private_network, make_parser, open_rig, run_program, start_etcd
+from rig import (
+    Rig,
+    compare,
+    enter_private_network,
+    make_parser,
+    open_rig,
+    run_program,
+    start_etcd,
+    start_fleet,
+)
 from slurm import start_slurm
 
 CPUS = len(os.sched_getaffinity(0))
@@ -27,23 +35,6 @@ JobCompType=jobcomp/filetxt
 JobCompLoc={completions}
 """
 SCHEDULING = "sched_min_interval=0,batch_sched_delay=0,default_queue_depth=1000"
-
-
-def start_tutti(rig: Rig, tutti: str, label: str, port: int, store: object) -> str:
-    """A broker, and an agent that joins it. Returns the broker's state folder."""
-    state, address = rig.folder / label, f"127.0.0.1:{port}"
-
-    def call(*words: str) -> str:
-        return subprocess.check_output([tutti, *words], env={"TUTTI_STATE": str(state)}, text=True)
-
-    config = rig.write(f"{label}.yaml", json.dumps({"store": store}))
-    rig.start(tutti, "broker", "-c", config, f"--state={state}", f"--listen={address}")
-    rig.wait_for("the broker", (state / "endpoints.json").exists)
-    token = rig.write(f"{label}.token", call("token", "create", "--role=agent", "--hosts=n1"))
-    flags = [f"--join={address}", f"--token-file={token}", "--name=n1", f"--state={state}-agent"]
-    rig.start(tutti, "agent", *flags)
-    rig.wait_for("the agent", lambda: json.loads(call("hosts", "--json")) != [])
-    return str(state)
 
 
 def tutti_rate(tutti: str, state: str, slots: int, jobs: int) -> float:
@@ -92,7 +83,7 @@ def main() -> None:
             stores["etcd"] = start_etcd(rig, options.etcd)
         contenders: dict[str, Callable[[], float]] = {}
         for port, (name, store) in enumerate(stores.items(), 7400):
-            state = start_tutti(rig, options.tutti, f"on-{name}", port, store)
+            state = start_fleet(rig, options.tutti, f"on-{name}", port, store)
             contenders[f"tutti, {name}"] = functools.partial(
                 tutti_rate, options.tutti, state, options.slots, options.jobs
             )

@@ -10,7 +10,7 @@ import os
 import subprocess
 import time
 
-from rig import Rig, compare, enter_private_network, make_parser, open_rig
+from rig import Rig, compare, enter_private_network, make_parser, open_rig, start_up
 
 CPUS = len(os.sched_getaffinity(0))
 
@@ -39,11 +39,8 @@ def main() -> None:
     options = make_parser(__doc__).parse_args()
     enter_private_network()
     with open_rig() as rig:
-        os.environ["TUTTI_STATE"] = str(rig.folder / "tutti")
-        os.environ.pop("TUTTI_ADDR", None)
         config = {"consumers": {"/owner": {"own": {"cpu": "100%"}}, "/guest": {}}}
-        rig.start(options.tutti, "up", "-c", rig.write("tutti.yaml", json.dumps(config)))
-        rig.wait_for("tutti", (rig.folder / "tutti" / "endpoints.json").exists)
+        os.environ["TUTTI_STATE"] = start_up(rig, options.tutti, config)
         cases = {
             f"{count} borrowers": functools.partial(reclaim_ms, options.tutti, rig, count)
             for count in (2, 8, 100)

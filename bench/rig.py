@@ -27,6 +27,12 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         help="with etcd, kube-apiserver and kube-scheduler; left out unless given",
     )
     parser.add_argument("--etcd", metavar="EXECUTABLE", help="left out unless given")
+    parser.add_argument(
+        "--task-peers",
+        type=os.path.abspath,
+        metavar="PYTHON",
+        help="with ray, distributed and hyperqueue; left out unless given",
+    )
     parser.add_argument("--openb", metavar="FOLDER", help="with the openb node and pod lists")
     parser.add_argument("--trace", help="in Mooncake's format")
     parser.add_argument("--rounds", type=int, default=5)
@@ -117,6 +123,34 @@ def open_rig() -> Iterator[Rig]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, contextlib.ExitStack() as stack:
         yield Rig(Path(folder), stack)
+
+
+def start_up(rig: Rig, tutti: str, config: object) -> str:
+    """Starts `tutti up` on free ports, and returns its state folder."""
+    os.environ.pop("TUTTI_ADDR", None)
+    state, file = rig.folder / "tutti", rig.write("tutti.yaml", json.dumps(config))
+    rig.start(
+        tutti, "up", "-c", file, f"--state={state}", "--listen=127.0.0.1:0", "--gateway=127.0.0.1:0"
+    )
+    rig.wait_for("tutti", (state / "endpoints.json").exists)
+    return str(state)
+
+
+def start_fleet(rig: Rig, tutti: str, label: str, port: int, store: object) -> str:
+    """A broker, and an agent that joins it. Returns the broker's state folder."""
+    state, address = rig.folder / label, f"127.0.0.1:{port}"
+
+    def call(*words: str) -> str:
+        return subprocess.check_output([tutti, *words], env={"TUTTI_STATE": str(state)}, text=True)
+
+    config = rig.write(f"{label}.yaml", json.dumps({"store": store}))
+    rig.start(tutti, "broker", "-c", config, f"--state={state}", f"--listen={address}")
+    rig.wait_for("the broker", (state / "endpoints.json").exists)
+    token = rig.write(f"{label}.token", call("token", "create", "--role=agent", "--hosts=n1"))
+    flags = [f"--join={address}", f"--token-file={token}", "--name=n1", f"--state={state}-agent"]
+    rig.start(tutti, "agent", *flags)
+    rig.wait_for("the agent", lambda: json.loads(call("hosts", "--json")) != [])
+    return str(state)
 
 
 def start_etcd(rig: Rig, executable: str) -> dict[str, list[str]]:

@@ -1,15 +1,34 @@
-/* What the Python package needs beyond tutti.h: calls to the broker. */
+/* What the Python package needs beyond tutti.h: calls to the broker, and cheaper forms of two
+ * others. */
 #include <stdlib.h>
 
 #include "../c/bounds.h"
 #include "client/client.h"
 #include "wire/output.h"
 
+#pragma GCC visibility push(default)
 /* The answer is its items and then its result, in MessagePack; or a job's output. The caller frees
  * it. */
-__attribute__((visibility("default"))) bool
-tutti_python_call(const struct tutti_options *where, const char *method, struct tutti_bytes params,
-                  struct tutti_bytes *answer, struct tutti_error *error);
+bool tutti_python_call(const struct tutti_options *where, const char *method,
+                       struct tutti_bytes params, struct tutti_bytes *answer,
+                       struct tutti_error *error);
+
+/* These never wait, and have only the types that ctypes passes without converting them. */
+int tutti_python_submit(struct tutti_session *session, const char *data, int size);
+int tutti_python_receive(struct tutti_session *session, struct tutti_result *result);
+#pragma GCC visibility pop
+
+int tutti_python_submit(struct tutti_session *session, const char *data, int size)
+{
+    struct tutti_error ignored;
+    return tutti_submit(session, data, (size_t)size, NULL, 0, &ignored) >= 0;
+}
+
+int tutti_python_receive(struct tutti_session *session, struct tutti_result *result)
+{
+    struct tutti_error ignored;
+    return tutti_receive(session, result, 0, &ignored);
+}
 
 static void keep_only_output(struct buffer *items)
 {

@@ -22,10 +22,19 @@ class Point:
 class Oops(Exception):
     pass
 
-scale = 2
+scale, items = 2, []
 
 def grow(point):
     return Point(point.x * scale)
+
+def inner():
+    return offset
+
+def outer():
+    return [inner() for _ in "x"][0]
+
+def count():
+    return len(items)
 
 def fail():
     raise Oops("dear")
@@ -34,6 +43,11 @@ with tutti.Executor(2, cpus=0.1, initializer=os.putenv, initargs=("MARK", "set")
     assert pool.submit(grow, Point(2)).result() == Point(4)
     scale = 3
     assert pool.submit(grow, point=Point(2)).result() == Point(6)
+    for offset in (1, 2):
+        assert pool.submit(outer).result() == offset
+    for size in (1, 2):
+        items.append(size)
+        assert pool.submit(count).result() == size
     products = pool.map(lambda a, b: a * b, range(5000), range(5000))
     assert list(products) == [n * n for n in range(5000)]
     assert pool.submit(lambda: os.popen("echo $MARK").read()).result() == "set\\n"

@@ -92,6 +92,17 @@ def test_a_blocked_host_is_avoided_until_it_is_unblocked(fleet, stage, tutti):
         assert session.receive(30).value == 2
 
 
+def test_a_graph_of_services_spans_groups(fleet, stage, tutti):
+    fleet.broker(groups={"plain": {"select": "hname == 'n1'"}, "fast": {"select": "hname == 'n2'"}})
+    fleet.agent("n1"), fleet.agent("n2")
+    stage.deploy("puppet", "--group", "plain"), stage.deploy("kernel", "--group", "fast")
+    with stage.open() as session:
+        [child] = ask(
+            session, "relay", [("who",)], {"service": "kernel", "resreq": "hname == 'n2'"}
+        )
+    assert [job["group"] for job in tutti.json("jobs")] == ["plain", "fast"] and child["job"] == 2
+
+
 def test_instances_grow_with_the_backlog_and_shrink_when_idle(cluster, stage, tutti):
     cluster.up(consumers={"/risk": {}})
     stage.deploy("puppet", "--consumer", "/risk", replicas={"min": 1, "max": 4}, idle_for="500ms")

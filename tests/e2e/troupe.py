@@ -138,6 +138,6 @@ class Marathon:
 def stage(tutti):
     """Some of the SDK's calls wait for ever, so the test as a whole has a limit."""
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
-    signal.alarm(int(os.environ.get("PATIENCE", 300)))
+    signal.alarm(300)
     yield Stage(tutti)
     signal.alarm(0)

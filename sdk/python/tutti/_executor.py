@@ -7,14 +7,15 @@ import os
 import pickle
 import sys
 import threading
-import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from tutti._cluster import Cluster
-from tutti._codecs import PICKLE
+from tutti._codecs import PICKLE, Codec
 from tutti._errors import Error, TaskError
+from tutti._functions import Pickled
+from tutti._future import RunningFuture
 from tutti._pump import Pump
 from tutti._session import Result, Session
 
@@ -22,32 +23,6 @@ Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 RAISED = 1  # the code of a task whose value is its exception, pickled, and its traceback
-
-
-def _is_constant(function: Any) -> bool:
-    """Whether it will pickle the same next time: it holds nothing, and names only modules."""
-    if type(function) is not types.FunctionType:
-        return False
-    module = sys.modules.get(function.__module__)
-    if (
-        function.__module__ != "__main__"
-        and getattr(module, function.__qualname__, None) is function
-    ):
-        return True
-    code = function.__code__
-    return (
-        not (
-            function.__closure__
-            or function.__defaults__
-            or function.__kwdefaults__
-            or vars(function)
-        )
-        and not any(isinstance(constant, types.CodeType) for constant in code.co_consts)
-        and all(
-            isinstance(function.__globals__.get(name, sys), types.ModuleType)
-            for name in code.co_names
-        )
-    )
 
 
 def _exception_of(pickled: bytes, story: str) -> BaseException:
@@ -80,6 +55,7 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if max_workers < 1:
             raise ValueError("max_workers must be greater than 0")
+        common = PICKLE.encode((initializer, initargs))
         self._cluster = cluster or Cluster()
         self.name: str = request.pop("name", f"executor-{os.urandom(4).hex()}")
         self._cluster.deploy(
@@ -90,12 +66,14 @@ class Executor(concurrent.futures.Executor):
             **request,
         )
         try:
-            session = Session(self.name, common=(initializer, initargs), cluster=self._cluster)
+            session = Session(
+                self.name, common=common, codec=Codec(bytes, pickle.loads), cluster=self._cluster
+            )
         except BaseException:
             self._undeploy()
             raise
         self._pump = Pump(session, self._deliver)
-        self._constant: tuple[Any, bytes] = (None, b"")
+        self._latest = Pickled(None)
         self._is_cancelled = False
         self._process = os.getpid()
         atexit.register(self._at_exit)
@@ -103,15 +81,19 @@ class Executor(concurrent.futures.Executor):
     def submit(
         self, fn: Callable[Arguments, Value], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Future[Value]:
-        known, pickled = self._constant
-        if known is not fn:
-            pickled = PICKLE.encode(fn)
-            if _is_constant(fn):
-                known, self._constant = fn, (fn, pickled)
-        future: Future[Value] = Future()
-        future.set_running_or_notify_cancel()
-        self._pump.submit(future, (pickled, known is fn, args, kwargs))
+        if isinstance(fn, Pickled):
+            pickled: Pickled = fn
+        elif not (pickled := self._latest).stands_for(fn):
+            pickled = self._latest = Pickled(fn)
+        future: Future[Value] = RunningFuture()
+        self._pump.submit(future, pickled.pack(args, kwargs))
         return future
+
+    def map(
+        self, fn: Callable[..., Value], *iterables: Iterable[Any], **options: Any
+    ) -> Iterator[Value]:
+        """The function is pickled once. Tasks are batched anyway, so `chunksize` has no effect."""
+        return super().map(cast(Any, Pickled(fn)), *iterables, **options)
 
     def _deliver(self, future: Future[Any], outcome: Result | Error) -> None:
         if isinstance(outcome, Error):

@@ -97,13 +97,11 @@ def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
     return function
 
 
-_SUBMIT = ("submit", c_int64, c_void_p, c_char_p, c_size_t, c_char_p, c_int, _FAULT)
-_RECEIVE = ("receive", c_bool, c_void_p, POINTER(Outcome), c_int, _FAULT)
-
 begin = _bind(_WAITING, "open", c_void_p, c_char_p, POINTER(Options), _FAULT)
 attach = _bind(_WAITING, "attach", c_void_p, c_char_p, POINTER(Options), c_int64, _FAULT)
-submit, submit_now = _bind(_WAITING, *_SUBMIT), _bind(_QUICK, *_SUBMIT)
-receive, receive_now = _bind(_WAITING, *_RECEIVE), _bind(_QUICK, *_RECEIVE)
+submit = _bind(_WAITING, "submit", c_int64, c_void_p, c_char_p, c_size_t, c_char_p, c_int, _FAULT)
+receive = _bind(_WAITING, "receive", c_bool, c_void_p, POINTER(Outcome), c_int, _FAULT)
+submit_now, receive_now = _QUICK["tutti_python_submit"], _QUICK["tutti_python_receive"]
 update = _bind(_WAITING, "update", c_bool, c_void_p, c_char_p, c_size_t, c_int, _FAULT)
 sync = _bind(_WAITING, "sync", c_bool, c_void_p, c_int, _FAULT)
 acknowledge = _bind(_QUICK, "acknowledge", None, c_void_p)

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from ctypes import c_void_p, string_at
+from ctypes import byref, c_void_p, string_at
 from typing import Any
 
 from tutti import _native
@@ -82,7 +82,7 @@ class Session:
         options.resreq = _native.text(resreq)
         options.is_recoverable = recoverable
         self._adopt(
-            _native.check(_native.begin, _native.text(service), options), codec, recoverable
+            _native.check(_native.begin, _native.text(service), options), codec, keep_results
         )
 
     @classmethod
@@ -103,18 +103,21 @@ class Session:
         position = -1 if received is None else received
         session = cls.__new__(cls)
         session._adopt(
-            _native.check(_native.attach, _native.text(service), options, position), codec, True
+            _native.check(_native.attach, _native.text(service), options, position),
+            codec,
+            keep_results,
         )
         return session
 
-    def _adopt(self, handle: int, codec: Codec, recoverable: bool) -> None:
+    def _adopt(self, handle: int, codec: Codec, keep_results: bool) -> None:
         self.name: str = _native.name(handle).decode()
         self.submitted: int = _native.submitted(handle)
         self.received: int = _native.received(handle)
-        self._codec, self._recoverable, self._process = codec, recoverable, os.getpid()
+        self._codec, self._keeps_results, self._process = codec, keep_results, os.getpid()
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self._send_fault, self._receive_fault = _native.Fault(), _native.Fault()
         self._outcome = _native.Outcome()
+        self._outcome_pointer = byref(self._outcome)
         self._unwanted_below = self._unwanted = 0
         self._handle = c_void_p(handle)
 
@@ -137,12 +140,16 @@ class Session:
     def submit(self, value: Any, *, resreq: str | None = None, timeout: float | None = None) -> int:
         """Returns the task's number. It waits only while the dispatcher holds the session back."""
         data = self._codec.encode(value)
-        text = _native.text(resreq) if resreq else None
-        fault = self._send_fault
+        size = len(data)
         with self._sending:
             handle = self._handle
-            if handle is None or _native.submit_now(handle, data, len(data), text, 0, fault) < 0:
-                self._submit_slowly(data, text, timeout)
+            if (
+                handle is None
+                or resreq
+                or size > MOST_INT
+                or not _native.submit_now(handle, data, size)
+            ):
+                self._submit_slowly(data, _native.text(resreq), timeout)
             self.submitted += 1
             return self.submitted - 1
 
@@ -172,11 +179,11 @@ class Session:
 
     def receive(self, timeout: float | None = None) -> Result:
         """The next result, in the order in which tasks end. Raises Empty if none is to come."""
-        outcome, fault = self._outcome, self._receive_fault
+        outcome = self._outcome
         with self._receiving:
             while True:
                 handle = self._handle
-                if handle is None or not _native.receive_now(handle, outcome, 0, fault):
+                if handle is None or not _native.receive_now(handle, self._outcome_pointer):
                     self._receive_slowly(timeout)
                 self.received += 1
                 if not self._unwanted or outcome.task >= self._unwanted_below:
@@ -211,7 +218,7 @@ class Session:
             while turn not in early:
                 result = self.receive()
                 early[result.task] = result
-                if self._recoverable:
+                if self._keeps_results:
                     self.acknowledge()
             turn += 1
             return early.pop(turn - 1).value

@@ -1,14 +1,11 @@
-"""The service behind an Executor."""
+"""The service behind an Executor. A fault in pickling is the function's, so that is done here."""
 
-import functools
 import pickle
-from typing import Any
 
-from tutti._codecs import PICKLE, Codec
+from tutti import _functions
+from tutti._codecs import BYTES, PICKLE
 from tutti._executor import RAISED
 from tutti._service import Reply, Service, Task, Visit, traceback_of
-
-_load_constant = functools.lru_cache(maxsize=64)(pickle.loads)
 
 
 def _pickle_exception(error: Exception) -> bytes:
@@ -19,19 +16,17 @@ def _pickle_exception(error: Exception) -> bytes:
 
 
 class Worker(Service):
-    codec = Codec(bytes, PICKLE.decode)  # a value that cannot be pickled is the function's fault
+    codec = BYTES
 
     def enter(self, session: Visit) -> None:
-        initializer, arguments = session.common
+        initializer, arguments = pickle.loads(session.common)
         if initializer:
             initializer(*arguments)
 
-    def invoke(self, task: Task) -> Any:
+    def invoke(self, task: Task) -> bytes | Reply:
         """What a function raises is its answer, and is not tried again."""
-        pickled, is_constant, args, kwargs = task.input
         try:
-            function = _load_constant(pickled) if is_constant else pickle.loads(pickled)
-            return PICKLE.encode(function(*args, **kwargs))
+            return PICKLE.encode(_functions.call(task.input))
         except Exception as error:
             return Reply(PICKLE.encode((_pickle_exception(error), traceback_of(error))), RAISED)
 
