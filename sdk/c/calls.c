@@ -60,7 +60,7 @@ bool tutti_spawn(struct tutti_call *call, const void *data, size_t size, const c
 
 static bool await_children(struct tutti_instance *instance, struct run *run)
 {
-    phases_give_back(instance, "join");
+    phases_give_back(instance, true);
     instance->task = NULL;
     run->joined.size = 0;
     for (struct slice method, params; instance->line.is_up;) {

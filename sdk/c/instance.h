@@ -60,8 +60,8 @@ void phases_hear(struct tutti_instance *instance, struct slice method, struct sl
 /* Writes the results that wait, and then the children of the task that runs. */
 void phases_report(struct tutti_instance *instance);
 
-/* "yield" or "join", for the task that runs. */
-void phases_give_back(struct tutti_instance *instance, const char *method);
+/* Gives back the tasks behind the one that runs, and if it joins, its slot. */
+void phases_give_back(struct tutti_instance *instance, bool joins);
 
 /* Leaves every session and destroys the service, with no dispatcher to tell. */
 void phases_wind_up(struct tutti_instance *instance);

@@ -1,20 +1,29 @@
 /* Runs a service's handlers as its dispatcher asks, and answers. */
+#include <assert.h>
+
 #include "base/text.h"
 #include "instance.h"
 #include "os/clock.h"
+
+/* With the time that has been worked since the last such. */
+static struct frame_message begin_timed(struct tutti_instance *instance, const char *method)
+{
+    int64_t now_us = clock_steady_us();
+    struct frame_message message = frame_begin_message(&instance->line.client.output, method);
+    msgpack_put_int(msgpack_field(message.map, "busy_ns"),
+                    1000 * (now_us - instance->busy_since_us));
+    instance->busy_since_us = now_us;
+    return message;
+}
 
 static void send_results(struct tutti_instance *instance)
 {
     if (!instance->results.size)
         return;
-    int64_t now_us = clock_steady_us();
-    struct frame_message message = frame_begin_message(&instance->line.client.output, "results");
-    msgpack_put_int(msgpack_field(message.map, "busy_ns"),
-                    1000 * (now_us - instance->busy_since_us));
+    struct frame_message message = begin_timed(instance, "results");
     msgpack_put_binary(msgpack_field(message.map, "results"), buffer_slice(&instance->results));
     frame_end_message(message);
     instance->results.size = 0;
-    instance->busy_since_us = now_us;
 }
 
 void phases_report(struct tutti_instance *instance)
@@ -27,10 +36,13 @@ void phases_report(struct tutti_instance *instance)
     frame_end_message(message);
 }
 
-void phases_give_back(struct tutti_instance *instance, const char *method)
+void phases_give_back(struct tutti_instance *instance, bool joins)
 {
     phases_report(instance);
-    line_say(&instance->line, method);
+    if (joins)
+        frame_end_message(begin_timed(instance, "join"));
+    else
+        line_say(&instance->line, "yield");
     instance->task->is_taken_back = true;
     instance->marks_due++;
 }
@@ -38,7 +50,7 @@ void phases_give_back(struct tutti_instance *instance, const char *method)
 static void send_end(struct tutti_instance *instance, const struct run *run, int code)
 {
     send_results(instance);
-    struct frame_message message = frame_begin_message(&instance->line.client.output, "done");
+    struct frame_message message = begin_timed(instance, "done");
     msgpack_put_int(msgpack_field(message.map, "event"), code >= 0             ? TASK_RETURN
                                                          : code == TUTTI_FATAL ? TASK_FATAL
                                                                                : TASK_FAILURE);
@@ -143,10 +155,12 @@ static int run_phase(struct tutti_instance *instance, tutti_handler *handler, st
 
 static void drop_visit(struct tutti_instance *instance, struct visit **visit)
 {
-    free((*visit)->name);
-    buffer_free(&(*visit)->common);
-    free(*visit);
+    struct visit *gone = *visit;
+    assert(gone);
     *visit = instance->visits.items[--instance->visits.count];
+    free(gone->name);
+    buffer_free(&gone->common);
+    free(gone);
 }
 
 /* Whether it counts is for the dispatcher to say, so it is kept until a `forget`. */
@@ -157,12 +171,21 @@ static void enter(struct tutti_instance *instance, struct slice params)
     visit->name = slice_copy(msgpack_get_bytes(params, "name"));
     buffer_append_slice(&visit->common, msgpack_get_bytes(params, "data"));
     ARRAY_PUSH(&instance->visits, visit);
+    instance->is_created = true; /* whatever its handler said */
     run_phase(instance, instance->service->enter, visit, (struct slice){0});
 }
 
 static void leave(struct tutti_instance *instance, struct visit **visit)
 {
     run_phase(instance, instance->service->leave, *visit, (struct slice){0});
+    drop_visit(instance, visit);
+}
+
+static void forget(struct tutti_instance *instance, struct visit **visit)
+{
+    struct run run = {0};
+    handle(instance, instance->service->forget, *visit, &run);
+    free_run(&run);
     drop_visit(instance, visit);
 }
 
@@ -200,7 +223,7 @@ void phases_hear(struct tutti_instance *instance, struct slice method, struct sl
     else if (slice_is(method, "leave") && visit)
         leave(instance, visit);
     else if (slice_is(method, "forget") && visit)
-        drop_visit(instance, visit);
+        forget(instance, visit);
     else if (slice_is(method, "create"))
         create(instance, params);
     else if (slice_is(method, "destroy"))

@@ -7,7 +7,6 @@
 #include "session.h"
 
 enum {
-    PATIENCE_MS = 120000,
     FIRST_PAUSE_MS = 5,
     LONGEST_PAUSE_MS = 250,
 };
@@ -43,9 +42,7 @@ static bool try_once(const struct tutti_session *session, bool is_new, struct se
 static bool find(const struct tutti_session *session, enum task_opening mode, struct search *search,
                  struct error *error)
 {
-    const struct tutti_options *options = &session->options;
-    int64_t deadline_ms =
-        clock_steady_ms() + (options->patience_ms ? options->patience_ms : PATIENCE_MS);
+    int64_t deadline_ms = line_deadline(session->options.patience_ms);
     for (int pause_ms = FIRST_PAUSE_MS; !try_once(session, mode == TASK_OPEN_NEW, search, error);
          pause_ms = 2 * pause_ms < LONGEST_PAUSE_MS ? 2 * pause_ms : LONGEST_PAUSE_MS) {
         if (error->code != ERROR_UNAVAILABLE || !search->has_met_broker ||

@@ -73,7 +73,7 @@ static void *tend(void *context)
             take_stop(instance);
         const struct run *task = instance->task;
         if (task && !task->is_taken_back && clock_steady_us() - task->began_us >= YIELD_AFTER_US)
-            phases_give_back(instance, "yield");
+            phases_give_back(instance, false);
     } while (line_rest(&instance->line,
                        stop.has_come || (instance->task && !instance->task->is_taken_back)));
     pthread_mutex_unlock(&instance->line.lock);

@@ -5,6 +5,7 @@
 
 enum {
     KEPT_HAND_BYTES = 4 << 20,
+    PATIENCE_MS = 120000,
 };
 
 static struct tutti_session *lock(struct tutti_session *session)
@@ -73,6 +74,7 @@ static bool take_options(struct tutti_session *session, const struct tutti_optio
     options->name = given->name
                         ? keep(session, given->name)
                         : arena_copy(&session->arena, (struct slice){secret_generate().text, 12});
+    options->patience_ms = given->patience_ms ? given->patience_ms : PATIENCE_MS;
     options->is_recoverable |= session->mode == TASK_OPEN_ATTACH;
     free(state_dir);
     return ok && (options->is_recoverable || !options->keeps_results ||
@@ -175,6 +177,7 @@ static bool take_result(struct tutti_session *session, struct tutti_result *resu
         session->unread = buffer_slice(&session->hand);
     }
     struct task_result own;
+    session->before_last = session->unread;
     if (!tasks_take_result(&session->unread, &own))
         return false;
     *result = bounds_result(&own);
@@ -189,24 +192,44 @@ static void acknowledge(struct tutti_session *session)
         line_rouse(&session->line);
 }
 
+static bool await_result(struct tutti_session *session, int timeout_ms, struct tutti_error *error)
+{
+    bool ok = true;
+    for (int64_t deadline_ms = line_deadline(timeout_ms);
+         ok && session->received >= session->fetched;) {
+        ok = session->received == session->submitted
+                 ? bounds_fail(error, TUTTI_EMPTY, "every task's result has been received")
+             : session->acknowledged < session->received ? await_room(session, deadline_ms, error)
+                                                         : await(session, deadline_ms, error);
+    }
+    return session->received < session->fetched;
+}
+
 bool tutti_receive(struct tutti_session *session, struct tutti_result *result, int timeout_ms,
                    struct tutti_error *error)
 {
-    bool ok = true;
     if (!lock(session)->options.keeps_results)
         acknowledge(session);
-    if (!take_result(session, result)) {
-        int64_t deadline_ms = line_deadline(timeout_ms);
-        do {
-            ok = session->received == session->submitted
-                     ? bounds_fail(error, TUTTI_EMPTY, "every task's result has been received")
-                 : session->acknowledged < session->received
-                     ? await_room(session, deadline_ms, error)
-                     : await(session, deadline_ms, error);
-        } while (ok && !take_result(session, result));
-    }
+    bool ok = (session->received < session->fetched || await_result(session, timeout_ms, error)) &&
+              (take_result(session, result) || bounds_pass(error, &session->verdict));
     unlock(session);
     return ok;
+}
+
+bool session_await_result(struct tutti_session *session, int timeout_ms, struct tutti_error *error)
+{
+    bool ok = await_result(lock(session), timeout_ms, error);
+    unlock(session);
+    return ok;
+}
+
+void session_put_back(struct tutti_session *session, int64_t received)
+{
+    if (lock(session)->received == received + 1 && session->acknowledged <= received) {
+        session->unread = session->before_last;
+        session->received--;
+    }
+    unlock(session);
 }
 
 void tutti_acknowledge(struct tutti_session *session)
@@ -235,37 +258,53 @@ const char *tutti_name(const struct tutti_session *session)
 }
 
 /* One that has ended is still kept for its results, until it is closed. */
-static bool part(struct tutti_session *session, enum parting parting, struct tutti_error *error)
+static bool take_leave(struct tutti_session *session, enum parting parting,
+                       struct tutti_error *error)
 {
-    struct line *line = &lock(session)->line;
-    if (!session->options.keeps_results)
-        acknowledge(session);
+    int64_t deadline_ms = line_deadline(session->options.patience_ms);
     session->parting = parting;
-    if (line->is_up)
+    if (session->line.is_up)
         session->verdict.code = 0;
-    while (session->options.is_recoverable && !session->has_parted &&
-           (line->is_up || !session->verdict.code)) {
-        talk_wait(session, INT64_MAX);
+    while (!session->has_parted && (session->line.is_up || !session->verdict.code)) {
+        if (!talk_wait(session, deadline_ms))
+            return bounds_fail(
+                error, TUTTI_UNAVAILABLE,
+                "the dispatcher does not answer, so the session may live on; see `tutti sessions`");
         session->inbox.size = 0;
     }
-    bool ok = session->has_parted ||
-              (parting == PARTING_CLOSE &&
-               (!session->options.is_recoverable || session->verdict.code == ERROR_NOT_FOUND)) ||
+    return session->has_parted ||
+           (parting == PARTING_CLOSE && session->verdict.code == ERROR_NOT_FOUND) ||
+           bounds_pass(error, &session->verdict);
+}
+
+bool session_part(struct tutti_session *session, enum parting parting, struct tutti_error *error)
+{
+    if (!lock(session)->options.keeps_results)
+        acknowledge(session);
+    bool ok = parting == PARTING_NONE ||
               (session->options.is_recoverable
-                   ? bounds_pass(error, &session->verdict)
-                   : bounds_fail(error, TUTTI_INVALID,
-                                 "the session was not recoverable, so it has been closed"));
+                   ? take_leave(session, parting, error)
+                   : parting == PARTING_CLOSE ||
+                         bounds_fail(error, TUTTI_INVALID,
+                                     "the session was not recoverable, so it has been closed"));
+    error_fill(&session->verdict, ERROR_FAILED, "the session is closed");
+    session->has_parted = true;
+    line_lose(&session->line, &session->verdict);
+    pthread_cond_broadcast(&session->line.news);
     unlock(session);
-    tutti_abandon(session);
     return ok;
 }
 
 bool tutti_close(struct tutti_session *session, struct tutti_error *error)
 {
-    return part(session, PARTING_CLOSE, error);
+    bool ok = session_part(session, PARTING_CLOSE, error);
+    tutti_abandon(session);
+    return ok;
 }
 
 bool tutti_detach(struct tutti_session *session, struct tutti_error *error)
 {
-    return part(session, PARTING_DETACH, error);
+    bool ok = session_part(session, PARTING_DETACH, error);
+    tutti_abandon(session);
+    return ok;
 }

@@ -44,12 +44,24 @@ struct tutti_session {
     struct buffer inbox;
     struct buffer hand; /* apart, since the caller looks at it without the lock */
     struct slice unread;
-    int64_t fetched; /* these are positions among the results */
+    struct slice before_last; /* the same, before the last result was taken */
+    int64_t fetched;          /* these are positions among the results */
     int64_t received;
     int64_t acknowledged;
     int64_t told;       /* as acknowledged, on this connection */
     int64_t stalled_at; /* the dispatcher waits for an acknowledgement beyond this; or -1 */
 };
+
+/* session.c, for a language whose calls an exception can cut short */
+
+/* Waits until there is one, and does not take it. */
+bool session_await_result(struct tutti_session *session, int timeout_ms, struct tutti_error *error);
+
+/* Undoes the last tutti_receive(), if that has taken the count beyond `received`. */
+void session_put_back(struct tutti_session *session, int64_t received);
+
+/* Ends it, and with it other threads' calls, but does not free it. PARTING_NONE only hangs up. */
+bool session_part(struct tutti_session *session, enum parting parting, struct tutti_error *error);
 
 /* talk.c */
 
@@ -71,4 +83,4 @@ void talk_speak(struct tutti_session *session);
 bool talk_wait(struct tutti_session *session, int64_t deadline_ms);
 
 /* rejoin.c: the library's thread */
-void *rejoin_tend(void *session);
+void *rejoin_tend(void *context);

@@ -1,8 +1,8 @@
-/* What the Python package needs beyond tutti.h: calls to the broker, and cheaper forms of two
- * others. */
+/* What the Python package needs beyond tutti.h: calls to the broker, and other forms of a
+ * session's. */
 #include <stdlib.h>
 
-#include "../c/bounds.h"
+#include "../c/session.h"
 #include "client/client.h"
 #include "wire/output.h"
 
@@ -14,14 +14,36 @@ bool tutti_python_call(const struct tutti_options *where, const char *method,
                        struct tutti_error *error);
 
 /* These never wait, and have only the types that ctypes passes without converting them. */
-int tutti_python_submit(struct tutti_session *session, const char *data, int size);
+int64_t tutti_python_submit(struct tutti_session *session, const char *data, int size);
 int tutti_python_receive(struct tutti_session *session, struct tutti_result *result);
+
+/* As in ../c/session.h. */
+bool tutti_python_await(struct tutti_session *session, int timeout_ms, struct tutti_error *error);
+void tutti_python_put_back(struct tutti_session *session, int64_t received);
+bool tutti_python_part(struct tutti_session *session, enum parting parting,
+                       struct tutti_error *error);
 #pragma GCC visibility pop
 
-int tutti_python_submit(struct tutti_session *session, const char *data, int size)
+bool tutti_python_await(struct tutti_session *session, int timeout_ms, struct tutti_error *error)
+{
+    return session_await_result(session, timeout_ms, error);
+}
+
+void tutti_python_put_back(struct tutti_session *session, int64_t received)
+{
+    session_put_back(session, received);
+}
+
+bool tutti_python_part(struct tutti_session *session, enum parting parting,
+                       struct tutti_error *error)
+{
+    return session_part(session, parting, error);
+}
+
+int64_t tutti_python_submit(struct tutti_session *session, const char *data, int size)
 {
     struct tutti_error ignored;
-    return tutti_submit(session, data, (size_t)size, NULL, 0, &ignored) >= 0;
+    return tutti_submit(session, data, (size_t)size, NULL, 0, &ignored);
 }
 
 int tutti_python_receive(struct tutti_session *session, struct tutti_result *result)

@@ -1,6 +1,7 @@
 /* The calls that deploy, list and remove services. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <signal.h>
 
 #include "base/text.h"
 #include "broker/dispatchers.h"
@@ -16,7 +17,9 @@ enum {
     MAX_NAME_BYTES = 63,
 };
 
-static void describe(const struct deployment *deployment, struct buffer *out)
+/* A failure may quote a task or a traceback, so it is as private as a job's output. */
+static void describe(const struct call *call, const struct deployment *deployment,
+                     struct buffer *out)
 {
     const struct request *request = &deployment->request;
     struct msgpack_open map = msgpack_begin_map(out);
@@ -34,7 +37,8 @@ static void describe(const struct deployment *deployment, struct buffer *out)
     services_put_blocked(deployment, msgpack_field(map, "blocked"));
     msgpack_put_text(msgpack_field(map, "dispatcher"),
                      deployment->generation ? deployment->locator.address.authority : NULL);
-    msgpack_copy_fields(map, buffer_slice(&deployment->status), NULL);
+    msgpack_copy_fields(map, buffer_slice(&deployment->status),
+                        principal_stands_for(&call->principal, deployment->user) ? NULL : "error");
 }
 
 static bool check_name(const char *name, struct error *error)
@@ -57,6 +61,9 @@ static bool check_request(const struct request *request, struct error *error)
                          : request->has_input                              ? "input"
                                                                            : NULL;
     return check_name(request->name, error) &&
+           (request->stop_signal == SIGTERM ||
+            error_invalid(error,
+                          "signal: an instance finishes its task only at TERM; remove this")) &&
            (!misfit || error_invalid(error,
                                      "%s: each instance is one member that may start at any time; "
                                      "remove this, and give service.replicas",
@@ -141,18 +148,35 @@ static void revise(struct deployment *deployment, struct deployment *next)
     services_unblock(deployment);
 }
 
+/* NULL if it cannot be deployed. */
+static struct deployment *draft(const struct call *call, struct slice params, struct error *error)
+{
+    struct deployment *next = services_draft(call->broker);
+    if (read_revision(call, params, next, error) &&
+        check_may_replace(call, services_find_any(call->broker, slice_of(next->request.name)),
+                          error))
+        return next;
+    services_discard(next);
+    return NULL;
+}
+
+static enum call_outcome check(struct call *call, struct slice params, struct error *error)
+{
+    struct deployment *next = draft(call, params, error);
+    if (!next)
+        return CALL_FAILED;
+    services_discard(next);
+    return CALL_ANSWERED;
+}
+
 /* {request, service, env}. Each call makes a revision, since the program may have changed. */
 static enum call_outcome deploy(struct call *call, struct slice params, struct error *error)
 {
     struct broker *broker = call->broker;
-    struct deployment *next = services_draft(broker);
-    bool ok = read_revision(call, params, next, error);
-    struct deployment *deployment =
-        ok ? services_find_any(broker, slice_of(next->request.name)) : NULL;
-    if (!ok || !check_may_replace(call, deployment, error)) {
-        services_discard(next);
+    struct deployment *next = draft(call, params, error);
+    if (!next)
         return CALL_FAILED;
-    }
+    struct deployment *deployment = services_find_any(broker, slice_of(next->request.name));
     if (deployment) {
         revise(deployment, next);
     } else {
@@ -168,7 +192,7 @@ static enum call_outcome deploy(struct call *call, struct slice params, struct e
     call_describe(call, "service %s, revision %" PRId64, deployment->name, deployment->revision);
     services_save(deployment);
     dispatchers_inform(deployment);
-    describe(deployment, &call->result);
+    describe(call, deployment, &call->result);
     return CALL_ANSWERED;
 }
 
@@ -176,23 +200,30 @@ static enum call_outcome list(struct call *call, struct slice params, struct err
 {
     (void)params, (void)error;
     ARRAY_EACH (deployment, &call->broker->services->all)
-        describe(*deployment, &call->items);
+        describe(call, *deployment, &call->items);
     return CALL_ANSWERED;
+}
+
+/* One that is being removed too. */
+static struct deployment *find(const struct call *call, struct slice params, struct error *error)
+{
+    struct slice name = msgpack_get_bytes(params, "id");
+    struct deployment *found = services_find_any(call->broker, name);
+    return found ? found : services_find(call->broker, name, error);
 }
 
 static enum call_outcome get(struct call *call, struct slice params, struct error *error)
 {
-    struct slice name = msgpack_get_bytes(params, "id");
-    const struct deployment *deployment = services_find_any(call->broker, name);
-    if (!deployment && !(deployment = services_find(call->broker, name, error)))
+    const struct deployment *deployment = find(call, params, error);
+    if (!deployment)
         return CALL_FAILED;
-    describe(deployment, &call->result);
+    describe(call, deployment, &call->result);
     return CALL_ANSWERED;
 }
 
 static struct deployment *find_own(struct call *call, struct slice params, struct error *error)
 {
-    struct deployment *found = services_find(call->broker, msgpack_get_bytes(params, "id"), error);
+    struct deployment *found = find(call, params, error);
     if (found && !principal_stands_for(&call->principal, found->user)) {
         error_fill(error, ERROR_DENIED, "%s belongs to %s; only its user and admins may do this",
                    found->name, found->user);
@@ -209,7 +240,7 @@ static enum call_outcome undeploy(struct call *call, struct slice params, struct
     if (!deployment)
         return CALL_FAILED;
     services_remove(deployment);
-    describe(deployment, &call->result);
+    describe(call, deployment, &call->result);
     return CALL_ANSWERED;
 }
 
@@ -222,7 +253,7 @@ static enum call_outcome free_hosts(struct call *call, struct slice params, stru
     services_save(deployment);
     replicas_stop_waiting(deployment);
     dispatchers_inform(deployment);
-    describe(deployment, &call->result);
+    describe(call, deployment, &call->result);
     return CALL_ANSWERED;
 }
 
@@ -236,6 +267,7 @@ const struct route service_routes[] = {
      ROUTE_RESULT,
      {"request", "service", "env"},
      ROUTE_AUDITED},
+    {"services.check", PERMISSION_SUBMIT, check},
     {"services.get", PERMISSION_READ, get, "GET", "services/{id}"},
     {"services.undeploy", PERMISSION_CANCEL, undeploy, "POST", "services/{id}/undeploy",
      .flags = ROUTE_AUDITED},

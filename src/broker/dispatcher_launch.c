@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "client/order.h"
+#include "exec/process.h"
 #include "net/socket.h"
 #include "os/file.h"
 #include "store/open.h"
@@ -156,4 +157,21 @@ bool dispatcher_launch(struct deployment *deployment, struct error *error)
         deployment->generation++;
     }
     return ok;
+}
+
+int dispatcher_launch_adopt(const struct deployment *deployment, pid_t pid)
+{
+    struct buffer seen = {0}, expected = {0};
+    char *path = text_format("/proc/%d/cmdline", pid);
+    int pidfd = process_open(pid);
+    buffer_printf(&expected, "tutti%c" DISPATCHER_COMMAND "%c%s%c", 0, 0, deployment->name, 0);
+    if (pidfd >= 0 && !(file_read(path, expected.size, &seen, &(struct error){0}) &&
+                        slice_equal(buffer_slice(&seen), buffer_slice(&expected)))) {
+        close(pidfd);
+        pidfd = -1;
+    }
+    buffer_free(&seen);
+    buffer_free(&expected);
+    free(path);
+    return pidfd;
 }

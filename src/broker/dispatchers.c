@@ -13,13 +13,15 @@
 #include "ontology/listing.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "store/open.h"
 
 enum {
     BEAT_MS = 1000,
     GATHERING_MS = 2, /* of changes to jobs, for one roster */
     MOST_SILENT_BEATS = 10,
     MOST_LOADING_BEATS = 120,
-    TICKET_MS = 300000,
+    LONGEST_PAUSE_BEATS = 30, /* between starts that fail */
+    TICKET_MS = 60000,
     HOSTS_BYTES = 1 << 20, /* in one call */
 };
 
@@ -35,7 +37,9 @@ struct watcher {
     bool is_greeted;
     bool is_ready;
     bool is_ours; /* this process started it */
+    bool is_local;
     bool is_lost;
+    int failed_starts;
     int pidfd;
     unsigned silent_beats;
     int64_t started_at_ms;
@@ -65,9 +69,18 @@ struct rpc *dispatchers_rpc(const struct deployment *deployment, struct error *e
     if (dispatchers_is_ready(deployment))
         return deployment->watcher->rpc;
     error_fill(error, ERROR_UNAVAILABLE,
-               "the dispatcher of %s is starting; if that lasts, see the broker's log",
+               "the dispatcher of %s is starting; if that lasts, `tutti service` says why",
                deployment->name);
     return NULL;
+}
+
+/* In place of its status, until it reports one. */
+static void note_fault(struct deployment *deployment, const struct error *error)
+{
+    log_error("the dispatcher of %s cannot start: %s", deployment->name, error->message);
+    deployment->status.size = 0;
+    msgpack_put_text(msgpack_field(msgpack_begin_map(&deployment->status), "error"),
+                     error->message);
 }
 
 static void on_revised(void *context, struct slice result, const struct error *error)
@@ -75,12 +88,14 @@ static void on_revised(void *context, struct slice result, const struct error *e
     struct watcher *watcher = context;
     if (error) {
         if (error->code != ERROR_UNAVAILABLE)
-            log_error("the dispatcher of %s: %s", watcher->deployment->name, error->message);
+            note_fault(watcher->deployment, error);
         return;
     }
     watcher->is_ready = true;
-    if (watcher->is_ours && watcher->pidfd < 0)
-        watcher->pidfd = process_open((pid_t)msgpack_get_int(result, "pid", -1));
+    watcher->failed_starts = 0;
+    if (watcher->is_local && watcher->pidfd < 0)
+        watcher->pidfd =
+            dispatcher_launch_adopt(watcher->deployment, (pid_t)msgpack_get_int(result, "pid", -1));
 }
 
 static struct buffer *brief(struct watcher *watcher, const char *method)
@@ -94,6 +109,7 @@ static void brief_revision(struct watcher *watcher)
     const struct deployment *deployment = watcher->deployment;
     struct msgpack_open map = msgpack_begin_map(brief(watcher, "revise"));
     msgpack_put_int(msgpack_field(map, "revision"), deployment->revision);
+    msgpack_put_text(msgpack_field(map, "user"), deployment->user);
     if (deployment->section.size)
         buffer_append_slice(msgpack_field(map, "service"), buffer_slice(&deployment->section));
     listing_put_declared(msgpack_field(map, "resources"),
@@ -174,11 +190,13 @@ static void take_wish(struct watcher *watcher, struct slice wish)
     }
     watcher->wants_values = msgpack_get_flag(wish, "wants_values");
     replicas_grant(deployment, wish);
-    if (deployment->is_removed && msgpack_get_flag(wish, "is_empty"))
+    if (deployment->is_removed && msgpack_get_flag(wish, "is_empty")) {
         services_forget(deployment);
-    else if (!deployment->is_removed && msgpack_get_flag(wish, "is_expired") &&
-             msgpack_get_int(wish, "revision", 0) == deployment->revision)
+    } else if (!deployment->is_removed && msgpack_get_flag(wish, "is_expired") &&
+               msgpack_get_int(wish, "revision", 0) == deployment->revision) {
+        log_info("removing the service %s, which has expired", deployment->name);
         services_remove(deployment);
+    }
     journal_seal(journal);
 }
 
@@ -232,7 +250,8 @@ static void on_closed(void *context, const struct error *why)
     if (watcher->briefing.size)
         journal_forget(&watcher->waiter);
     buffer_free(&watcher->briefing);
-    buffer_free(&watcher->deployment->status);
+    if (watcher->is_ready)
+        buffer_free(&watcher->deployment->status);
     if (watcher->beat && !watcher->is_ready && !watcher->is_lost)
         give_up(watcher, why->message);
     watcher->rpc = NULL;
@@ -258,6 +277,7 @@ static void on_reached(void *context, struct connection connection, const struct
         rpc_open(deployment->broker->loop, connection, RPC_CONNECTED, &handlers, watcher);
     rpc_greet(watcher->rpc, &(struct frame_hello){"broker", NULL, ticket});
     free(ticket);
+    watcher->is_local = !connection.tls;
     watcher->silent_beats = 0;
     watcher->told_revision = 0;
     on_news(watcher);
@@ -270,19 +290,40 @@ static void forget_process(struct watcher *watcher)
     watcher->pidfd = -1;
 }
 
+static void kill_process(struct watcher *watcher)
+{
+    if (watcher->pidfd >= 0)
+        process_signal(watcher->pidfd, SIGKILL);
+    forget_process(watcher);
+}
+
+/* A service that is being removed needs no dispatcher, and may be unable to have one. */
+static void bury(struct deployment *deployment)
+{
+    struct broker *broker = deployment->broker;
+    struct error error;
+    kill_process(deployment->watcher);
+    if (!store_erase_annex(broker->options.store, broker->options.state_dir, deployment->id,
+                           &error))
+        log_error("cannot erase the sessions of %s: %s", deployment->name, error.message);
+    replicas_stop_all(deployment);
+    services_forget(deployment);
+    journal_seal(broker->journal);
+}
+
 static bool replace(struct watcher *watcher)
 {
     struct deployment *deployment = watcher->deployment;
     struct error error;
-    if (watcher->is_ours && clock_steady_ms() - watcher->started_at_ms < BEAT_MS)
+    int64_t beats = watcher->failed_starts ? watcher->failed_starts : 1;
+    if (watcher->is_ours && clock_steady_ms() - watcher->started_at_ms < beats * BEAT_MS)
         return false;
-    if (watcher->pidfd >= 0)
-        process_signal(watcher->pidfd, SIGKILL);
-    forget_process(watcher);
+    kill_process(watcher);
     watcher->is_ours = true;
     watcher->started_at_ms = clock_steady_ms();
+    watcher->failed_starts += watcher->failed_starts < LONGEST_PAUSE_BEATS;
     if (!dispatcher_launch(deployment, &error)) {
-        log_error("cannot start the dispatcher of %s: %s", deployment->name, error.message);
+        note_fault(deployment, &error);
         return false;
     }
     services_save(deployment);
@@ -302,6 +343,8 @@ static void check_pulse(struct watcher *watcher)
     } else if (watcher->wants_values) {
         map_free(&watcher->told_hosts);
         dispatchers_inform(watcher->deployment);
+    } else if (replicas_has_drained(watcher->deployment)) {
+        dispatchers_inform(watcher->deployment);
     }
 }
 
@@ -312,6 +355,8 @@ static void on_beat(void *context)
     ticker_once(watcher->beat, BEAT_MS);
     if (watcher->rpc)
         check_pulse(watcher);
+    else if (watcher->is_lost && deployment->is_removed)
+        bury(deployment);
     else if (!watcher->approach && (!watcher->is_lost || replace(watcher)))
         watcher->approach =
             approach_start(deployment->broker->loop, &deployment->locator, on_reached, watcher);

@@ -1,5 +1,6 @@
 #include "broker/proposal.h"
 
+#include "broker/services.h"
 #include <inttypes.h>
 #include <limits.h>
 
@@ -120,7 +121,8 @@ bool proposal_judge(struct proposal *proposal, const struct broker *broker, int6
             return error_set(error, ERROR_UNAVAILABLE,
                              "hosts are still joining after a restart, so it cannot be told what "
                              "this would evict; try again within a minute");
-        if (!orphans_check(scheduler, &config->governance, error))
+        if (!services_check_consumers(broker, &config->governance, error) ||
+            !orphans_check(scheduler, &config->governance, error))
             return error_prefix(error, "nothing was applied");
         preview = preview_create(scheduler, &config->governance, config->ontology, now_ms);
     }

@@ -6,6 +6,7 @@
 #include "broker/submission.h"
 #include "os/clock.h"
 #include "request/spec_value.h"
+#include "schedule/drains.h"
 
 enum {
     /* More wait for the next wish, so that the broker's loop is never held for long. */
@@ -170,16 +171,36 @@ void replicas_grant(struct deployment *deployment, struct slice wish)
     take_effects(deployment->broker);
 }
 
-static void put_end(struct msgpack_open row, bool has_started, const char *reason)
+static bool is_drained(const struct job *job)
 {
-    char *text = text_format("%s%.*s", has_started ? "" : "was refused: ", MAX_REASON_BYTES,
-                             reason ? reason : "exited");
+    return job && job->state == JOB_RUNNING &&
+           drains_await(&job->allocation.members.items[0]->grant);
+}
+
+bool replicas_has_drained(const struct deployment *deployment)
+{
+    for (size_t i = 0; i < deployment->jobs.count; i++) {
+        if (is_drained(job_at(deployment, i)))
+            return true;
+    }
+    return false;
+}
+
+static void put_end(const struct deployment *deployment, struct msgpack_open row, bool has_started,
+                    const char *reason)
+{
+    char *text = text_format("%s%.*s",
+                             has_started ? ""
+                             : deployment->blocked.count
+                                 ? "was refused, with hosts blocked until `tutti unblock`: "
+                                 : "was refused: ",
+                             MAX_REASON_BYTES, reason ? reason : "exited");
     msgpack_put_text(msgpack_field(row, "state"), "ended");
     msgpack_put_text(msgpack_field(row, "reason"), text);
     free(text);
 }
 
-static void put_job(const struct job *job, struct buffer *out)
+static void put_job(const struct deployment *deployment, const struct job *job, struct buffer *out)
 {
     bool has_started = job->state != JOB_WAITING && job->state != JOB_REFUSED;
     struct msgpack_open row = msgpack_begin_map(out);
@@ -188,8 +209,9 @@ static void put_job(const struct job *job, struct buffer *out)
     msgpack_put_int(msgpack_field(row, "revision"), job->replica.revision);
     msgpack_put_text(msgpack_field(row, "host"),
                      has_started ? job_host_of(job, job->attempt, 0) : NULL);
+    msgpack_put_bool(msgpack_field(row, "is_drained"), is_drained(job));
     if (job_has_ended(job))
-        put_end(row, has_started, job->reason);
+        put_end(deployment, row, has_started, job->reason);
     else
         msgpack_put_text(msgpack_field(row, "state"), job_state_name(job->state));
 }
@@ -203,7 +225,7 @@ void replicas_put_roster(struct deployment *deployment, struct buffer *out, mach
         const struct job *job = job_at(deployment, i);
         if (!job || job->state == JOB_CANCELLED || (job_has_ended(job) && job->was_lost))
             continue;
-        put_job(job, msgpack_item(list));
+        put_job(deployment, job, msgpack_item(list));
         if (job->state == JOB_RUNNING)
             ARRAY_PUSH(hosts, job->allocation.members.items[0]->grant.machine);
         if (!job_has_ended(job))
@@ -211,7 +233,8 @@ void replicas_put_roster(struct deployment *deployment, struct buffer *out, mach
     }
     deployment->jobs.count = kept;
     if (deployment->refusal.code)
-        put_end(msgpack_begin_map(msgpack_item(list)), false, deployment->refusal.message);
+        put_end(deployment, msgpack_begin_map(msgpack_item(list)), false,
+                deployment->refusal.message);
     deployment->refusal.code = 0;
     services_put_blocked(deployment, msgpack_field(map, "blocked"));
     msgpack_put_bool(msgpack_field(map, "is_removed"), deployment->is_removed);

@@ -189,6 +189,27 @@ bool services_admits(const struct deployment *deployment, const char *user, stru
                      deployment->name, deployment->user, user);
 }
 
+static bool is_leaf(const struct governance *governance, const char *path)
+{
+    const struct consumer *consumer = consumer_tree_find(governance->consumers, slice_of(path));
+    return consumer && !consumer->children.count;
+}
+
+bool services_check_consumers(const struct broker *broker, const struct governance *next,
+                              struct error *error)
+{
+    ARRAY_EACH (each, &broker->services->all) {
+        const char *path = (*each)->request.consumer;
+        if (path && !(*each)->is_removed && is_leaf(broker->scheduler.governance, path) &&
+            !is_leaf(next, path))
+            return error_invalid(error,
+                                 "%s cannot be removed or given children while it has the service "
+                                 "%s; undeploy that, or deploy it under another",
+                                 path, (*each)->name);
+    }
+    return true;
+}
+
 void services_remove(struct deployment *deployment)
 {
     deployment->is_removed = true;

@@ -64,6 +64,10 @@ struct deployment *services_find_any(const struct broker *broker, struct slice n
 struct deployment *services_find(const struct broker *broker, struct slice name,
                                  struct error *error);
 
+/* Fails if that tree has no place for some service's instances. */
+bool services_check_consumers(const struct broker *broker, const struct governance *next,
+                              struct error *error);
+
 /* Whether that account may open sessions on it. */
 bool services_admits(const struct deployment *deployment, const char *user, struct error *error);
 

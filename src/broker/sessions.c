@@ -8,9 +8,10 @@
 static bool check_may_use(const struct principal *caller, const struct deployment *deployment,
                           struct error *error)
 {
-    return principal_stands_for(caller, deployment->user)
-               ? principal_may_run_as(caller, deployment->user, error)
-               : services_admits(deployment, caller->name, error);
+    bool is_guest = strcmp(caller->name, deployment->user) != 0 &&
+                    services_admits(deployment, caller->name, error);
+    return is_guest || (principal_stands_for(caller, deployment->user) &&
+                        principal_may_run_as(caller, deployment->user, error));
 }
 
 /* {id, needs_room}; the second for a new session that is to be recoverable. */

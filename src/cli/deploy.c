@@ -44,7 +44,12 @@ static bool check_is_deployable(const struct request_file *file,
                                 const struct request_document *document,
                                 const struct service_terms *terms, struct error *error)
 {
-    if (!document->request.name)
+    const struct request_document *first = file->documents.items;
+    while (!slice_equal(slice_of(first->request.name), slice_of(document->request.name)))
+        first++;
+    if (first != document)
+        error_invalid(error, "an earlier service has this name; give each its own");
+    else if (!document->request.name)
         error_invalid(error, "a service needs a name; give --name, or metadata.name in its file");
     else if (terms->protocol != PROTOCOL_TASKS)
         error_invalid(error, "this version deploys only services whose protocol is tasks%s",
@@ -74,7 +79,19 @@ static bool encode(const struct invocation *invocation, const struct request_fil
     return ok;
 }
 
-/* Every document is checked before the first is sent. */
+/* So that a file of several is deployed whole or not at all. */
+static bool check_all(struct session *session, const struct request_file *file, struct slice calls,
+                      struct error *error)
+{
+    ARRAY_EACH (document, &file->documents) {
+        struct slice params;
+        msgpack_take(&calls, &params);
+        if (!client_call(&session->client, "services.check", params, NULL, NULL, error))
+            return request_file_blame(file, document, NULL, error);
+    }
+    return true;
+}
+
 int command_deploy(struct invocation *invocation, struct error *error)
 {
     struct request_file file;
@@ -83,7 +100,8 @@ int command_deploy(struct invocation *invocation, struct error *error)
     bool ok = requests_gather_services(invocation, &file, error);
     ARRAY_EACH (document, &file.documents)
         ok = ok && encode(invocation, &file, document, &calls, error);
-    ok = ok && session_open(&session, invocation, error);
+    ok = ok && session_open(&session, invocation, error) &&
+         (file.documents.count == 1 || check_all(&session, &file, buffer_slice(&calls), error));
     for (struct slice rest = buffer_slice(&calls), params; ok && msgpack_take(&rest, &params);) {
         size_t start = answers.size;
         ok = client_call(&session.client, "services.deploy", params, NULL, &answers, error) ||

@@ -175,8 +175,8 @@ static void add_requeued(struct table *table, struct slice job)
 
 static void print_job(struct slice job)
 {
-    static const char *const keys[] = {"id",   "name",  "array", "consumer",
-                                       "user", "state", "reason"};
+    static const char *const keys[] = {"id",       "name", "array", "service",
+                                       "consumer", "user", "state", "reason"};
     struct table table = {2};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (msgpack_get_bytes(job, keys[i]).size) {

@@ -1,7 +1,9 @@
 #include "cli/ping.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <sys/wait.h>
 #include <tutti.h>
 #include <unistd.h>
 
@@ -99,7 +101,7 @@ static bool write_request(const struct ping *ping, struct request *request, stru
     return true;
 }
 
-/* It expires, in case this command is killed. */
+/* It expires, in case this host dies. */
 static bool deploy(struct ping *ping, struct error *error)
 {
     struct buffer params = {0};
@@ -265,15 +267,40 @@ static bool use(struct ping *ping, struct error *error)
     return ok;
 }
 
+/* A process that removes the service when this one ends, however it does. It is told by a pipe. */
+static pid_t start_sweeper(struct ping *ping, int *fd)
+{
+    int ends[2];
+    pid_t pid = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (pid < 0)
+        return pid;
+    close(ends[!pid]);
+    *fd = ends[1];
+    if (pid)
+        return pid;
+    struct error ignored;
+    setsid();
+    bool ok = read(ends[0], &(char){0}, 1) == 0 &&
+              session_open(&ping->broker, ping->invocation, &ignored) &&
+              ask(ping, "services.undeploy", NULL, NULL, &ignored);
+    _exit(!ok);
+}
+
 int ping_run(struct invocation *invocation, struct error *error)
 {
     struct ping ping = {invocation, .tasks = 100000, .instances = 2};
+    int fd = -1;
     snprintf(ping.name, sizeof(ping.name), "ping-%.8s", secret_generate().text);
-    bool is_deployed = read_flags(&ping, error) && session_open(&ping.broker, invocation, error) &&
-                       deploy(&ping, error);
-    bool ok = is_deployed && use(&ping, error);
-    if (is_deployed)
-        ask(&ping, "services.undeploy", NULL, NULL, &(struct error){0});
+    if (!read_flags(&ping, error))
+        return COMMAND_FAILED;
+    pid_t sweeper = start_sweeper(&ping, &fd);
+    bool ok = (sweeper > 0 || error_system(error, "cannot start a process")) &&
+              session_open(&ping.broker, invocation, error) && deploy(&ping, error) &&
+              use(&ping, error);
     session_close(&ping.broker);
+    if (sweeper > 0) {
+        close(fd);
+        waitpid(sweeper, NULL, 0);
+    }
     return ok ? EXIT_SUCCESS : COMMAND_FAILED;
 }

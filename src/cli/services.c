@@ -112,13 +112,18 @@ static int command_services(struct invocation *invocation, struct error *error)
 
 static void print_service(struct slice service, struct slice instances)
 {
-    static const char *const keys[] = {"name",   "user",     "consumer", "state",      "revision",
-                                       "min",    "max",      "sessions", "pending",    "running",
-                                       "memory", "boundary", "blocked",  "dispatcher", "error"};
+    static const char *const keys[] = {"name",   "user",     "consumer", "state",     "revision",
+                                       "min",    "max",      "sessions", "pending",   "running",
+                                       "memory", "boundary", "blocked",  "dispatcher"};
     struct table table = {2};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         table_add(&table, slice_of(keys[i]));
         add_cell(&table, service, keys[i]);
+    }
+    const char *title = "error";
+    for (struct slice rest = msgpack_get_bytes(service, "error"); rest.size; title = "") {
+        table_add(&table, slice_of(title));
+        table_add(&table, slice_cut(&rest, '\n'));
     }
     table_print(&table);
     if (instances.size) {

@@ -45,6 +45,8 @@ bool locator_connect(const struct locator *locator, const char *role, const char
         client_greet(client, fd, tls, &(struct frame_hello){role, name, locator->ticket},
                      GREETING_MS, &hello, error))
         return true;
+    if (client->connected && !client->refused && error->code == ERROR_UNAVAILABLE)
+        error_fill(error, ERROR_UNAVAILABLE, "it does not answer");
     error->code = client->refused ? error->code : ERROR_UNAVAILABLE;
     client_close(client);
     return error_prefix(error, "the dispatcher at %s", locator->address.authority);

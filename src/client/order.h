@@ -6,7 +6,7 @@
  * The broker then connects to it, by a locator (client/locator.h), and they call each other:
  *
  *     broker                                                 dispatcher
- *     revise {revision, service, resources}                  wish {..., status}
+ *     revise {revision, user, service, resources}            wish {..., status}
  *     roster, hosts                                          locate {service} -> {locator}
  *     sessions, instances {resreq} -> [ROW]
  *     control -> ROW

@@ -4,15 +4,21 @@
  * for a round trip. Long ones go one at a time, so that none waits behind another.
  *
  * An instance whose task has joined its children runs others meanwhile, on top of it. A task can
- * wait only for tasks that began after it, so those waits make no cycle. The pile is bounded: once
- * it is high, only a task that is deeper than its top may go on it. The deepest of all tasks that
- * wait can always go somewhere, so that makes no deadlock either. */
+ * wait only for tasks that began after it, so those waits make no cycle. A high pile takes only
+ * children: those that are deeper than its top, or have come since that began. So the children of
+ * the latest task to wait, in any service, can go on any pile, and that makes no deadlock either.
+ */
 #include "dispatch/model.h"
 
 enum {
     PREFETCH_NS = 4000000,
     UNKNOWN_COST_NS = PREFETCH_NS,
-    HIGH_PILE = 16,
+    /* From here, a pile takes the second kind of children only when it would otherwise stand still.
+     */
+    TOWERING_PILE = 128,
+    STANDSTILL_US = 10000,
+    CREDIT_NS = 100000000, /* that a session may build up while it cannot run, and a few tasks */
+    SENDING_PARTS = 8, /* of the memory, one may hold copies of data on their way to instances */
     MESSAGE_BYTES = 256 << 10,
 };
 
@@ -87,14 +93,23 @@ static bool do_chores(struct service *service, struct instance *instance)
     return true;
 }
 
+static bool fits_pile(const struct service *service, const struct instance *instance,
+                      const struct lane *lane)
+{
+    const struct parent *top = top_of(instance);
+    if (!top || (instance->parked.count < HIGH_PILE && !instance->is_retiring) ||
+        lane->depth > block_depth(top->span->block))
+        return true;
+    return lane->depth && lane->offer > top->span->offer &&
+           ((instance->parked.count < TOWERING_PILE && !instance->is_retiring) ||
+            service->now_us - instance->active_us >= STANDSTILL_US);
+}
+
 static bool suits(const struct service *service, const struct instance *instance,
                   const struct session *session, const struct lane *lane)
 {
-    const struct parent *top = top_of(instance);
-    if (top && (instance->parked.count >= HIGH_PILE || instance->is_retiring) &&
-        lane->depth <= top->span->block->depth)
-        return false;
-    return selection_takes(service, &session->selection, instance) &&
+    return fits_pile(service, instance, lane) &&
+           selection_takes(service, &session->selection, instance) &&
            selection_takes(service, &lane->selection, instance);
 }
 
@@ -131,11 +146,13 @@ static struct choice choose(const struct service *service, const struct instance
 {
     struct choice best = {0};
     LIST_EACH (struct session, session, &service->sessions, link) {
-        if (!session->pending || (best.session && !comes_before(service, session, best.session)) ||
+        if (!session->pending ||
+            (session->offer <= instance->declined &&
+             service->general_offer <= instance->declined) ||
+            (best.session && !comes_before(service, session, best.session)) ||
             (session->entering >= session->pending && !lifecycle_entry(instance, session)))
             continue;
-        bool is_held =
-            session->is_suspended || pressure_holds_back(service, session, session->result_bytes);
+        bool is_held = session_is_held(service, session);
         ARRAY_EACH (lane, &session->lanes) {
             if ((is_held && !(*lane)->depth) || !suits(service, instance, session, *lane))
                 continue;
@@ -182,6 +199,29 @@ static void send_tasks(struct service *service, struct instance *instance, struc
     instance->is_held = span->is_suspect;
 }
 
+/* Each instance is sent a copy of its own, so large data goes to only so many at once. */
+static bool can_send(const struct service *service, const struct buffer *data)
+{
+    if (data->size < TASKS_BATCH_BYTES)
+        return true;
+    size_t unsent = 0;
+    LIST_EACH (struct instance, instance, &service->instances, link)
+        unsent += instance->subject ? instance->port->out->size : 0;
+    return unsent < (size_t)service->limits.memory_bytes / SENDING_PARTS;
+}
+
+/* The clock is the instance's own, since sessions that choose different instances do not compete.
+ */
+static void charge(struct service *service, struct instance *instance, struct session *session,
+                   const struct span *span)
+{
+    double credit_ns = (double)(CREDIT_NS + 4 * span->cost_ns) / (double)session->priority;
+    session->served_ns = fmax(session->served_ns, instance->served_ns - credit_ns);
+    instance->served_ns = fmax(instance->served_ns, session->served_ns);
+    service->served_ns = instance->served_ns;
+    session->served_ns += (double)(span->count * span->cost_ns) / (double)session->priority;
+}
+
 /* False if it must first finish what it has. */
 static bool give(struct service *service, struct instance *instance, struct choice choice)
 {
@@ -189,7 +229,8 @@ static bool give(struct service *service, struct instance *instance, struct choi
     const struct span *next = CONTAINER_OF(choice.lane->spans.next, struct span, link);
     const struct entry *entry = lifecycle_entry(instance, session);
     if (!entry || entry->updates < next->block->updates) {
-        if (!instance->queued)
+        if (!instance->queued &&
+            can_send(service, &session->data.items[entry ? entry->updates + 1 : 0]))
             lifecycle_begin(service, instance, entry ? PHASE_SESSION_UPDATE : PHASE_SESSION_ENTER,
                             session);
         return false;
@@ -200,8 +241,9 @@ static bool give(struct service *service, struct instance *instance, struct choi
         return false;
     struct span *span = lanes_take(service, choice.lane, count);
     span->cost_ns = cost_ns;
-    service->served_ns = session->served_ns;
-    session->served_ns += (double)(count * cost_ns) / (double)session->priority;
+    span->spent_ns = 0;
+    span->offer = service->offer;
+    charge(service, instance, session, span);
     send_tasks(service, instance, span);
     return true;
 }

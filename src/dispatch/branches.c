@@ -43,7 +43,7 @@ static void send_block(struct service *service, struct branch *branch, struct sp
     struct frame_message message = ports_begin(service, branch->port, "submit");
     msgpack_put_int(msgpack_field(message.map, "first"), branch->submitted);
     msgpack_put_text(msgpack_field(message.map, "resreq"), block->resreq);
-    msgpack_put_int(msgpack_field(message.map, "depth"), block->depth);
+    msgpack_put_binary(msgpack_field(message.map, "lineage"), block->lineage);
     msgpack_put_binary(msgpack_field(message.map, "tasks"),
                        (struct slice){block->tasks, block->offsets[block->count]});
     branch->unaccepted_bytes += frame_end_message(message);

@@ -177,7 +177,7 @@ static bool restore_block(struct service *service, struct session *session, int6
                           struct slice record)
 {
     struct block *block = lanes_make_block(service, session, msgpack_get_bytes(record, "tasks"),
-                                           msgpack_get_bytes(record, "resreq"));
+                                           msgpack_get_bytes(record, "resreq"), (struct slice){0});
     if (!block)
         return false;
     block->first = first;

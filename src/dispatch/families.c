@@ -1,6 +1,7 @@
 /* Children. They belong to one run of their parent and are never saved: if that run is lost, the
  * next spawns them again. Their results wait here until the parent has joined and all have ended.
  */
+#include "base/text.h"
 #include "dispatch/model.h"
 
 enum {
@@ -22,21 +23,26 @@ bool families_spawn(struct service *service, struct instance *instance, struct s
     const struct block *own = queue_head(instance)->block;
     struct session *session = own->session;
     struct slice other = msgpack_get_bytes(params, "service");
-    struct block *block = lanes_make_block(service, session, msgpack_get_bytes(params, "tasks"),
-                                           msgpack_get_bytes(params, "resreq"));
+    struct buffer lineage = {0};
+    uint64_t id = instance->family ? instance->family->id : ++service->last_family;
+    buffer_append_slice(&lineage, own->lineage);
+    buffer_append(&lineage, &id, sizeof(id));
+    struct block *block =
+        lanes_make_block(service, session, msgpack_get_bytes(params, "tasks"),
+                         msgpack_get_bytes(params, "resreq"), buffer_slice(&lineage));
+    buffer_free(&lineage);
     if (!block)
         return false;
     if (!instance->family) {
         instance->family = MEMORY_NEW(struct family);
-        instance->family->session = session;
+        *instance->family = (struct family){id, .session = session};
         session->references++;
     }
     block->family = instance->family;
     block->first = instance->family->spawned;
     block->updates = own->updates;
-    block->depth = own->depth + 1;
     instance->family->spawned += block->count;
-    if (block->depth > TASKS_MAX_DEPTH)
+    if (block_depth(block) > TASKS_MAX_DEPTH)
         lanes_fail(service, lanes_make_span(block, 0, block->count),
                    "it passes the limit of 64 generations of children");
     else if (other.size && !slice_is(other, service->name) && !session->now.has_ended)
@@ -78,4 +84,33 @@ void families_orphan(struct service *service, struct family *family)
         lanes_drop(service, family->session, family);
     family->is_orphaned = true;
     free_if_over(service, family);
+}
+
+static bool runs_descendant(const struct instance *instance, const struct family *family)
+{
+    LIST_EACH (struct span, span, &instance->queue, link) {
+        const struct slice *lineage = &span->block->lineage;
+        if (lineage->size && memmem(lineage->data, lineage->size, &family->id, sizeof(family->id)))
+            return true;
+    }
+    return false;
+}
+
+/* Their children are lost with them, and so is the count of those children's failures. */
+void families_blame(struct service *service, struct instance *instance, const char *story)
+{
+    char *why = text_format("a child took it down: %s", story);
+    size_t kept = 0;
+    ARRAY_EACH (parent, &instance->parked) {
+        if (!parent->family || !runs_descendant(instance, parent->family) ||
+            ++parent->span->failures <= service->terms.task_retries) {
+            instance->parked.items[kept++] = *parent;
+            continue;
+        }
+        families_orphan(service, parent->family);
+        span_session(parent->span)->running--;
+        lanes_fail(service, parent->span, why);
+    }
+    instance->parked.count = kept;
+    free(why);
 }

@@ -55,7 +55,7 @@ bool service_control(struct service *service, struct slice params, struct buffer
     } else {
         session->is_suspended = slice_is(action, "suspend");
         session->is_changed = service->is_stirred = true;
-        service->offer++;
+        offer_anew(service, session);
     }
     put_session(service, session, out);
     return true;

@@ -22,7 +22,8 @@ struct instance *instances_find(struct service *service, int64_t job, int64_t at
     if (instance)
         return instance;
     instance = MEMORY_NEW(struct instance);
-    *instance = (struct instance){.key = {job, attempt}, .started_us = service->now_us};
+    *instance = (struct instance){
+        .key = {job, attempt}, .started_us = service->now_us, .served_ns = service->served_ns};
     list_init(&instance->queue);
     list_append(&service->instances, &instance->link);
     map_put(&service->instances_by_key, key_of(instance->key), instance);
@@ -137,7 +138,8 @@ static void take_job(struct service *service, struct slice row)
     if (!instance->host)
         instance->host = msgpack_copy_text(msgpack_get(row, "host"));
     if (slice_is(state, "stopping"))
-        instance->is_retiring = instance->is_told_to_stop = true;
+        instance->is_retiring = instance->is_told_to_stop = instance->is_blameless = true;
+    instance->is_retiring |= msgpack_get_flag(row, "is_drained");
     retire_if_blocked(service, instance);
     advance(service, instance);
     if (!slice_is(state, "ended"))

@@ -7,7 +7,7 @@ enum {
 };
 
 struct block *lanes_make_block(struct service *service, struct session *session, struct slice tasks,
-                               struct slice resreq)
+                               struct slice resreq, struct slice lineage)
 {
     size_t count = 0;
     struct slice rest = tasks, task;
@@ -16,16 +16,20 @@ struct block *lanes_make_block(struct service *service, struct session *session,
     if (rest.size || !count || count > TASKS_BATCH_COUNT || resreq.size > RESREQ_MAX_BYTES)
         return NULL;
     size_t head_bytes = sizeof(struct block) + (count + 1) * sizeof(uint32_t);
-    struct block *block = memory_alloc(head_bytes + tasks.size);
+    struct block *block = memory_alloc(head_bytes + tasks.size + lineage.size);
     *block = (struct block){
         .session = session,
         .resreq = resreq.size ? slice_copy(resreq) : NULL,
         .count = (uint32_t)count,
         .unfinished = (uint32_t)count,
-        .bytes = (int64_t)(head_bytes + tasks.size + resreq.size + sizeof(struct span)),
+        .bytes =
+            (int64_t)(head_bytes + tasks.size + resreq.size + lineage.size + sizeof(struct span)),
         .offsets = (uint32_t *)(block + 1),
         .tasks = memcpy((char *)block + head_bytes, tasks.data, tasks.size),
     };
+    if (lineage.size)
+        block->lineage = (struct slice){
+            memcpy(block->tasks + tasks.size, lineage.data, lineage.size), lineage.size};
     list_init(&block->link);
     rest = tasks;
     for (size_t i = 0; i <= count; i++, tasks_take(&rest, &task))
@@ -86,13 +90,14 @@ bool lanes_finish(struct service *service, struct span *span, struct task_result
         if (list_is_empty(&block->link))
             list_append(&block->session->unsaved, &block->link);
     }
-    if (--block->unfinished == 0)
-        lanes_free_block(service, block);
+    block->unfinished--;
     span->first++;
     if (--span->count)
         return false;
     list_remove(&span->link);
     free(span);
+    if (!block->unfinished)
+        lanes_free_block(service, block);
     return true;
 }
 
@@ -108,10 +113,10 @@ static struct lane *find_lane(struct service *service, const struct block *block
 {
     struct session *session = block->session;
     size_t place = 0;
-    for (; place < session->lanes.count && session->lanes.items[place]->depth >= block->depth;
+    for (; place < session->lanes.count && session->lanes.items[place]->depth >= block_depth(block);
          place++) {
         struct lane *lane = session->lanes.items[place];
-        if (lane->depth == block->depth &&
+        if (lane->depth == block_depth(block) &&
             slice_equal(slice_of(lane->selection.text), slice_of(block->resreq)))
             return lane;
     }
@@ -124,7 +129,7 @@ static struct lane *find_lane(struct service *service, const struct block *block
         free(lane);
         return NULL;
     }
-    lane->depth = block->depth;
+    lane->depth = block_depth(block);
     list_init(&lane->spans);
     ARRAY_PUSH(&session->lanes, lane);
     struct lane **at = session->lanes.items + place;
@@ -149,7 +154,8 @@ void lanes_add(struct service *service, struct span *span, bool is_first)
     list_append(is_first ? lane->spans.next : &lane->spans, &span->link);
     lane->count += span->count;
     session->pending += span->count;
-    service->offer++;
+    offer_anew(service, session);
+    lane->offer = service->offer;
 }
 
 /* It frees the lane if that leaves it empty. */

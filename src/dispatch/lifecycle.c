@@ -88,10 +88,10 @@ static void end_phase(struct service *service, struct instance *instance)
     if (instance->subject) {
         instance->subject->entering -= phase_has_work(instance->phase);
         instance->subject->references--;
+        offer_anew(service, instance->subject);
     }
     instance->subject = NULL;
     instance->is_busy = false;
-    service->offer++;
 }
 
 /* Whatever it has is run again elsewhere, with no penalty. */
@@ -199,6 +199,8 @@ static void react(struct service *service, struct instance *instance, const stru
     struct reaction reaction = terms_reaction(&service->terms, phase, event->type, event->code);
     struct buffer story = {0};
     describe(instance, phase, event, &story);
+    if (event->type >= TASK_EXIT && reaction.work != WORK_RETRY_WITHOUT_PENALTY)
+        families_blame(service, instance, buffer_text(&story));
     /* Results may have died with it, so which of several tasks it was running is not known. */
     if (phase == PHASE_INVOKE && event->type >= TASK_EXIT && instance->queued > 1)
         queue_return(service, instance, true);
@@ -229,7 +231,7 @@ static void react(struct service *service, struct instance *instance, const stru
 void lifecycle_fail(struct service *service, struct instance *instance, enum task_event event,
                     const char *what)
 {
-    bool is_blameless = instance->is_told_to_stop && event == TASK_EXIT;
+    bool is_blameless = instance->is_blameless && event == TASK_EXIT;
     if (!is_blameless && !instance_is_idle(instance)) {
         react(service, instance, &(struct event){event, .data = slice_of(what)});
     } else {
@@ -265,6 +267,7 @@ static bool take_end(struct service *service, struct instance *instance, struct 
         return false;
     if (!instance->is_busy) {
         note_work(service, instance);
+        queue_charge(instance, params, false);
         ports_say(service, instance->port, "mark");
     }
     react(service, instance, &(struct event){(enum task_event)type, (int32_t)code, data});
@@ -310,6 +313,8 @@ bool lifecycle_hear(struct service *service, struct instance *instance, struct s
         return families_spawn(service, instance, params);
     if (!slice_is(method, "yield") && !slice_is(method, "join"))
         return false;
+    if (slice_is(method, "join"))
+        queue_charge(instance, params, true);
     take_back(service, instance, slice_is(method, "join"));
     return true;
 }

@@ -19,6 +19,7 @@ enum {
     SESSION_RESERVED_BYTES = 1 << 20,
     /* No more is written to a port that has this much still to send. */
     PORT_BACKLOG_BYTES = 1 << 20,
+    HIGH_PILE = 16, /* of parents that wait on one instance; see assign.c */
 };
 
 struct block {
@@ -27,8 +28,8 @@ struct block {
     struct family *family; /* NULL unless its tasks are children */
     int64_t first;         /* the number of its first task */
     int64_t updates;       /* that its tasks must have seen */
-    int64_t depth;
-    char *resreq; /* or NULL */
+    struct slice lineage;  /* the ids of the families above its tasks, in any service */
+    char *resreq;          /* or NULL */
     uint32_t count;
     uint32_t unfinished;
     int64_t bytes;
@@ -44,8 +45,10 @@ struct span {
     uint32_t first; /* within the block */
     uint32_t count;
     int64_t failures;
-    bool is_suspect; /* one of its tasks may kill an instance, so each runs alone */
-    int64_t cost_ns; /* of each, as expected when it was given out */
+    bool is_suspect;  /* one of its tasks may kill an instance, so each runs alone */
+    int64_t cost_ns;  /* of each, as expected when it was given out */
+    int64_t spent_ns; /* by this run of its task, before it joined */
+    uint64_t offer;   /* the service's, when it was given out */
 };
 
 /* A resReq and its text, since it is compiled again whenever the schema changes. */
@@ -57,6 +60,7 @@ struct selection {
 struct lane {
     struct selection selection;
     int64_t depth;
+    uint64_t offer; /* in which it last gained tasks */
     struct list spans;
     int64_t count;
 };
@@ -118,12 +122,15 @@ struct session {
     int64_t failed;   /* tasks */
     int64_t bytes;
     int64_t result_bytes; /* of those */
+    int64_t data_bytes;   /* of those too */
+    uint64_t offer;       /* the last that concerned it */
     int64_t references;
     struct list branches;
 };
 
 /* The children of one run of a task. */
 struct family {
+    uint64_t id;
     int64_t spawned;
     int64_t finished;
     bool is_orphaned; /* it is freed when the last has finished */
@@ -173,7 +180,8 @@ struct instance {
     bool is_created;
     bool has_worked;
     bool is_retiring;
-    bool is_told_to_stop; /* from outside, so it has only its grace, and its end is not its fault */
+    bool is_told_to_stop; /* so it has only its grace */
+    bool is_blameless;    /* for its end, since it was the broker that stopped it */
 
     struct list queue;     /* the first task is the one that runs */
     int64_t queued;        /* tasks */
@@ -183,6 +191,7 @@ struct instance {
     ARRAY(struct parent) parked;
     ARRAY(struct entry) entries;
     uint64_t declined; /* the offer in which it last found nothing */
+    double served_ns;  /* the most that a session had, when it was chosen here */
 
     ARRAY(struct published) published;
     ARRAY(struct resreq_override) overrides; /* the same, under today's schema */
@@ -205,9 +214,11 @@ struct service {
     struct map sessions_by_name;
     int64_t last_session;
     int64_t last_branch;
-    struct list unlinked; /* branches */
-    double served_ns;     /* of the session that was last chosen */
-    uint64_t offer;       /* counts changes that may give an idle instance work */
+    struct list unlinked;   /* branches */
+    double served_ns;       /* of the session that was last chosen */
+    uint64_t offer;         /* counts changes that may give an idle instance work */
+    uint64_t general_offer; /* the last that concerned every session */
+    uint64_t last_family;
 
     struct list instances;
     struct map instances_by_key;
@@ -216,7 +227,8 @@ struct service {
     ARRAY(char *) to_block; /* until it does */
     bool is_removed;
     bool is_stirred;
-    int64_t count; /* of jobs at this revision that there should be */
+    int64_t count;   /* of jobs at this revision that there should be */
+    int64_t vacated; /* by instances that are being replaced, and were in use */
     int64_t backlog_since_us;
     int64_t unused_since_us;
     int64_t failed_starts; /* in a row */
@@ -226,6 +238,7 @@ struct service {
     int64_t bytes;
     int64_t journal_bytes;
     enum boundary boundary;
+    bool is_journal_full;
     ARRAY(char *) doomed; /* keys, to be deleted at the end of the next checkpoint */
 };
 
@@ -247,7 +260,7 @@ bool selection_publish(struct service *service, struct instance *instance, struc
 
 /* lanes.c. A block is NULL if its tasks are malformed. Its caller fills in the rest. */
 struct block *lanes_make_block(struct service *service, struct session *session, struct slice tasks,
-                               struct slice resreq);
+                               struct slice resreq, struct slice lineage);
 struct span *lanes_make_span(struct block *block, uint32_t first, uint32_t count);
 struct span *lanes_split(struct span *span, uint32_t count); /* gives its first tasks */
 void lanes_add(struct service *service, struct span *span, bool is_first);
@@ -284,6 +297,8 @@ void families_take(struct service *service, struct family *family,
                    const struct task_result *result);
 void families_send(struct service *service, struct port *port, const struct family *family);
 void families_orphan(struct service *service, struct family *family); /* takes NULL */
+/* Counts an instance's death against the parents on it whose descendants it was running. */
+void families_blame(struct service *service, struct instance *instance, const char *story);
 
 /* branches.c. The first takes over a block's tasks. */
 void branches_submit(struct service *service, struct slice other, struct block *block);
@@ -309,6 +324,8 @@ void queue_push(struct instance *instance, struct span *span);
 struct span *queue_head(const struct instance *instance); /* or NULL */
 struct span *queue_pop(struct instance *instance);        /* one task */
 void queue_return(struct service *service, struct instance *instance, bool are_suspects);
+/* Charges for the task that runs, which has ended or only `joins`, by its message's `busy_ns`. */
+void queue_charge(struct instance *instance, struct slice params, bool joins);
 bool queue_take_results(struct service *service, struct instance *instance, struct slice params);
 
 /* assign.c */
@@ -336,6 +353,23 @@ void checkpoint_doom(struct service *service, const struct session *session, con
 static inline struct session *span_session(const struct span *span)
 {
     return span->block->session;
+}
+
+static inline int64_t block_depth(const struct block *block)
+{
+    return (int64_t)(block->lineage.size / sizeof(uint64_t));
+}
+
+/* For NULL, of every session. */
+static inline void offer_anew(struct service *service, struct session *session)
+{
+    *(session ? &session->offer : &service->general_offer) = ++service->offer;
+}
+
+/* Whether none but its children may start. */
+static inline bool session_is_held(const struct service *service, const struct session *session)
+{
+    return session->is_suspended || pressure_holds_back(service, session, session->result_bytes);
 }
 
 static inline bool instance_is_ready(const struct instance *instance)

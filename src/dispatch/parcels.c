@@ -51,7 +51,7 @@ void parcels_collect(struct service *service, struct session *session, int64_t p
         buffer_free(&parcel->results);
         free(parcel);
     }
-    service->offer++; /* it may have been held back */
+    offer_anew(service, session); /* it may have been held back */
 }
 
 /* The first may begin before the client's position, and the client then skips what it has. */

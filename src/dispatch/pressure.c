@@ -20,7 +20,7 @@ bool pressure_holds_back(const struct service *service, const struct session *se
 {
     return bytes > SESSION_RESERVED_BYTES &&
            (service->boundary >= BOUNDARY_CRITICAL ||
-            (session->is_recoverable && service->journal_bytes > service->limits.journal_bytes));
+            (session->is_recoverable && service->is_journal_full));
 }
 
 /* Clients are held back well before this, so it takes outputs or children that swell. While the
@@ -49,7 +49,10 @@ void pressure_review(struct service *service)
 {
     enum boundary before = service->boundary;
     service->boundary = boundary_of(&service->limits.boundaries, memory_of(service), before);
-    service->offer += service->boundary != before;
+    bool is_journal_full = service->journal_bytes > service->limits.journal_bytes;
+    if (service->boundary != before || is_journal_full != service->is_journal_full)
+        offer_anew(service, NULL);
+    service->is_journal_full = is_journal_full;
     if (service->boundary == BOUNDARY_HALT)
         stop_largest(service);
 }

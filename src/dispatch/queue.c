@@ -39,13 +39,31 @@ void queue_return(struct service *service, struct instance *instance, bool are_s
     }
 }
 
-/* The mean follows a rise at once, since prefetched tasks wait behind a slow one. */
-static void note_time(struct session *session, int64_t busy_ns, int64_t tasks, int64_t cost_ns)
+static int64_t charge(struct span *span, struct slice params, int64_t expected_ns)
 {
-    int64_t each_ns = busy_ns / tasks + 1;
+    struct session *session = span_session(span);
+    int64_t busy_ns = msgpack_get_int(params, "busy_ns", 0);
+    busy_ns = busy_ns > 0 && busy_ns < INT64_MAX / 8 - span->spent_ns ? busy_ns : 0;
+    session->served_ns += (double)(busy_ns - expected_ns) / (double)session->priority;
+    return span->spent_ns + busy_ns;
+}
+
+/* The mean follows a rise at once, since prefetched tasks wait behind a slow one. */
+static void note_time(struct span *span, struct slice params, int64_t tasks)
+{
+    struct session *session = span_session(span);
+    int64_t each_ns = charge(span, params, tasks * span->cost_ns) / tasks + 1;
     session->task_ns = each_ns > session->task_ns ? each_ns : (3 * session->task_ns + each_ns) / 4;
     session->timed += tasks;
-    session->served_ns += (double)(busy_ns - tasks * cost_ns) / (double)session->priority;
+}
+
+void queue_charge(struct instance *instance, struct slice params, bool joins)
+{
+    struct span *span = queue_head(instance);
+    if (joins)
+        span->spent_ns = charge(span, params, 0);
+    else
+        note_time(span, params, 1);
 }
 
 /* A message has results of one span only. */
@@ -59,9 +77,7 @@ bool queue_take_results(struct service *service, struct instance *instance, stru
         tasks++;
     if (!span || rest.size || !tasks || tasks > span->count)
         return false;
-    int64_t busy_ns = msgpack_get_int(params, "busy_ns", 0);
-    note_time(span_session(span), busy_ns > 0 && busy_ns < INT64_MAX / 8 ? busy_ns : 0, tasks,
-              span->cost_ns);
+    note_time(span, params, tasks);
     count(instance, span, -tasks);
     families_orphan(service, instance->family);
     instance->family = NULL;

@@ -14,10 +14,11 @@ enum {
 };
 
 struct census {
-    int64_t busy;
+    int64_t busy; /* and so unable to take a new task */
     int64_t kept; /* those too, and any that have not been idle for long */
     int64_t ready;
     int64_t current; /* of this revision, in any state */
+    int64_t current_kept;
     int64_t current_ready;
     int64_t outdated;
 };
@@ -40,10 +41,11 @@ static struct census take_census(const struct service *service)
         bool is_current = instance->revision == service->revision;
         if (!is_serving(instance))
             continue;
-        census.busy += instance->queued > 0;
+        census.busy += instance->queued || instance->subject || instance->parked.count >= HIGH_PILE;
         census.kept += !is_spare(service, instance);
         census.ready += instance_is_ready(instance);
         census.current += is_current;
+        census.current_kept += is_current && !is_spare(service, instance);
         census.current_ready += is_current && instance_is_ready(instance);
         census.outdated += !is_current;
     }
@@ -54,10 +56,10 @@ static int64_t count_for_backlog(struct service *service, const struct census *c
 {
     int64_t count = 0;
     LIST_EACH (struct session, session, &service->sessions, link) {
-        double worth = ceil((double)session->pending * (double)session->task_ns / CLEARING_NS);
-        if (!session->is_suspended)
-            count += session->task_ns && worth < (double)session->pending ? (int64_t)worth
-                                                                          : session->pending;
+        int64_t waiting = session->pending - session->entering;
+        double worth = ceil((double)waiting * (double)session->task_ns / CLEARING_NS);
+        if (waiting > 0 && !session_is_held(service, session))
+            count += session->task_ns && worth < (double)waiting ? (int64_t)worth : waiting;
     }
     if (!count || !service->backlog_since_us)
         service->backlog_since_us = count ? service->now_us : 0;
@@ -83,6 +85,7 @@ static int64_t retire(struct service *service, bool are_current, bool only_spare
         if (is_serving(instance) && (instance->revision == service->revision) == are_current &&
             (!only_spare || is_spare(service, instance))) {
             instance->is_retiring = true;
+            service->vacated += !are_current && !only_spare;
             count--;
         }
     }
@@ -93,9 +96,14 @@ void scale_review(struct service *service)
 {
     const struct service_terms *terms = &service->terms;
     struct census census = take_census(service);
-    int64_t wanted = greater(census.busy + count_for_backlog(service, &census), census.kept);
+    if (!census.outdated &&
+        (census.current >= service->vacated || service->failed_starts >= HOPELESS_STARTS))
+        service->vacated = 0;
+    int64_t kept = census.kept + greater(service->vacated - census.current_kept, 0);
+    int64_t wanted = greater(census.busy + count_for_backlog(service, &census), kept);
     wanted = lesser(greater(wanted, terms->least_replicas), terms->most_replicas);
     wanted = service->is_removed ? 0 : wanted;
+    service->vacated = lesser(service->vacated, wanted);
     int64_t count =
         census.outdated ? lesser(wanted, census.current_ready + greater(1, wanted / 4)) : wanted;
     retire(service, false, false, retire(service, false, true, census.outdated - (wanted - count)));
@@ -131,7 +139,7 @@ static bool is_expired(const struct service *service)
 /* One that was retired before it had connected has nothing to finish. */
 static bool must_be_killed(const struct service *service, const struct instance *instance)
 {
-    return !instance->is_told_to_stop &&
+    return !instance->is_blameless &&
            (instance->state == INSTANCE_GONE
                 ? instance->deadline_us <= service->now_us
                 : instance->state == INSTANCE_STARTED && instance->is_retiring);

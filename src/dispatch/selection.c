@@ -111,7 +111,7 @@ bool selection_publish(struct service *service, struct instance *instance, struc
     instance->published.items[i].value.size = 0;
     buffer_append_slice(&instance->published.items[i].value, value);
     resolve(service, instance);
-    service->offer++;
+    offer_anew(service, NULL);
     return true;
 }
 
@@ -133,7 +133,7 @@ void service_take_hosts(struct service *service, struct slice hosts)
             free(text);
         }
     }
-    service->offer++;
+    offer_anew(service, NULL);
 }
 
 static uint64_t digest_of(const struct service *service, struct slice resources)
@@ -172,5 +172,5 @@ void selection_revise(struct service *service, struct slice resources)
         ontology_destroy(old_hosts);
         schema_destroy(old_schema);
     }
-    service->offer++;
+    offer_anew(service, NULL);
 }

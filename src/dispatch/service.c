@@ -1,3 +1,5 @@
+#include <xxhash.h>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "dispatch/model.h"
@@ -14,6 +16,7 @@ struct service *service_create(const char *name, const struct service_limits *li
     struct service *service = MEMORY_NEW(struct service);
     *service = (struct service){text_copy(name),  *limits,    terms_default(),
                                 .now_us = now_us, .offer = 1, .unused_since_us = now_us};
+    service->last_family = XXH64(name, strlen(name), (uint64_t)now_us); /* unlike any other's */
     list_init(&service->ports);
     list_init(&service->sessions);
     list_init(&service->unlinked);
@@ -56,14 +59,30 @@ void service_advance(struct service *service, int64_t now_us)
     service->now_us = now_us;
 }
 
+static bool is_listed(const struct service_terms *terms, const char *user)
+{
+    ARRAY_EACH (each, &terms->users) {
+        if (strcmp(*each, user) == 0)
+            return true;
+    }
+    return false;
+}
+
 void service_revise(struct service *service, int64_t revision, struct service_terms *terms,
                     struct slice resources)
 {
+    LIST_EACH (struct session, session, &service->sessions, link) {
+        if (is_listed(&service->terms, session->user) && !is_listed(terms, session->user)) {
+            sessions_end(service, session,
+                         &(struct error){ERROR_DENIED, "the service no longer admits this user"});
+            sessions_close(service, session);
+        }
+    }
     terms_free(&service->terms);
     service->terms = *terms;
     *terms = (struct service_terms){0};
     if (revision != service->revision) {
-        service->failed_starts = 0;
+        service->failed_starts = service->vacated = 0;
         service->unused_since_us = service->now_us;
         free(service->last_error);
         service->last_error = NULL;
@@ -86,7 +105,7 @@ static bool hear_instance(struct service *service, struct instance *instance, st
 {
     const struct session *session = instance->queued ? span_session(queue_head(instance)) : NULL;
     if (session && slice_is(method, "spawn") && service->boundary == BOUNDARY_HALT &&
-        pressure_holds_back(service, session, session->bytes))
+        pressure_holds_back(service, session, session->bytes - session->data_bytes))
         return error_set(
             error, ERROR_FAILED,
             "spawned more children than its dispatcher has memory for; join them sooner");
@@ -160,6 +179,8 @@ static void watch(struct service *service, struct instance *instance)
     int64_t now_us = service->now_us;
     if (instance->state == INSTANCE_GONE)
         return;
+    if (instance->parked.count >= (instance->is_retiring ? 1 : HIGH_PILE))
+        instance->declined = 0; /* what fits its pile depends on the time too */
     if (instance->deadline_us && instance->deadline_us <= now_us) {
         time_out(service, instance);
     } else if ((instance->cutoff_us && instance->cutoff_us <= now_us) ||

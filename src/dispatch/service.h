@@ -37,14 +37,15 @@ void service_destroy(struct service *service);
 /* On a steady clock. What follows happens at this time. */
 void service_advance(struct service *service, int64_t now_us);
 
-/* Takes over the terms of a revision. `resources` are the site's own, as ontology/listing.h has
- * them. */
+/* Takes over the terms of a revision, whose users include its own. `resources` are the site's own,
+ * as ontology/listing.h has them. */
 void service_revise(struct service *service, int64_t revision, struct service_terms *terms,
                     struct slice resources);
 
 /* The jobs of its instances, and more:
  *
- *     {jobs: [{job, attempt, revision, host, state, reason}], blocked: [HOST], is_removed}
+ *     {jobs: [{job, attempt, revision, host, state, reason, is_drained}], blocked: [HOST],
+ * is_removed}
  *
  * A state is "waiting", "running" or "stopping"; or "ended", once, if the job ended by itself. */
 void service_take_roster(struct service *service, struct slice roster);
@@ -67,7 +68,7 @@ void service_lose(struct service *service, struct port *port, const struct error
 int64_t service_take_branch(struct service *service, const char **other);
 
 /* With a port that has been greeted, or with NULL and the cause. */
-void service_admit_branch(struct service *service, int64_t branch, struct port *port,
+void service_admit_branch(struct service *service, int64_t id, struct port *port,
                           const struct error *error);
 
 void service_settle(struct service *service);

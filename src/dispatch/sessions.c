@@ -15,6 +15,7 @@
 enum {
     MAX_SESSIONS = 4096,
     MAX_KEY_BYTES = 128,
+    DATA_PARTS = 4, /* a session's data may take one of so many of the memory */
 };
 
 struct session *sessions_add(struct service *service, int64_t id)
@@ -34,7 +35,9 @@ void sessions_add_data(struct service *service, struct session *session, struct 
 {
     ARRAY_PUSH(&session->data, (struct buffer){0});
     buffer_append_slice(&session->data.items[session->data.count - 1], data);
-    pressure_charge(service, session, (int64_t)(sizeof(struct buffer) + data.size));
+    int64_t bytes = (int64_t)(sizeof(struct buffer) + data.size);
+    session->data_bytes += bytes;
+    pressure_charge(service, session, bytes);
 }
 
 static bool check_data(struct slice data, struct error *error)
@@ -137,15 +140,15 @@ static bool open_session(struct service *service, struct port *port, struct slic
 static bool submit(struct service *service, struct session *session, struct slice params,
                    struct error *error)
 {
-    struct block *block = lanes_make_block(service, session, msgpack_get_bytes(params, "tasks"),
-                                           msgpack_get_bytes(params, "resreq"));
+    struct block *block =
+        lanes_make_block(service, session, msgpack_get_bytes(params, "tasks"),
+                         msgpack_get_bytes(params, "resreq"), msgpack_get_bytes(params, "lineage"));
     if (!block)
         return error_invalid(error, "a batch of tasks is malformed, or passes a limit");
     block->first = session->now.submitted;
     block->updates = session->now.updates;
-    block->depth = msgpack_get_int(params, "depth", 0);
-    if (msgpack_get_int(params, "first", -1) != block->first || block->depth < 0 ||
-        block->depth > TASKS_MAX_DEPTH) {
+    if (msgpack_get_int(params, "first", -1) != block->first ||
+        block_depth(block) > TASKS_MAX_DEPTH) {
         lanes_free_block(service, block);
         return error_invalid(error, "a batch of tasks is out of order");
     }
@@ -173,6 +176,15 @@ static bool take_input(struct service *service, struct session *session, bool is
     struct slice data = msgpack_get_bytes(params, "data");
     if (!check_data(data, error))
         return false;
+    if (session->data_bytes + (int64_t)data.size > service->limits.memory_bytes / DATA_PARTS) {
+        sessions_end(
+            service, session,
+            &(struct error){
+                ERROR_FAILED,
+                "the session's updates are all kept for instances to come, and have passed a "
+                "quarter of its dispatcher's memory; open another with fresh common data"});
+        return true;
+    }
     sessions_add_data(service, session, data);
     session->now.updates++;
     return true;
@@ -287,7 +299,8 @@ static void tell_client(struct service *service, struct session *session)
         tell_input(service, session, "opened");
     tell_of_stall(service, session);
     int64_t untold_bytes = saved->received_bytes - told->received_bytes;
-    if (untold_bytes && !pressure_holds_back(service, session, session->bytes) &&
+    if (untold_bytes &&
+        !pressure_holds_back(service, session, session->bytes - session->data_bytes) &&
         (session->is_awaited || untold_bytes >= TASKS_WINDOW_BYTES / 4))
         tell_input(service, session, "accepted");
     if (!session->now.is_closed)

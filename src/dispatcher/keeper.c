@@ -116,7 +116,8 @@ bool keeper_open(struct dispatcher *dispatcher, struct error *error)
     dispatcher->journal = journal_create(store, on_failed, dispatcher);
     if (!journal_load(dispatcher->journal, restore, dispatcher->service, error)) {
         keeper_close(dispatcher);
-        return error_prefix(error, "cannot read the service's sessions");
+        return error_prefix(error,
+                            "cannot read the service's sessions (`tutti undeploy` discards them)");
     }
     journal_seal(dispatcher->journal);
     service_end_restoring(dispatcher->service);

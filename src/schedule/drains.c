@@ -243,3 +243,12 @@ void drains_describe(const struct machine *machine, int32_t gpu, struct buffer *
     put_jobs(machine, gpu, msgpack_field(map, "jobs"));
     free(name);
 }
+
+bool drains_await(const struct grant *grant)
+{
+    ARRAY_EACH (drain, &grant->machine->drains) {
+        if (!drain->is_dormant && is_on(grant, drain->gpu))
+            return true;
+    }
+    return false;
+}

@@ -28,6 +28,9 @@ void drains_describe(const struct machine *machine, int32_t gpu, struct buffer *
 /* The drain that gives its reason, or NULL if none is in effect. */
 const struct drain *drains_foremost(const struct machine *machine, int32_t gpu);
 
+/* Whether a drain waits for the work that has this. */
+bool drains_await(const struct grant *grant);
+
 /* The rest is private to the scheduler. */
 
 const char *drain_origin_name(enum drain_origin origin);

@@ -6,17 +6,17 @@
  *     client                                        dispatcher
  *     open {name, key, mode, priority, resreq,      opened {submitted, updates, position,
  *           is_recoverable, common, position}               is_recoverable}
- *     submit {first, resreq, depth, tasks}          accepted {submitted, updates}
+ *     submit {first, resreq, lineage, tasks}        accepted {submitted, updates}
  *     update {data}                                 results {position, results}
  *     sync, ack {position}                          stalled {position}
  *     close, detach                                 ended {code, message}, closed
  *
  *     dispatcher                                    instance
- *     create {values, is_strict}, destroy           done {event, code, data}
+ *     create {values, is_strict}, destroy           done {event, code, data, busy_ns}
  *     enter {session, name, data}                   results {busy_ns, results}
  *     update {session, data}, leave {session}       yield, quit, publish {name, value}
  *     tasks {session, first, attempt, tasks}        spawn {service, resreq, tasks}
- *     mark, children {results}, resume              join
+ *     mark, children {results}, resume              join {busy_ns}
  *     forget {session}
  *
  * A session's tasks are numbered from 0, and so are the positions of its results, in the order in

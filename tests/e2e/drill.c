@@ -71,7 +71,8 @@ static int fibonacci(struct tutti_call *call)
 static void collect(int64_t tasks)
 {
     struct tutti_error error;
-    struct tutti_options options = {.name = "long", .is_recoverable = true};
+    struct tutti_options options = {
+        .name = "long", .is_recoverable = true, .patience_ms = TUTTI_FOREVER};
     int fd = open("results", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     int64_t pair[2], kept = lseek(fd, 0, SEEK_END) / (int64_t)sizeof(pair);
     struct tutti_session *session = tutti_attach("drill", &options, kept, &error);

@@ -102,6 +102,17 @@ class Puppet(tutti.Service):
         except tutti.TaskError as error:
             raise tutti.Fatal(str(error).splitlines()[-1]) from None
 
+    def volley(self, task, depth, options):
+        """Each generation of children takes the next options in turn."""
+        for _ in range(2 if depth else 0):
+            task.spawn(("volley", depth - 1, options[::-1]), **options[0])
+        return 1 + sum(child.value for child in task.join())
+
+    def note(self, task, name, children):
+        begin(name)
+        time.sleep(0.01)
+        return self.relay(task, children, {})
+
     def flood(self, task):
         while True:
             task.spawn(("wait", "never" + 1000 * " "), resreq="select(ncpus < 0)")

@@ -13,7 +13,7 @@ from harness import CPUS, eventually
 from troupe import sdk
 
 SCRIPT = """
-import dataclasses, os, tutti
+import dataclasses, os, sys, tutti
 
 @dataclasses.dataclass
 class Point:
@@ -54,8 +54,64 @@ with tutti.Executor(2, cpus=0.1, initializer=os.putenv, initargs=("MARK", "set")
     error = pool.submit(fail).exception()
     assert isinstance(error, Oops) and "in fail" in str(error.__cause__)
 
+model, log = None, []
+
+def load(name):
+    global model
+    model = name
+
+class Logger:
+    def write(self):
+        log.append(scale)
+
+def guess(default=1):
+    return model, default
+
+with tutti.Executor(1, cpus=0.1, initializer=load, initargs=("loaded",)) as pool:
+    assert pool.submit(guess).result() == ("loaded", 1)
+    guess.__defaults__ = (2,)
+    assert pool.submit(guess).result() == ("loaded", 2)
+    pool.submit(Logger).result().write()
+    assert log == [3], "the class was overwritten by its own copy"
+    if child := os.fork():
+        os.waitpid(child, 0)
+        assert isinstance(pool.submit(sys.exit, 2).exception(), SystemExit)
+if not child:
+    os._exit(0)
+
 # One that is not shut down finishes its work at exit.
-tutti.Executor(1, cpus=0.1).submit(pow, 2, 10).add_done_callback(lambda done: print(done.result()))
+pool = tutti.Executor(1, cpus=0.1)
+pool.submit(pow, 2, 10).add_done_callback(lambda done: print(done.result()))
+"""
+
+INTERRUPTED = """
+import random, signal, tutti
+
+def interrupt(work):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.003))
+        work()
+        signal.pause()
+    except KeyboardInterrupt:
+        pass
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+with tutti.Executor(1, cpus=0.1) as pool:
+    for _ in range(40):
+        interrupt(lambda: [pool.submit(abs, -7) for _ in range(10**6)])
+        assert pool.submit(str, "mine").result() == "mine"
+
+session, seen = tutti.Session("puppet", name="kept", recoverable=True), []
+for _ in range(10):
+    session.submit(("who", 0.05))
+    interrupt(lambda: seen.append(session.receive().task))
+signal.signal(signal.SIGALRM, lambda *_: session.detach())
+try:
+    interrupt(lambda: seen.extend(result.task for result in session))
+except tutti.Error:
+    pass
+with tutti.Session.attach("puppet", "kept") as session:
+    print(seen + [result.task for result in session])
 """
 
 
@@ -90,6 +146,41 @@ def test_shutdown_can_cancel(stage):
     pool.shutdown(cancel_futures=True)
     with pytest.raises(concurrent.futures.CancelledError):
         futures[-1].result(0)
+
+
+def test_an_executor_does_not_wait_for_an_abandoned_map_or_outlive_its_use(stage, tutti):
+    with pytest.raises(TimeoutError), sdk.Executor(1, cluster=stage.cluster, cpus=0.1) as pool:
+        list(pool.map(time.sleep, 10000 * [0.1], timeout=0.2))
+    assert sdk.Executor(1, cluster=stage.cluster, cpus=0.1).submit(abs, -1).result() == 1
+    eventually(lambda: tutti.json("services") == [], 15)
+
+
+def test_a_callback_may_submit_while_there_is_no_room(stage):
+    with sdk.Executor(1, cluster=stage.cluster, cpus=0.1) as pool:
+        later = []
+        first = pool.submit(time.sleep, 0.2)
+        first.add_done_callback(
+            lambda _: later.extend([pool.submit(len, bytes(1 << 20)) for _ in range(20)])
+        )
+        eventually(lambda: later, 30)
+    assert [future.result(0) for future in later] == 20 * [1 << 20]
+
+
+def test_signals_neither_lose_nor_mix_up_results(stage, tutti):
+    stage.deploy(replicas=1)
+    assert (
+        stage.output(sys.executable, tutti.write("script.py", INTERRUPTED)) == f"{[*range(10)]}\n"
+    )
+
+
+def test_a_thread_that_waits_holds_up_no_other(stage):
+    stage.deploy(replicas=0)
+    with concurrent.futures.ThreadPoolExecutor(1) as threads, stage.open() as session:
+        session.submit(1)
+        waiting = threads.submit(session.receive)
+        with pytest.raises(sdk.Timeout):
+            session.receive(0.3)
+    assert "closed" in str(waiting.exception())
 
 
 def test_the_service_of_a_killed_client_expires(stage, tutti):
@@ -144,6 +235,11 @@ def test_an_abandoned_map_leaves_the_session_usable(stage):
         with pytest.raises(sdk.TaskError):
             list(session.map([1, ("end", "fatal"), *range(1000)]))
         assert list(session.map([7, 8])) == [7, 8] and list(session) == []
+        finished = session.map([1])
+        assert next(finished) == 1
+        session.submit(2)
+        del finished
+        assert [result.value for result in session] == [2]
         session.submit(1)
         with pytest.raises(sdk.Invalid, match="earlier tasks"):
             next(session.map([1]))

@@ -49,6 +49,7 @@ ALLOWED = {
     "services.instances": READERS,
     "sessions.list": READERS,
     "services.deploy": USERS,
+    "services.check": USERS,
     # There is no service 1. test_services.py tries these on another user's.
     "services.connect": USERS,
     "services.undeploy": USERS,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -143,6 +144,65 @@ def test_an_update_loses_no_task_and_a_broken_one_leaves_the_rest_serving(cluste
         assert sorted(numbers) == list(range(session.submitted))
 
 
+def test_a_broken_revision_does_not_wear_down_a_service_that_scales(cluster, stage, tutti):
+    cluster.up()
+    stage.deploy(replicas={"max": 4})
+    with stage.open() as session:
+        for _ in range(4):
+            session.submit(("wait", "go"))
+        eventually(lambda: stage.diary().count("wait") == 4, 30)
+        tutti.write("go", ""), list(session)
+        stage.deploy(command=["false"], replicas={"max": 4})
+        eventually(lambda: len(tutti.json("jobs")) >= 8, 30)
+        assert len(stage.instances("idle")) == 3
+
+
+def test_parents_that_fill_an_instance_make_the_service_grow(cluster, stage, tutti):
+    cluster.up()
+    stage.deploy(replicas={"min": 1, "max": 2}), stage.deploy("slow", replicas=0)
+    with stage.open() as session, stage.open() as other:
+        for count in range(1, 17):
+            session.submit(("relay", [1], {"service": "slow"}))
+            eventually(lambda n=count: sum(row["tasks"] for row in stage.instances()) == n, 30)
+        assert ask(other, "who")["label"] == "puppet"
+
+
+def test_a_drain_moves_instances(fleet, stage, tutti):
+    fleet.broker()
+    fleet.agent("n1")
+    stage.deploy(replicas=1)
+    stage.await_idle(1)
+    fleet.agent("n2")
+    assert tutti("drain", "n1").returncode == 0
+    eventually(lambda: [row["host"] for row in stage.instances("idle")] == ["n2"], 30)
+    assert stage.diary(1)[-1] == "destroy_service"
+
+
+def test_a_task_that_outlasts_every_instances_time_limit_fails(cluster, stage):
+    cluster.up(consumers={"/default": {"grace": "100ms"}})
+    stage.deploy("puppet", "--time", "2s", task_retries=0)
+    with stage.open() as session, pytest.raises(sdk.TaskError, match="tutti logs"):
+        ask(session, "wait", "never")
+
+
+def test_instances_are_not_the_last_job_and_hold_their_consumer(cluster, stage, tutti):
+    cluster.up(consumers={"/risk": {}})
+    own = tutti.submit("true")
+    stage.deploy("puppet", "--consumer", "/risk", replicas=1)
+    stage.await_idle(1)
+    assert tutti.json("job", "last")["id"] == own
+    assert "the service puppet" in tutti("apply", tutti.write("next.yaml", {})).stderr
+
+
+def test_a_service_that_can_have_no_dispatcher_says_why_and_can_be_removed(cluster, stage, tutti):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        cluster.up(broker={"dispatchers": {"ports": taken.getsockname()[1]}})
+        stage.deploy()
+        eventually(lambda: "dispatchers.ports" in tutti("service", "puppet").stdout)
+        assert tutti("undeploy", "puppet").returncode == 0
+    assert tutti.json("services") == []
+
+
 @pytest.mark.skipif(CPUS < 2, reason="it takes two CPUs")
 def test_reclaim_shrinks_a_service_while_its_session_completes(cluster, stage, tutti):
     cluster.up(consumers={"/owner": {"own": {"cpu": "100%"}}, "/guest": {"grace": "1h"}})
@@ -203,6 +263,7 @@ def test_a_service_that_cannot_start_says_why(cluster, stage):
         ("deploy --name a --members 2 -- true", 2, "service.replicas"),
         ("deploy --name a --gpus 64 -- true", 3, "no instance could run"),
         ("deploy --name a --set job.type=batch -- true", 2, "tutti submit"),
+        ("deploy --name a --signal USR1 -- true", 2, "only at TERM"),
         ("undeploy pupet", 2, "did you mean 'puppet'"),
         ("session pause puppet x", 2, "not suspend, resume or cancel"),
         ("session cancel puppet x", 2, "has no session 'x'"),
@@ -227,6 +288,11 @@ def test_a_file_of_several_is_checked_before_any_is_deployed(cluster, tutti):
         good % "a" + good % "b" + "" + (good % "c").replace("{rep", "{protocol: http, rep"),
     )
     assert "s.yaml:11:" in tutti("deploy", "-f", file).stderr
+    for second in ("a", "b/c", "b, consumer: /none"):
+        assert (
+            "t.yaml:"
+            in tutti("deploy", "-f", tutti.write("t.yaml", good % "a" + good % second)).stderr
+        )
     assert tutti.json("services") == []
     assert tutti("deploy", "-f", file, "--name", "b", "--max", 2).stdout == "b: revision 1\n"
     assert [(row["name"], row["max"]) for row in tutti.json("services")] == [("b", 2)]
@@ -277,6 +343,14 @@ def test_only_its_users_may_use_a_service(fleet, stage, tutti):
         assert fleet.remote(token, "session", "suspend", "puppet", "theirs").returncode == 0
         assert [row["state"] for row in tutti.json("sessions")] == ["suspended", "open"]
 
+        with stage.open() as private, pytest.raises(sdk.TaskError):
+            ask(private, "end", "fatal")
+        eventually(lambda: "a planted fatal" in tutti("service", "puppet").stdout)
+        assert "planted" not in fleet.remote(token, "services", "--json").stdout
+        stage.deploy()
+        with pytest.raises(sdk.Denied, match="no longer admits"):
+            ask(theirs, "who")
+
 
 def test_ping_measures_and_leaves_nothing(cluster, tutti):
     cluster.up()
@@ -284,6 +358,10 @@ def test_ping_measures_and_leaves_nothing(cluster, tutti):
     assert (figures["tasks"], figures["instances"]) == (2000, 2)
     assert figures["tasks_per_second"] > 0 < figures["round_trip_ms"]
     assert "10 tasks on 1 instance:" in tutti("ping", "--tasks", 10, "--instances", 1).stdout
+    eventually(lambda: tutti.json("services") == [], 15)
+    endless = tutti.spawn("ping", "--recoverable", "--tasks", 10**9)
+    eventually(lambda: tutti.json("sessions"), 15)
+    endless.kill()
     eventually(lambda: tutti.json("services") == [], 15)
 
 

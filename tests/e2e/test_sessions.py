@@ -108,6 +108,46 @@ def test_recursion_does_not_deadlock(stage):
                 ask(session, "tree", 1, 65)
 
 
+@pytest.mark.parametrize("way", ["service", "resreq"])
+def test_recursion_between_particular_instances_does_not_deadlock(stage, way):
+    stage.deploy("a", replicas=1), stage.deploy("b", replicas=1)
+    stage.deploy("both", replicas=2, values={"side": "string"})
+    if way == "service":
+        sessions, options = [stage.open("a"), stage.open("b")], [{way: "b"}, {way: "a"}]
+    else:
+        options = [{way: "side == 'b'"}, {way: "side == 'a'"}]
+        with stage.open("both") as session:
+            for side in "ab":
+                ask(session, "tell", "side", side, resreq="!defined(side)")
+        sessions = [stage.open("both"), stage.open("both")]
+    for _ in range(40):
+        sessions[0].submit(("volley", 5, options)), sessions[1].submit(("volley", 5, options[::-1]))
+    assert [result.value for session in sessions for result in session] == 80 * [63]
+
+
+@pytest.mark.parametrize("detour", [False, True])
+def test_a_child_that_kills_its_parents_instance_is_not_tried_for_ever(stage, detour):
+    stage.deploy("lone", replicas=1, task_retries=1)
+    task = ("relay", [("end", "exit")], {"service": "lone"})
+    with stage.open("lone") as session, pytest.raises(sdk.TaskError, match="a child took it down"):
+        ask(session, *(("relay", [task], {"service": "puppet"}) if detour else task))
+    assert stage.diary().count("task-0") >= 2
+
+
+def test_neither_a_pause_nor_a_join_earns_a_session_more_than_its_share(stage):
+    stage.deploy("lone", replicas=1)
+    with stage.open("lone", name="sly") as sly, stage.open("lone") as plain:
+        stage.cluster.suspend_session("lone", "sly")
+        for _ in range(400):
+            sly.submit(("note", "sly", [1])), plain.submit(("note", "plain", []))
+        sly.sync()
+        eventually(lambda: stage.diary().count("plain") > 120, 60)
+        stage.cluster.resume_session("lone", "sly")
+        eventually(lambda: stage.diary().count("sly") > 100, 60)
+    diary = stage.diary()
+    assert diary[diary.index("sly") :].count("plain") > 40
+
+
 def test_children_and_threads_in_c(stage):
     stage.deploy("count", command=[DRILL, "count"], replicas=3)
     with stage.open("count", codec=sdk.BYTES) as session:

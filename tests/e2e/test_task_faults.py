@@ -83,6 +83,7 @@ def test_a_frozen_dispatcher_is_replaced(cluster, stage):
     stage.deploy(replicas=1)
     with stage.open(recoverable=True) as session:
         ask(session, "who")
+        cluster.stop(), cluster.up(), stage.await_idle(1)
         os.kill(frozen := stage.dispatcher(), signal.SIGSTOP)
         assert ask(session, "who")["job"] == 2 and not alive(frozen)
 
@@ -167,6 +168,36 @@ def test_a_client_that_does_not_receive_is_told_to(cluster, stage):
                 session.submit(task)
         assert sum(len(result.value) for result in session) == 10000 * session.submitted
         assert sum(map(len, session.map(20000 * [task]))) == 10000 * 20000
+
+
+def test_endless_updates_end_their_session_by_name(cluster, stage):
+    cluster.up(broker=SMALL)
+    stage.deploy(replicas=1)
+    with stage.open() as session, pytest.raises(sdk.Error, match="updates are all kept"):
+        for _ in range(400):
+            session.update(bytes(100000)), session.sync()
+
+
+def test_a_session_that_is_held_back_keeps_no_instances(cluster, stage):
+    cluster.up(broker=SMALL)
+    stage.deploy(replicas={"max": 2}, idle_for="200ms")
+    session = stage.open(name="away", recoverable=True)
+    for _ in range(2000):
+        session.submit(("swell", 100000))
+    session.detach()
+    eventually(lambda: stage.session("away")["done"] and not stage.instances(), 30)
+    assert stage.session("away")["pending"]
+
+
+def test_a_client_with_little_patience_leaves_a_frozen_dispatcher(cluster, stage):
+    cluster.up()
+    stage.deploy(replicas=0)
+    stage.open().close()
+    session = stage.open(recoverable=True, patience=0.3)
+    os.kill(stage.dispatcher(), signal.SIGSTOP)
+    with pytest.raises(sdk.Unavailable, match="does not answer"):
+        session.close()
+    os.kill(stage.dispatcher(), signal.SIGCONT)
 
 
 def test_a_task_that_floods_fails_alone(cluster, stage):

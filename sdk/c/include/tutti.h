@@ -20,13 +20,13 @@ enum {
     TUTTI_MAX_BYTES = 7 << 20, /* of an input, an output, common data or an update */
 };
 
+/* A session has ended if tutti_sync() fails with any but the last three. */
 enum tutti_code {
     TUTTI_FAILED = 1,
     TUTTI_INVALID = 2,
     TUTTI_NOT_FOUND = 4,
     TUTTI_DENIED = 5,
     TUTTI_UNAVAILABLE = 6,
-    /* After these three, the session goes on. */
     TUTTI_TIMEOUT = 64,
     TUTTI_FULL = 65,  /* too many results wait: receive some, and then try again */
     TUTTI_EMPTY = 66, /* every task's result has been received */
@@ -47,6 +47,7 @@ struct tutti_result {
     bool has_failed; /* and then the output is text that says why */
     int code;        /* that its handler returned */
     struct tutti_bytes output;
+    int64_t reserved[3];
 };
 
 /* Sessions. Threads may share one, but only one may receive, and none may use it once it is being
@@ -62,7 +63,7 @@ struct tutti_options {
     const char *resreq;
     struct tutti_bytes common;
     int priority;    /* from 1, the default, to 10,000 */
-    int patience_ms; /* in looking for the dispatcher; two minutes by default */
+    int patience_ms; /* for a dispatcher that is away; two minutes by default */
     bool is_recoverable;
     bool keeps_results; /* until tutti_acknowledge(), rather than the next tutti_receive() */
     void *reserved[8];
@@ -140,6 +141,7 @@ struct tutti_service {
     tutti_handler *invoke;
     tutti_handler *leave;
     tutti_handler *destroy;
+    tutti_handler *forget; /* in place of `leave`, after an `enter` that does not count */
     void *context;
     void *reserved[8];
 };
@@ -165,7 +167,8 @@ bool tutti_spawn(struct tutti_call *call, const void *data, size_t size, const c
 const struct tutti_result *tutti_join(struct tutti_call *call, size_t *count,
                                       struct tutti_error *error);
 
-/* Set a value that the service's request declares. Any thread may call them. */
+/* Set a value that the service's request declares. Any thread may call them, until `destroy`
+ * returns or `create` fails. */
 bool tutti_publish_number(struct tutti_instance *instance, const char *name, double number,
                           struct tutti_error *error);
 bool tutti_publish_text(struct tutti_instance *instance, const char *name, const char *text,

@@ -3,10 +3,10 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
-from tutti._errors import Error, Full, Timeout
+from tutti._codecs import PICKLE, Codec
+from tutti._errors import Error, Full, Invalid, Timeout
 from tutti._pump import PAUSE_SECONDS, Pump
 from tutti._session import Result, Session
 
@@ -15,6 +15,9 @@ class AsyncSession:
     """Use it in `async with`. It takes what Session does."""
 
     def __init__(self, service: str, **options: Any) -> None:
+        if options.get("keep_results"):
+            raise Invalid("only a Session can keep results")
+        self._codec: Codec = options.get("codec", PICKLE)
         self._open = lambda: Session(service, **options)
         self._turn = asyncio.Lock()
         self._arrived: collections.deque[tuple[asyncio.Future[Result], Result | Error]] = (
@@ -29,14 +32,7 @@ class AsyncSession:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await asyncio.to_thread(self._close, kind)
-
-    def _close(self, kind: type[BaseException] | None) -> None:
-        try:
-            self._pump.session.__exit__(kind)
-        finally:
-            self._pump.end()
-            self._pump.join()
+        await asyncio.to_thread(self._pump.close, kind)
 
     def _take(self, future: "asyncio.Future[Result]", outcome: Result | Error) -> None:
         """Waking the loop is a system call, so one serves for all that arrive meanwhile."""
@@ -57,19 +53,14 @@ class AsyncSession:
             else:
                 future.set_result(outcome)
 
-    async def _send(self, attempt: Callable[[], None]) -> None:
-        async with self._turn:
-            while True:
-                try:
-                    return attempt()
-                except (Full, Timeout):
-                    await asyncio.sleep(PAUSE_SECONDS)
-
     async def submit(self, value: Any, *, resreq: str | None = None) -> "asyncio.Future[Result]":
         """Waits only while the dispatcher holds the session back. Cancelling the future drops the
         result, and the task still runs."""
         future: asyncio.Future[Result] = self._loop.create_future()
-        await self._send(lambda: self._pump.submit(future, value, resreq, timeout=0))
+        data = self._codec.encode(value)
+        async with self._turn:
+            while not self._pump.offer(future, data, resreq):
+                await asyncio.sleep(PAUSE_SECONDS)
         return future
 
     async def call(self, value: Any, *, resreq: str | None = None) -> Any:
@@ -77,4 +68,8 @@ class AsyncSession:
         return (await (await self.submit(value, resreq=resreq))).value
 
     async def update(self, value: Any) -> None:
-        await self._send(lambda: self._pump.session.update(value, timeout=0))
+        async with self._turn:
+            while True:
+                with contextlib.suppress(Full, Timeout):
+                    return self._pump.session.update(value, timeout=0)
+                await asyncio.sleep(PAUSE_SECONDS)

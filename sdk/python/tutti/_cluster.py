@@ -80,18 +80,15 @@ class Cluster:
         packed = msgpack.packb(given, unicode_errors="surrogateescape")
         if len(packed) > MOST_CALL_BYTES:
             raise Invalid("the request passes the limit of 8 MiB")
-        answer = _native.Answer()
+        values = msgpack.Unpacker(unicode_errors="surrogateescape", max_buffer_size=0)
+        values.feed(_native.interruptibly(lambda: self._exchange(method, packed)))
+        return list(values)
+
+    def _exchange(self, method: str, params: bytes) -> bytes:
+        answer, sent = _native.Answer(), _native.Bytes(params, len(params))
         try:
-            _native.check(
-                _native.call,
-                self._options(),
-                method.encode(),
-                _native.Bytes(packed, len(packed)),
-                answer,
-            )
-            values = msgpack.Unpacker(unicode_errors="surrogateescape", max_buffer_size=0)
-            values.feed(ctypes.string_at(answer.data, answer.size))
-            return list(values)
+            _native.check(_native.call, self._options(), method.encode(), sent, answer)
+            return ctypes.string_at(answer.data, answer.size)
         finally:
             _native.free(answer.data)
 

@@ -19,6 +19,7 @@ class RunningFuture(Future[Value]):
     _result: Any = None
     _exception = None
     _is_watched = False
+    is_wanted = True
 
     def __init__(self) -> None:
         pass
@@ -47,4 +48,12 @@ class RunningFuture(Future[Value]):
         return super().result(timeout)
 
     def cancel(self) -> bool:
+        return False
+
+
+class MapFuture(RunningFuture[Value]):
+    """Only Executor.map() has it, and cancels it when nobody will look any more."""
+
+    def cancel(self) -> bool:
+        self.is_wanted = False
         return False

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import threading
+from collections.abc import Callable
 from ctypes import (
     POINTER,
     Structure,
@@ -14,12 +16,15 @@ from ctypes import (
     c_size_t,
     c_void_p,
 )
-from typing import Any
+from typing import Any, TypeVar
 
 from tutti import _errors
 
+Value = TypeVar("Value")
+
 TIMEOUT = 64
 FAILURE, FATAL = -1, -2
+HANG_UP, CLOSE, DETACH = range(3)
 
 
 class Fault(Structure):
@@ -44,6 +49,7 @@ class Outcome(Structure):
         ("code", c_int),
         ("data", c_void_p),
         ("size", c_size_t),
+        ("reserved", c_int64 * 3),
     ]
 
 
@@ -81,7 +87,7 @@ Handler = ctypes.CFUNCTYPE(c_int, c_void_p)
 
 
 class Handlers(Structure):
-    _fields_ = [("phases", Handler * 6), ("context", c_void_p), ("reserved", c_void_p * 8)]
+    _fields_ = [("phases", Handler * 7), ("context", c_void_p), ("reserved", c_void_p * 8)]
 
 
 _PATH = os.path.join(os.path.dirname(__file__), "libtutti_python.so")
@@ -100,16 +106,17 @@ def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
 begin = _bind(_WAITING, "open", c_void_p, c_char_p, POINTER(Options), _FAULT)
 attach = _bind(_WAITING, "attach", c_void_p, c_char_p, POINTER(Options), c_int64, _FAULT)
 submit = _bind(_WAITING, "submit", c_int64, c_void_p, c_char_p, c_size_t, c_char_p, c_int, _FAULT)
-receive = _bind(_WAITING, "receive", c_bool, c_void_p, POINTER(Outcome), c_int, _FAULT)
+await_result = _bind(_WAITING, "python_await", c_bool, c_void_p, c_int, _FAULT)
+put_back = _bind(_QUICK, "python_put_back", None, c_void_p, c_int64)
 submit_now, receive_now = _QUICK["tutti_python_submit"], _QUICK["tutti_python_receive"]
+submit_now.restype = c_int64
 update = _bind(_WAITING, "update", c_bool, c_void_p, c_char_p, c_size_t, c_int, _FAULT)
 sync = _bind(_WAITING, "sync", c_bool, c_void_p, c_int, _FAULT)
 acknowledge = _bind(_QUICK, "acknowledge", None, c_void_p)
 submitted = _bind(_QUICK, "submitted", c_int64, c_void_p)
 received = _bind(_QUICK, "received", c_int64, c_void_p)
 name = _bind(_QUICK, "name", c_char_p, c_void_p)
-close = _bind(_WAITING, "close", c_bool, c_void_p, _FAULT)
-detach = _bind(_WAITING, "detach", c_bool, c_void_p, _FAULT)
+part = _bind(_WAITING, "python_part", c_bool, c_void_p, c_int, _FAULT)
 abandon = _bind(_WAITING, "abandon", None, c_void_p)
 
 serve = _bind(_WAITING, "serve", c_bool, POINTER(Handlers), _FAULT)
@@ -140,3 +147,26 @@ def check(function: Any, *arguments: Any) -> Any:
     if answer := function(*arguments, fault):
         return answer
     raise fault.exception()
+
+
+def interruptibly(work: Callable[[], Value]) -> Value:
+    """Ctrl-C cannot end a call into C, so the main thread waits for another that makes it."""
+    values: list[Value] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            values.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    main = threading.main_thread()
+    is_exiting = not main.is_alive()
+    if threading.current_thread() is not main or is_exiting:
+        return work()
+    thread = threading.Thread(target=run, name="tutti-call", daemon=True)
+    thread.start()
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return values.pop()

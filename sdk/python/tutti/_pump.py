@@ -1,11 +1,11 @@
 """A thread that receives a session's results, and hands each to whoever waits for it."""
 
+import collections
 import threading
-import time
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from tutti._errors import Error, Full
+from tutti._errors import Error, Full, Timeout
 from tutti._session import Result, Session
 
 Waiter = TypeVar("Waiter")
@@ -20,61 +20,83 @@ class Pump(Generic[Waiter]):
         self.session = session
         self._deliver = deliver
         self._waiters: dict[int, Waiter] = {}
-        self._lock = threading.Lock()
+        # What `deliver` has submitted, and there was no room for: only its own thread makes room.
+        self._backlog: collections.deque[tuple[Waiter, bytes, str | None]] = collections.deque()
+        self._lock = threading.Lock()  # never held while waiting
         self._bell = threading.Event()
-        self._is_idle = self._is_ending = False
+        self._is_idle = self._is_ending = self._is_closed = False
         self._verdict: Error | None = None
         self._thread = threading.Thread(target=self._run, name="tutti-results", daemon=True)
         self._thread.start()
 
-    def submit(
-        self, waiter: Waiter, value: Any, resreq: str | None = None, timeout: float | None = None
-    ) -> None:
-        session = self.session
+    def _send(self, waiter: Waiter, data: bytes, resreq: str | None) -> bool:
+        try:
+            self._waiters[self.session._submit(data, resreq, 0)] = waiter
+        except (Full, Timeout):
+            return False
+        finally:
+            if self._is_idle:
+                self._bell.set()
+                self._is_idle = False
+        return True
+
+    def offer(self, waiter: Waiter, data: bytes, resreq: str | None = None) -> bool:
+        """False if there is no room yet."""
         with self._lock:
             if self._verdict or self._is_ending:
                 raise self._verdict or RuntimeError("cannot schedule new futures after shutdown")
-            task = session.submitted
-            self._waiters[task] = waiter
-            try:
-                while session.submitted == task:
-                    try:
-                        session.submit(value, resreq=resreq, timeout=timeout)
-                    except Full:
-                        if timeout is not None or threading.current_thread() is self._thread:
-                            raise
-                        time.sleep(PAUSE_SECONDS)
-            except BaseException:
-                self._waiters.pop(task, None)
-                raise
-            finally:
-                if self._is_idle:
-                    self._is_idle = False
-                    self._bell.set()
+            if self._send(waiter, data, resreq):
+                return True
+            if is_own := threading.current_thread() is self._thread:
+                self._backlog.append((waiter, data, resreq))
+            return is_own
+
+    def _send_backlog(self) -> None:
+        with self._lock:
+            while self._backlog and self._send(*self._backlog[0]):
+                self._backlog.popleft()
+
+    def _hand_over(self, result: Result) -> None:
+        waiter = self._waiters.pop(result.task, None)
+        if waiter is None:
+            with self._lock:  # its submitter has yet to note it, or was interrupted
+                waiter = self._waiters.pop(result.task, None)
+        if waiter is not None:
+            self._deliver(waiter, result)
 
     def _run(self) -> None:
         session = self.session
         try:
-            while not self._is_ending or session.received < session.submitted:
+            while True:
                 for result in session:
-                    if (waiter := self._waiters.pop(result.task, None)) is not None:
-                        self._deliver(waiter, result)
-                self._is_idle = True
-                if session.received >= session.submitted and not self._is_ending:
-                    self._bell.wait()
-                self._bell.clear()
+                    self._hand_over(result)
+                    if self._backlog:
+                        self._send_backlog()
+                self._send_backlog()
+                with self._lock:
+                    self._bell.clear()
+                    self._is_idle = session.received >= session.submitted and not self._is_closed
+                if self._is_idle:
+                    self._bell.wait(PAUSE_SECONDS if self._backlog else None)
         except Error as error:
             with self._lock:
-                self._verdict = error
-            for waiter in self._waiters.values():
+                self._verdict = None if self._is_ending else error
+            for waiter in self.end():
                 self._deliver(waiter, error)
-            self._waiters.clear()
 
-    def end(self) -> None:
-        """Takes no more. The thread ends with the last result, or once the session is closed."""
+    def end(self) -> list[Waiter]:
+        """Takes no more, and gives those that still wait."""
         with self._lock:
             self._is_ending = True
-        self._bell.set()
+            return [*self._waiters.copy().values(), *(entry[0] for entry in self._backlog)]
 
-    def join(self) -> None:
-        self._thread.join()
+    def close(self, kind: type[BaseException] | None = None) -> None:
+        """Ends the session as a `with` block would. Those that still wait are given an error."""
+        try:
+            self.session.__exit__(kind)
+        finally:
+            with self._lock:
+                self._is_closed = True
+                self._bell.set()
+            if threading.current_thread() is not self._thread:
+                self._thread.join()

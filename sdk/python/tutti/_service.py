@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from ctypes import c_size_t, string_at
@@ -14,6 +15,9 @@ from tutti._errors import Invalid
 from tutti._session import MOST_INT, Result
 
 MOST_TRACEBACK_BYTES = 1 << 20
+FRAMES_PER_JOIN = 50
+
+_publishing = threading.Lock()
 
 
 class Fatal(Exception):
@@ -71,8 +75,12 @@ class Task:
 
         Meanwhile this thread runs other tasks, so hold no lock across it.
         """
-        count = c_size_t()
-        outcomes = _native.check(_native.join, self._running_call(), count)
+        count, limit = c_size_t(), sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + FRAMES_PER_JOIN)  # other tasks do not pay for this one's
+        try:
+            outcomes = _native.check(_native.join, self._running_call(), count)
+        finally:
+            sys.setrecursionlimit(limit)
         return [Result(outcomes[i], self._codec) for i in range(count.value)]
 
 
@@ -108,16 +116,17 @@ class Service:
 
     def publish(self, name: str, value: float | str | bool) -> None:
         """Sets a value that the service's request declares. Any thread may do so."""
-        if self._instance is None:
-            raise Invalid("a service can publish only from create() until destroy()")
-        if isinstance(value, str):
-            _native.check(
-                _native.publish_text, self._instance, _native.text(name), _native.text(value)
-            )
-        elif isinstance(value, bool):
-            _native.check(_native.publish_boolean, self._instance, _native.text(name), value)
-        else:
-            _native.check(_native.publish_number, self._instance, _native.text(name), float(value))
+        call: tuple[Any, object] = (
+            (_native.publish_text, _native.text(value))
+            if isinstance(value, str)
+            else (_native.publish_boolean, value)
+            if isinstance(value, bool)
+            else (_native.publish_number, float(value))
+        )
+        with _publishing:
+            if self._instance is None:
+                raise Invalid("a service can publish only from create() until destroy()")
+            _native.check(call[0], self._instance, _native.text(name), call[1])
 
     def serve(self) -> None:
         """Returns when this instance is no longer needed."""
@@ -129,11 +138,9 @@ class Service:
             phases.invoke,
             phases.leave,
             phases.destroy,
+            phases.forget,
         )
-        try:
-            _native.check(_native.serve, _native.Handlers(tuple(map(_handler, steps))))
-        finally:
-            self._instance = None
+        _native.check(_native.serve, _native.Handlers(tuple(map(_handler, steps))))
 
 
 def _input_of(call: _native.Call) -> bytes:
@@ -157,9 +164,18 @@ class _Phases:
 
     def create(self, address: int, call: _native.Call) -> int:
         self.service._instance = call.instance
-        return _code_of(self.service.create())
+        try:
+            return _code_of(self.service.create())
+        except BaseException:
+            self.end_publishing()
+            raise
+
+    def end_publishing(self) -> None:
+        with _publishing:
+            self.service._instance = None
 
     def enter(self, address: int, call: _native.Call) -> int:
+        self.service._instance = call.instance
         common = self.codec.decode(string_at(call.common.data, call.common.size))
         call.session_context = next(self.keys)
         visit = self.visits[call.session_context] = Visit(call.session.decode(), common)
@@ -185,7 +201,14 @@ class _Phases:
         return _code_of(self.service.leave(self.visits.pop(call.session_context)))
 
     def destroy(self, address: int, call: _native.Call) -> int:
-        return _code_of(self.service.destroy())
+        try:
+            return _code_of(self.service.destroy())
+        finally:
+            self.end_publishing()
+
+    def forget(self, address: int, call: _native.Call) -> int:
+        self.visits.pop(call.session_context, None)
+        return 0
 
 
 def _exit_now(request: SystemExit) -> None:

@@ -1,10 +1,11 @@
 """Sending tasks to a service, and receiving their results."""
 
+import collections
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from ctypes import byref, c_void_p, string_at
 from typing import Any
 
@@ -52,6 +53,25 @@ def _options(
     return options
 
 
+def _deadline(timeout: float | None) -> float:
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
+class _Handle:
+    """A session in C. Each call holds this, so it is freed only once none is under way."""
+
+    process = 0
+
+    def __init__(self, begin: Any, *arguments: Any) -> None:
+        self.free, self.getpid = _native.abandon, os.getpid  # modules may have gone at exit
+        self.pointer = c_void_p(_native.check(begin, *arguments))
+        self.process = os.getpid()
+
+    def __del__(self) -> None:
+        if self.process == self.getpid():
+            self.free(self.pointer)
+
+
 class Session:
     """A session on a service. Threads may share it. Timeouts are in seconds.
 
@@ -59,7 +79,7 @@ class Session:
     this process had died, so a recoverable one runs on.
     """
 
-    _handle: c_void_p | None = None
+    _handle: _Handle | None = None
 
     def __init__(
         self,
@@ -81,9 +101,7 @@ class Session:
         options.priority = priority if 0 < priority <= MOST_INT else -1
         options.resreq = _native.text(resreq)
         options.is_recoverable = recoverable
-        self._adopt(
-            _native.check(_native.begin, _native.text(service), options), codec, keep_results
-        )
+        self._begin(codec, keep_results, _native.begin, _native.text(service), options)
 
     @classmethod
     def attach(
@@ -102,172 +120,168 @@ class Session:
         options = _options(cluster, name, keep_results, patience)
         position = -1 if received is None else received
         session = cls.__new__(cls)
-        session._adopt(
-            _native.check(_native.attach, _native.text(service), options, position),
-            codec,
-            keep_results,
+        session._begin(
+            codec, keep_results, _native.attach, _native.text(service), options, position
         )
         return session
 
-    def _adopt(self, handle: int, codec: Codec, keep_results: bool) -> None:
-        self.name: str = _native.name(handle).decode()
-        self.submitted: int = _native.submitted(handle)
-        self.received: int = _native.received(handle)
-        self._codec, self._keeps_results, self._process = codec, keep_results, os.getpid()
-        self._sending, self._receiving = threading.Lock(), threading.Lock()
-        self._send_fault, self._receive_fault = _native.Fault(), _native.Fault()
+    def _begin(self, codec: Codec, keep_results: bool, *call: Any) -> None:
+        handle = _native.interruptibly(lambda: _Handle(*call))
+        self.name: str = _native.name(handle.pointer).decode()
+        self.received: int = _native.received(handle.pointer)
+        self._submitted = 0  # as of its end
+        self._codec, self._keeps_results = codec, keep_results
+        self._receiving = threading.Lock()  # for the outcome, and never held while waiting
         self._outcome = _native.Outcome()
         self._outcome_pointer = byref(self._outcome)
-        self._unwanted_below = self._unwanted = 0
-        self._handle = c_void_p(handle)
+        self._unwanted: set[int] = set()
+        self._handle = handle
 
-    def _open_handle(self) -> c_void_p:
-        if (handle := self._handle) is None:
-            raise Error("the session is closed")
+    @property
+    def submitted(self) -> int:
+        handle = self._handle
+        return _native.submitted(handle.pointer) if handle else self._submitted
+
+    def _open_handle(self) -> _Handle:
+        handle = self._handle
+        if handle is None or handle.process != os.getpid():
+            raise Error("the session is closed, or belongs to the process that forked this one")
         return handle
 
-    def _insist(
-        self, attempt: Callable[[c_void_p, int], bool], fault: _native.Fault, timeout: float | None
-    ) -> None:
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
+    def _insist(self, function: Any, *arguments: Any, deadline: float) -> int:
+        """For a function of tutti.h that ends with a timeout and an error."""
+        fault = _native.Fault()
         while True:
-            left_ms = max(1000 * (deadline - time.monotonic()), 0)
-            if attempt(self._open_handle(), math.ceil(min(left_ms, PIECE_MS))):
-                return
+            handle, left_ms = self._open_handle(), max(1000 * (deadline - time.monotonic()), 0)
+            answer: int = function(
+                handle.pointer, *arguments, math.ceil(min(left_ms, PIECE_MS)), fault
+            )
+            if answer is not False and answer >= 0:
+                return answer
             if fault.code != _native.TIMEOUT or left_ms <= PIECE_MS:
                 raise fault.exception()
 
     def submit(self, value: Any, *, resreq: str | None = None, timeout: float | None = None) -> int:
         """Returns the task's number. It waits only while the dispatcher holds the session back."""
-        data = self._codec.encode(value)
-        size = len(data)
-        with self._sending:
-            handle = self._handle
-            if (
-                handle is None
-                or resreq
-                or size > MOST_INT
-                or not _native.submit_now(handle, data, size)
-            ):
-                self._submit_slowly(data, _native.text(resreq), timeout)
-            self.submitted += 1
-            return self.submitted - 1
+        return self._submit(self._codec.encode(value), resreq, timeout)
 
-    def _submit_slowly(self, data: bytes, resreq: bytes | None, timeout: float | None) -> None:
-        fault = self._send_fault
-        self._insist(
-            lambda handle, ms: _native.submit(handle, data, len(data), resreq, ms, fault) >= 0,
-            fault,
-            timeout,
+    def _submit(self, data: bytes, resreq: str | None, timeout: float | None) -> int:
+        handle, size = self._handle, len(data)
+        if handle and not resreq and size <= MOST_INT:
+            task: int = _native.submit_now(handle.pointer, data, size)
+            if task >= 0:
+                return task
+        return self._insist(
+            _native.submit, data, size, _native.text(resreq), deadline=_deadline(timeout)
         )
 
     def update(self, value: Any, *, timeout: float | None = None) -> None:
         """Each instance gets this before it runs any task that is submitted later."""
-        data, fault = self._codec.encode(value), self._send_fault
-        with self._sending:
-            self._insist(
-                lambda handle, ms: _native.update(handle, data, len(data), ms, fault),
-                fault,
-                timeout,
-            )
+        data = self._codec.encode(value)
+        self._insist(_native.update, data, len(data), deadline=_deadline(timeout))
 
     def sync(self, timeout: float | None = None) -> None:
         """Waits until the dispatcher has everything, and for a recoverable session, on disk."""
-        fault = self._send_fault
-        with self._sending:
-            self._insist(lambda handle, ms: _native.sync(handle, ms, fault), fault, timeout)
+        self._insist(_native.sync, deadline=_deadline(timeout))
+
+    def _take(self) -> Result | None:
+        """If it is interrupted, the result is left for the next call."""
+        with self._receiving:
+            handle, received = self._handle, self.received
+            try:
+                if not handle or not _native.receive_now(handle.pointer, self._outcome_pointer):
+                    return None
+                result = Result(self._outcome, self._codec)
+                self.received = received + 1
+                return result
+            except BaseException:
+                if handle:
+                    _native.put_back(handle.pointer, received)
+                self.received = received
+                raise
 
     def receive(self, timeout: float | None = None) -> Result:
         """The next result, in the order in which tasks end. Raises Empty if none is to come."""
-        outcome = self._outcome
-        with self._receiving:
-            while True:
-                handle = self._handle
-                if handle is None or not _native.receive_now(handle, self._outcome_pointer):
-                    self._receive_slowly(timeout)
-                self.received += 1
-                if not self._unwanted or outcome.task >= self._unwanted_below:
-                    return Result(outcome, self._codec)
-                self._unwanted -= 1
-
-    def _receive_slowly(self, timeout: float | None) -> None:
-        outcome, fault = self._outcome, self._receive_fault
-        self._insist(lambda handle, ms: _native.receive(handle, outcome, ms, fault), fault, timeout)
+        deadline = None
+        while True:
+            result = self._take()
+            if result is None:
+                deadline = deadline or _deadline(timeout)
+                self._insist(_native.await_result, deadline=deadline)
+            elif result.task in self._unwanted:
+                self._unwanted.remove(result.task)
+            else:
+                return result
 
     def __iter__(self) -> Iterator[Result]:
         """The results of all that has been submitted."""
-        while self.received + self._unwanted < self.submitted:
-            try:
-                result = self.receive()
-            except Empty:  # another thread has had it
-                return
-            yield result
+        try:
+            while True:
+                yield self.receive()
+        except Empty:
+            return
 
     def map(self, values: Iterable[Any], *, resreq: str | None = None) -> Iterator[Any]:
         """Submits each value as it is iterated, and yields what the tasks return, in order.
 
-        Nothing else may submit or receive meanwhile.
+        Nothing else may submit or receive meanwhile. Results that come out of turn are held here,
+        and are lost with this process, even in a recoverable session.
         """
-        if self.received + self._unwanted < self.submitted:
+        if self._keeps_results:
+            raise Invalid("map() cannot keep results; use submit() and receive()")
+        if self.received + len(self._unwanted) < self.submitted:
             raise Invalid("receive the results of earlier tasks before calling map()")
+        turns: collections.deque[int] = collections.deque()
         early: dict[int, Result] = {}
-        turn = self.submitted
 
         def take_next() -> Any:
-            nonlocal turn
-            while turn not in early:
+            while turns[0] not in early:
                 result = self.receive()
                 early[result.task] = result
-                if self._keeps_results:
-                    self.acknowledge()
-            turn += 1
-            return early.pop(turn - 1).value
+            return early.pop(turns.popleft()).value
 
         try:
             for value in values:
-                while self.submitted - turn >= MAP_WINDOW or not self._offer(value, resreq, turn):
+                if len(turns) >= MAP_WINDOW:
                     yield take_next()
-            while turn < self.submitted:
+                while True:
+                    try:
+                        turns.append(self._submit(self._codec.encode(value), resreq, None))
+                        break
+                    except Full:
+                        if not turns:
+                            list(self)  # those of an abandoned map
+                            continue
+                    yield take_next()
+            while turns:
                 yield take_next()
         finally:
-            self._unwanted_below, self._unwanted = self.submitted, self.submitted - self.received
-
-    def _offer(self, value: Any, resreq: str | None, turn: int) -> bool:
-        try:
-            self.submit(value, resreq=resreq)
-        except Full:
-            if turn == self.submitted:
-                raise
-            return False
-        return True
+            self._unwanted.update(task for task in turns if task not in early)
 
     def acknowledge(self) -> None:
         """Lets the dispatcher forget the results that have been received."""
+        handle = self._open_handle()
         with self._receiving:
-            _native.acknowledge(self._open_handle())
+            _native.acknowledge(handle.pointer)
 
-    def _part(self, how: Callable[[c_void_p], object]) -> None:
+    def _part(self, how: int) -> None:
+        """It takes no lock, since a signal's handler may call it in the middle of anything."""
         handle = vars(self).pop("_handle", None)
-        if handle is not None and self._process == os.getpid():
-            with self._sending, self._receiving:
-                how(handle)
+        if handle and handle.process == os.getpid():
+            self._submitted = _native.submitted(handle.pointer)
+            _native.put_back(handle.pointer, self.received)
+            _native.interruptibly(lambda: _native.check(_native.part, handle.pointer, how))
 
     def close(self) -> None:
         """Ends the session, and cancels what is left of it."""
-        self._part(lambda handle: _native.check(_native.close, handle))
+        self._part(_native.CLOSE)
 
     def detach(self) -> None:
         """Leaves a recoverable session running, for another client to attach to."""
-        self._part(lambda handle: _native.check(_native.detach, handle))
+        self._part(_native.DETACH)
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            self.close()
-        else:
-            self._part(_native.abandon)
-
-    def __del__(self) -> None:
-        self._part(_native.abandon)
+        self._part(_native.HANG_UP if kind else _native.CLOSE)

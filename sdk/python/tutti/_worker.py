@@ -2,13 +2,13 @@
 
 import pickle
 
-from tutti import _functions
 from tutti._codecs import BYTES, PICKLE
 from tutti._executor import RAISED
+from tutti._functions import Caller
 from tutti._service import Reply, Service, Task, Visit, traceback_of
 
 
-def _pickle_exception(error: Exception) -> bytes:
+def _pickle_exception(error: BaseException) -> bytes:
     try:
         return PICKLE.encode(error)
     except Exception:
@@ -19,15 +19,13 @@ class Worker(Service):
     codec = BYTES
 
     def enter(self, session: Visit) -> None:
-        initializer, arguments = pickle.loads(session.common)
-        if initializer:
-            initializer(*arguments)
+        session.state = Caller(*pickle.loads(session.common))
 
     def invoke(self, task: Task) -> bytes | Reply:
         """What a function raises is its answer, and is not tried again."""
         try:
-            return PICKLE.encode(_functions.call(task.input))
-        except Exception as error:
+            return PICKLE.encode(task.session.state.call(task.input))
+        except BaseException as error:
             return Reply(PICKLE.encode((_pickle_exception(error), traceback_of(error))), RAISED)
 
 
