@@ -23,10 +23,11 @@ CPUS = len(os.sched_getaffinity(0))
 
 def eventually(probe, seconds=5):
     """The first true result of probe(), within the time given."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := probe()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still false after {seconds} s"
+        time.sleep(min(0.02 + waited / 10, 0.2))  # a probe is often a process
     return result
 
 

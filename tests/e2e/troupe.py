@@ -27,7 +27,6 @@ class Stage:
         self.tutti = tutti
         self.cluster = sdk.Cluster(state=tutti.dir / "state")
         tutti.env["PYTHONPATH"] = str(BUILD / "python")
-        tutti.env["PYTHONDONTWRITEBYTECODE"] = "1"
 
     def deploy(self, name="puppet", *flags, command=None, label="", **service):
         command = list(map(str, command or [sys.executable, PUPPET, label or name]))

@@ -1,9 +1,18 @@
+# Only the folders that read input are built again with the fuzzer's instrumentation.
+add_compile_options(-fsanitize=fuzzer-no-link)
+list(FILTER sources INCLUDE REGEX
+     "/src/(base|wire|ontology|request|govern|place|schedule|ledger|route|dispatch|config|os|sense)/")
+add_library(tutti_fuzzed STATIC ${sources})
+target_include_directories(tutti_fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tutti_fuzzed PUBLIC PkgConfig::LIBS m)
+set_target_properties(tutti_fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
 # Each fuzz_NAME.c is one libFuzzer target, with its seeds in corpus/NAME/.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${fuzzers})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE tutti_core)
+  target_link_libraries(${name} PRIVATE tutti_fuzzed)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
 

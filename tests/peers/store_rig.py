@@ -18,7 +18,8 @@ HERE = Path(__file__).resolve().parent
 
 
 class Driver:
-    def __init__(self, program, config, address, cluster):
+    def __init__(self, program, config, address, cluster, epochs):
+        self.epochs = epochs  # that any driver has loaded
         self.process = subprocess.Popen(
             [program, config, address, cluster],
             cwd=config.parent,
@@ -57,11 +58,14 @@ class Driver:
         return eventually(lambda: self.news and self.news[-1][3], 15)
 
     def load(self):
-        """Once it leads: the epoch, and the count and the size of the records."""
+        """Once it leads: the count and the size of the records. Each load has a later epoch."""
         eventually(self.leads, 15)
         word, *numbers = (answer := self("load")).split()
         assert word == "ok", answer
-        return tuple(map(int, numbers))
+        epoch, count, size = map(int, numbers)
+        assert epoch > max(self.epochs, default=0)
+        self.epochs.append(epoch)
+        return count, size
 
     def stop(self):
         self.process.stdin.close()
@@ -95,12 +99,12 @@ def driver_program(tmp_path_factory):
 def drivers(tutti, driver_program):
     """drivers("a:1", endpoints=[...]) starts one, under a prefix that is this test's own. The
     lease is long, so that neither a busy machine nor a split vote in etcd ends a term."""
-    started = []
+    started, epochs = [], []
 
     def start(address, cluster="ours", **store):
         config = {"store": {"prefix": f"/{tutti.dir.name}", "lease": "20s", **store}}
         path = tutti.write(f"driver{len(started)}.yaml", config)
-        started.append(Driver(driver_program, path, address, cluster))
+        started.append(Driver(driver_program, path, address, cluster, epochs))
         return started[-1]
 
     yield start

@@ -30,7 +30,7 @@ def writes(verdict):
 
 def test_one_leads_and_a_stop_or_a_death_hands_over_all_that_was_stored(etcd, drivers):
     a = drivers("a:1", endpoints=etcd.endpoints, lease="2s")
-    assert a.load() == (1, 0, 0)
+    assert a.load() == (0, 0)
     b = drivers("b:1", endpoints=etcd.endpoints, lease="60s")
     eventually(lambda: b.news)
     c = drivers("c:1", endpoints=etcd.endpoints)
@@ -40,10 +40,10 @@ def test_one_leads_and_a_stop_or_a_death_hands_over_all_that_was_stored(etcd, dr
     assert a("block 2600") == "ok"
     assert a("put x 3 10") == "ok"
     a.process.kill()
-    assert b.load() == (2, 3, 30)
+    assert b.load() == (3, 30)
     assert b("put y 1 0") == "ok"
     b.stop()  # its lease would outlast the test
-    assert c.load() == (3, 4, 30)
+    assert c.load() == (4, 30)
     assert c.news[-1] == (True, "c:1", ["c:1"], "")
 
 
@@ -54,7 +54,7 @@ def test_the_largest_commits_fit_and_a_load_takes_many_pages(etcd, drivers):
         assert a(f"put {change}") == "ok"
     a.stop()
     b = drivers("b:1", endpoints=etcd.endpoints, prefix="p" * 200)
-    assert b.load() == (2, 5129, 127 * 8240 + 15000 + 28000000)
+    assert b.load() == (5129, 127 * 8240 + 15000 + 28000000)
 
 
 def test_a_commit_whose_reply_is_lost_happens_once_and_needs_no_reload(etcd, relay, drivers):
@@ -69,7 +69,7 @@ def test_a_commit_whose_reply_is_lost_happens_once_and_needs_no_reload(etcd, rel
     assert a("put x 1 7") == "ok"
     assert b"succeeded" not in relay.forward(*relay.held[0])[1]
     assert etcd.members[0].status()["header"]["revision"] == before + 2
-    assert a.load() == (2, 2, 8)
+    assert a.load() == (2, 8)
 
 
 def test_a_leader_that_is_cut_off_steps_down_first_and_its_late_commit_fails(etcd, relay, drivers):
@@ -83,7 +83,7 @@ def test_a_leader_that_is_cut_off_steps_down_first_and_its_late_commit_fails(etc
     assert "does not hold the lead" in a.answer()
     late = next(request for request in relay.held if request[0].endswith("/txn"))
     assert b"succeeded" not in relay.forward(*late)[1]  # by the lease alone: b has not loaded yet
-    assert b.load() == (2, 0, 0)
+    assert b.load() == (0, 0)
     relay.rule = writes("pass")
     eventually(lambda: a.news[-1] == (False, "b:1", ["b:1", "a:1"], ""))
 
@@ -102,7 +102,7 @@ def test_a_late_commit_never_lands_after_the_same_leaders_reload(etcd, relay, dr
     relay.forward = refuse
     assert "planted" in a("put late 1 5")
     relay.forward = forward
-    assert a.load() == (2, 0, 0)
+    assert a.load() == (0, 0)
     assert b"succeeded" not in forward(*sent[0])[1]
     assert all(leads for leads, *_ in a.news)
 
@@ -118,7 +118,7 @@ def test_a_revoked_lease_ends_the_term_and_a_commit_ends_before_the_next(etcd, r
     assert a.answer().startswith("failed")
     eventually(lambda: len(a.news) > 2 and a.leads())
     relay.rule = writes("pass")
-    assert a.load() == (2, 0, 0)
+    assert a.load() == (0, 0)
 
 
 def lose(kind):
@@ -158,9 +158,9 @@ def test_a_standby_leads_from_its_copy_unless_that_missed_something(etcd, relay,
         relay.edit = lose(fault)
     a.stop()
     b.process.send_signal(signal.SIGCONT)
-    assert b.load() == (2, 17, 5 * 2 + 10 + 2500000)
+    assert b.load() == (17, 5 * 2 + 10 + 2500000)
     assert b("put z 1 1") == "ok"
-    assert b.load()[1] == 18
+    assert b.load()[0] == 18
     assert bool(scans()) == bool(fault)
     b.stop()
 
@@ -186,7 +186,7 @@ def test_history_is_compacted_only_if_asked(etcd, drivers):
     assert is_kept(revision)
     a = drivers("a:1", endpoints=etcd.endpoints, compact_after="1s")
     eventually(lambda: not is_kept(revision))
-    assert a.load() == (1, 0, 0)
+    assert a.load() == (0, 0)
 
 
 def test_a_full_etcd_says_how_to_recover_and_does(tutti, drivers):
@@ -200,7 +200,7 @@ def test_a_full_etcd_says_how_to_recover_and_does(tutti, drivers):
         member.ctl("compact", "--physical", str(member.status()["header"]["revision"]))
         member.ctl("defrag", "--cluster")
         member.ctl("alarm", "disarm")
-        assert a.load()[1:] == (1, 200000)
+        assert a.load() == (1, 200000)
         assert a("put y 1 1") == "ok"
 
 
@@ -245,5 +245,5 @@ def test_commits_go_on_as_members_die_and_freeze_and_etcd_elects_anew(tutti, dri
         three.wait()
         three.leader().freeze()
         assert a("put frozen 3 5") == "ok"
-        assert a.load() == (2, 5, 25)
+        assert a.load() == (5, 25)
         assert all(leads for leads, *_ in a.news), a.news
