@@ -13,9 +13,10 @@
 enum {
     PREFETCH_NS = 4000000,
     UNKNOWN_COST_NS = PREFETCH_NS,
-    /* From here, a pile takes the second kind of children only when it would otherwise stand still.
-     */
+    /* From here, a pile takes the second kind of children only once it has stood still. That time
+     * doubles with each further storey, so an instance's stack stays small. */
     TOWERING_PILE = 128,
+    STOREY = 32,
     STANDSTILL_US = 10000,
     CREDIT_NS = 100000000, /* that a session may build up while it cannot run, and a few tasks */
     SENDING_PARTS = 8, /* of the memory, one may hold copies of data on their way to instances */
@@ -100,9 +101,13 @@ static bool fits_pile(const struct service *service, const struct instance *inst
     if (!top || (instance->parked.count < HIGH_PILE && !instance->is_retiring) ||
         lane->depth > block_depth(top->span->block))
         return true;
-    return lane->depth && lane->offer > top->span->offer &&
-           ((instance->parked.count < TOWERING_PILE && !instance->is_retiring) ||
-            service->now_us - instance->active_us >= STANDSTILL_US);
+    if (!lane->depth || lane->offer <= top->span->offer)
+        return false;
+    if (instance->parked.count < TOWERING_PILE && !instance->is_retiring)
+        return true;
+    double storeys = ((double)instance->parked.count - TOWERING_PILE) / STOREY;
+    return (double)(service->now_us - instance->active_us) >=
+           STANDSTILL_US * exp2(fmax(storeys, 0));
 }
 
 static bool suits(const struct service *service, const struct instance *instance,

@@ -73,10 +73,9 @@ static void send_waiting(struct service *service, struct branch *branch)
     }
 }
 
-void branches_submit(struct service *service, struct slice other, struct block *block)
+void branches_submit(struct service *service, struct slice other, struct span *span)
 {
-    struct session *session = block->session;
-    struct span *span = lanes_make_span(block, 0, block->count);
+    struct session *session = span_session(span);
     struct branch *found = NULL;
     size_t count = 0;
     LIST_EACH (struct branch, branch, &session->branches, link) {

@@ -42,13 +42,14 @@ bool families_spawn(struct service *service, struct instance *instance, struct s
     block->first = instance->family->spawned;
     block->updates = own->updates;
     instance->family->spawned += block->count;
+    struct span *span = lanes_make_span(block, 0, block->count);
+    span->is_suspect = queue_head(instance)->is_suspect;
     if (block_depth(block) > TASKS_MAX_DEPTH)
-        lanes_fail(service, lanes_make_span(block, 0, block->count),
-                   "it passes the limit of 64 generations of children");
+        lanes_fail(service, span, "it passes the limit of 64 generations of children");
     else if (other.size && !slice_is(other, service->name) && !session->now.has_ended)
-        branches_submit(service, other, block);
+        branches_submit(service, other, span);
     else
-        lanes_add(service, lanes_make_span(block, 0, block->count), true);
+        lanes_add(service, span, true);
     return true;
 }
 
@@ -96,6 +97,16 @@ static bool runs_descendant(const struct instance *instance, const struct family
     return false;
 }
 
+/* Among several tasks the one at fault is not known, so the first time it only becomes a suspect.
+ */
+static bool has_no_retry_left(const struct service *service, const struct instance *instance,
+                              struct span *parent)
+{
+    parent->failures += instance->queued == 1 || parent->is_suspect;
+    parent->is_suspect = true;
+    return parent->failures > service->terms.task_retries;
+}
+
 /* Their children are lost with them, and so is the count of those children's failures. */
 void families_blame(struct service *service, struct instance *instance, const char *story)
 {
@@ -103,7 +114,7 @@ void families_blame(struct service *service, struct instance *instance, const ch
     size_t kept = 0;
     ARRAY_EACH (parent, &instance->parked) {
         if (!parent->family || !runs_descendant(instance, parent->family) ||
-            ++parent->span->failures <= service->terms.task_retries) {
+            !has_no_retry_left(service, instance, parent->span)) {
             instance->parked.items[kept++] = *parent;
             continue;
         }

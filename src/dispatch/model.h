@@ -45,7 +45,8 @@ struct span {
     uint32_t first; /* within the block */
     uint32_t count;
     int64_t failures;
-    bool is_suspect;  /* one of its tasks may kill an instance, so each runs alone */
+    bool is_suspect;  /* one of its tasks may kill an instance, so each runs alone, as do its
+                         children */
     int64_t cost_ns;  /* of each, as expected when it was given out */
     int64_t spent_ns; /* by this run of its task, before it joined */
     uint64_t offer;   /* the service's, when it was given out */
@@ -229,6 +230,7 @@ struct service {
     bool is_stirred;
     int64_t count;   /* of jobs at this revision that there should be */
     int64_t vacated; /* by instances that are being replaced, and were in use */
+    int64_t vacated_us;
     int64_t backlog_since_us;
     int64_t unused_since_us;
     int64_t failed_starts; /* in a row */
@@ -300,8 +302,8 @@ void families_orphan(struct service *service, struct family *family); /* takes N
 /* Counts an instance's death against the parents on it whose descendants it was running. */
 void families_blame(struct service *service, struct instance *instance, const char *story);
 
-/* branches.c. The first takes over a block's tasks. */
-void branches_submit(struct service *service, struct slice other, struct block *block);
+/* branches.c. The first takes over a span of a whole block. */
+void branches_submit(struct service *service, struct slice other, struct span *span);
 bool branches_hear(struct service *service, struct branch *branch, struct slice method,
                    struct slice params, struct error *error);
 void branches_lose(struct service *service, struct branch *branch, const struct error *why);

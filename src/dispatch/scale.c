@@ -85,19 +85,31 @@ static int64_t retire(struct service *service, bool are_current, bool only_spare
         if (is_serving(instance) && (instance->revision == service->revision) == are_current &&
             (!only_spare || is_spare(service, instance))) {
             instance->is_retiring = true;
-            service->vacated += !are_current && !only_spare;
+            if (!are_current && !only_spare) {
+                service->vacated++;
+                service->vacated_us = service->now_us;
+            }
             count--;
         }
     }
     return count;
 }
 
+/* Every instance has been replaced, or those that are left are no longer in use. */
+static bool is_roll_over(const struct service *service, const struct census *census)
+{
+    if (!census->outdated &&
+        (census->current >= service->vacated || service->failed_starts >= HOPELESS_STARTS))
+        return true;
+    return census->kept == census->current_kept &&
+           service->now_us - service->vacated_us >= 1000 * service->terms.idle_ms;
+}
+
 void scale_review(struct service *service)
 {
     const struct service_terms *terms = &service->terms;
     struct census census = take_census(service);
-    if (!census.outdated &&
-        (census.current >= service->vacated || service->failed_starts >= HOPELESS_STARTS))
+    if (is_roll_over(service, &census))
         service->vacated = 0;
     int64_t kept = census.kept + greater(service->vacated - census.current_kept, 0);
     int64_t wanted = greater(census.busy + count_for_backlog(service, &census), kept);

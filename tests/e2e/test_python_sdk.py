@@ -84,6 +84,20 @@ pool = tutti.Executor(1, cpus=0.1)
 pool.submit(pow, 2, 10).add_done_callback(lambda done: print(done.result()))
 """
 
+FORKED = """
+import os, tutti
+
+with tutti.Session("puppet") as session:
+    if not os.fork():
+        try:
+            session.submit(-1)
+        except tutti.Error:
+            print("refused", flush=True)
+        os._exit(0)
+    os.wait()
+    print(list(session.map([42])))
+"""
+
 INTERRUPTED = """
 import random, signal, tutti
 
@@ -166,6 +180,18 @@ def test_a_callback_may_submit_while_there_is_no_room(stage):
     assert [future.result(0) for future in later] == 20 * [1 << 20]
 
 
+def test_a_callback_may_shut_down(stage):
+    pool = sdk.Executor(1, cluster=stage.cluster, cpus=0.1)
+    first, second = (pool.submit(time.sleep, 0.1) for _ in range(2))
+    first.add_done_callback(lambda _: pool.shutdown())
+    assert second.result(30) is None
+
+
+def test_a_forked_child_cannot_use_its_parents_session(stage, tutti):
+    stage.deploy(replicas=1)
+    assert stage.output(sys.executable, tutti.write("script.py", FORKED)) == "refused\n[42]\n"
+
+
 def test_signals_neither_lose_nor_mix_up_results(stage, tutti):
     stage.deploy(replicas=1)
     assert (
@@ -233,8 +259,9 @@ def test_an_abandoned_map_leaves_the_session_usable(stage):
     stage.deploy(replicas=2)
     with stage.open() as session:
         with pytest.raises(sdk.TaskError):
-            list(session.map([1, ("end", "fatal"), *range(1000)]))
+            list(session.map([1, ("end", "fatal"), *range(1000), ("wait", "go")]))
         assert list(session.map([7, 8])) == [7, 8] and list(session) == []
+        stage.tutti.write("go", "")
         finished = session.map([1])
         assert next(finished) == 1
         session.submit(2)

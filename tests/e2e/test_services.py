@@ -155,6 +155,8 @@ def test_a_broken_revision_does_not_wear_down_a_service_that_scales(cluster, sta
         stage.deploy(command=["false"], replicas={"max": 4})
         eventually(lambda: len(tutti.json("jobs")) >= 8, 30)
         assert len(stage.instances("idle")) == 3
+    stage.deploy(replicas={"max": 4}, command=["false"], idle_for="1s")
+    eventually(lambda: all(job["ended_at"] for job in tutti.json("jobs")), 30)
 
 
 def test_parents_that_fill_an_instance_make_the_service_grow(cluster, stage, tutti):

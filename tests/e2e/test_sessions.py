@@ -134,6 +134,17 @@ def test_a_child_that_kills_its_parents_instance_is_not_tried_for_ever(stage, de
     assert stage.diary().count("task-0") >= 2
 
 
+def test_anothers_poison_costs_a_parent_no_retry(stage):
+    stage.deploy("lone", replicas=1, task_retries=0, sharing="strict")
+    with stage.open("lone") as family, stage.open("lone", priority=2) as poison:
+        list(poison.map(range(1000)))
+        family.submit(("relay", range(50000), {}))
+        eventually(lambda: stage.cluster.service_instances("lone")[0]["tasks"] > 2, 30)
+        poison.submit(("end", "exit"))
+        assert poison.receive(30).error
+        assert family.receive(120).value == list(range(50000))
+
+
 def test_neither_a_pause_nor_a_join_earns_a_session_more_than_its_share(stage):
     stage.deploy("lone", replicas=1)
     with stage.open("lone", name="sly") as sly, stage.open("lone") as plain:

@@ -152,7 +152,7 @@ class Executor(concurrent.futures.Executor):
         """With cancel_futures, every future that is not done raises CancelledError."""
         self._when_dropped.detach()
         self._pool.is_cancelled |= cancel_futures
-        if wait:
+        if wait and not self._pool.pump.is_current():  # a callback would wait for itself
             self._pool.end()
         elif self._pool.process == os.getpid():
             self._pool.pump.end()

@@ -29,6 +29,9 @@ class Pump(Generic[Waiter]):
         self._thread = threading.Thread(target=self._run, name="tutti-results", daemon=True)
         self._thread.start()
 
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
     def _send(self, waiter: Waiter, data: bytes, resreq: str | None) -> bool:
         try:
             self._waiters[self.session._submit(data, resreq, 0)] = waiter
@@ -47,7 +50,7 @@ class Pump(Generic[Waiter]):
                 raise self._verdict or RuntimeError("cannot schedule new futures after shutdown")
             if self._send(waiter, data, resreq):
                 return True
-            if is_own := threading.current_thread() is self._thread:
+            if is_own := self.is_current():
                 self._backlog.append((waiter, data, resreq))
             return is_own
 
@@ -74,8 +77,10 @@ class Pump(Generic[Waiter]):
                         self._send_backlog()
                 self._send_backlog()
                 with self._lock:
+                    if self._is_closed:
+                        raise Error("the session is closed")
                     self._bell.clear()
-                    self._is_idle = session.received >= session.submitted and not self._is_closed
+                    self._is_idle = session.received >= session.submitted
                 if self._is_idle:
                     self._bell.wait(PAUSE_SECONDS if self._backlog else None)
         except Error as error:
@@ -98,5 +103,5 @@ class Pump(Generic[Waiter]):
             with self._lock:
                 self._is_closed = True
                 self._bell.set()
-            if threading.current_thread() is not self._thread:
+            if not self.is_current():
                 self._thread.join()

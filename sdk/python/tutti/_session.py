@@ -1,10 +1,12 @@
 """Sending tasks to a service, and receiving their results."""
 
 import collections
+import contextlib
 import math
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Iterator
 from ctypes import byref, c_void_p, string_at
 from typing import Any
@@ -136,6 +138,7 @@ class Session:
         self._outcome_pointer = byref(self._outcome)
         self._unwanted: set[int] = set()
         self._handle = handle
+        _sessions.add(self)
 
     @property
     def submitted(self) -> int:
@@ -143,8 +146,7 @@ class Session:
         return _native.submitted(handle.pointer) if handle else self._submitted
 
     def _open_handle(self) -> _Handle:
-        handle = self._handle
-        if handle is None or handle.process != os.getpid():
+        if (handle := self._handle) is None:
             raise Error("the session is closed, or belongs to the process that forked this one")
         return handle
 
@@ -216,9 +218,9 @@ class Session:
     def __iter__(self) -> Iterator[Result]:
         """The results of all that has been submitted."""
         try:
-            while True:
+            while self.received + len(self._unwanted) < self.submitted:
                 yield self.receive()
-        except Empty:
+        except Empty:  # another thread has had it
             return
 
     def map(self, values: Iterable[Any], *, resreq: str | None = None) -> Iterator[Any]:
@@ -250,7 +252,8 @@ class Session:
                         break
                     except Full:
                         if not turns:
-                            list(self)  # those of an abandoned map
+                            with contextlib.suppress(Empty):
+                                self.receive()  # which drops those of an abandoned map
                             continue
                     yield take_next()
             while turns:
@@ -267,7 +270,7 @@ class Session:
     def _part(self, how: int) -> None:
         """It takes no lock, since a signal's handler may call it in the middle of anything."""
         handle = vars(self).pop("_handle", None)
-        if handle and handle.process == os.getpid():
+        if handle:
             self._submitted = _native.submitted(handle.pointer)
             _native.put_back(handle.pointer, self.received)
             _native.interruptibly(lambda: _native.check(_native.part, handle.pointer, how))
@@ -285,3 +288,13 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._part(_native.HANG_UP if kind else _native.CLOSE)
+
+
+def _disown_all() -> None:
+    """A forked child shares their connections with its parent, and must write nothing there."""
+    for session in _sessions:
+        session._handle, session._receiving = None, threading.Lock()
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_all)
