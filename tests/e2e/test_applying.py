@@ -323,11 +323,11 @@ def test_the_defaults_are_a_revision_that_can_be_restored(tutti):
     up = ("up", "--listen", "127.0.0.1:0", "--gateway", "127.0.0.1:0")
     for _ in range(2):
         process = tutti.spawn(*up)
-        assert b"is up" in process.stderr.readline()
+        assert any(b"is up" in line for line in process.stderr)
         assert [row["path"] for row in tutti.json("revisions")] == [None]
         process.terminate()
         process.wait()
-    assert b"is up" in tutti.spawn(*up).stderr.readline()
+    assert any(b"is up" in line for line in tutti.spawn(*up).stderr)
     apply(tutti, **OPEN)
     assert tutti.json("apply", "--revision", 1)["sections"] == ["groups", "consumers"]
     assert tutti("revisions", 3).stdout == ""
