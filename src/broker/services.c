@@ -181,10 +181,7 @@ void services_note_job(struct broker *broker, const struct job *job)
 
 bool services_admits(const struct deployment *deployment, const char *user, struct error *error)
 {
-    bool admits = strcmp(user, deployment->user) == 0;
-    ARRAY_EACH (guest, &deployment->terms.users)
-        admits |= strcmp(user, *guest) == 0;
-    return admits ||
+    return strcmp(user, deployment->user) == 0 || terms_lists_user(&deployment->terms, user) ||
            error_set(error, ERROR_DENIED, "%s belongs to %s, who may add %s to its service.users",
                      deployment->name, deployment->user, user);
 }

@@ -59,20 +59,12 @@ void service_advance(struct service *service, int64_t now_us)
     service->now_us = now_us;
 }
 
-static bool is_listed(const struct service_terms *terms, const char *user)
-{
-    ARRAY_EACH (each, &terms->users) {
-        if (strcmp(*each, user) == 0)
-            return true;
-    }
-    return false;
-}
-
 void service_revise(struct service *service, int64_t revision, struct service_terms *terms,
                     struct slice resources)
 {
     LIST_EACH (struct session, session, &service->sessions, link) {
-        if (is_listed(&service->terms, session->user) && !is_listed(terms, session->user)) {
+        if (terms_lists_user(&service->terms, session->user) &&
+            !terms_lists_user(terms, session->user)) {
             sessions_end(service, session,
                          &(struct error){ERROR_DENIED, "the service no longer admits this user"});
             sessions_close(service, session);

@@ -255,10 +255,8 @@ static void tell_input(struct service *service, struct session *session, const c
     struct frame_message message = ports_begin(service, session->port, method);
     msgpack_put_int(msgpack_field(message.map, "submitted"), session->saved.submitted);
     msgpack_put_int(msgpack_field(message.map, "updates"), session->saved.updates);
-    if (told->openings != session->saved.openings) {
+    if (told->openings != session->saved.openings)
         msgpack_put_int(msgpack_field(message.map, "position"), told->results);
-        msgpack_put_bool(msgpack_field(message.map, "is_recoverable"), session->is_recoverable);
-    }
     frame_end_message(message);
     told->openings = session->saved.openings;
     told->received_bytes = session->saved.received_bytes;

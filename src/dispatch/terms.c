@@ -50,6 +50,15 @@ void terms_free(struct service_terms *terms)
         ARRAY_FREE(&terms->phases[phase].on_codes);
 }
 
+bool terms_lists_user(const struct service_terms *terms, const char *user)
+{
+    ARRAY_EACH (each, &terms->users) {
+        if (strcmp(*each, user) == 0)
+            return true;
+    }
+    return false;
+}
+
 const char *phase_name(enum phase phase)
 {
     return phases[phase].name;

@@ -77,6 +77,7 @@ struct service_terms {
 
 struct service_terms terms_default(void);
 void terms_free(struct service_terms *terms);
+bool terms_lists_user(const struct service_terms *terms, const char *user);
 
 /* As a request spells it. */
 const char *phase_name(enum phase phase);

@@ -4,8 +4,8 @@
  * on stream 0, which has no answer. A FAIL on stream 0 says why the dispatcher hangs up.
  *
  *     client                                        dispatcher
- *     open {name, key, mode, priority, resreq,      opened {submitted, updates, position,
- *           is_recoverable, common, position}               is_recoverable}
+ *     open {name, key, mode, priority, resreq,      opened {submitted, updates, position}
+ *           is_recoverable, common, position}
  *     submit {first, resreq, lineage, tasks}        accepted {submitted, updates}
  *     update {data}                                 results {position, results}
  *     sync, ack {position}                          stalled {position}
