@@ -21,6 +21,7 @@ extern const struct probe probe_adapters; /* disks, NICs, RDMA, GPUDirect Storag
 extern const struct probe probe_logins;   /* users and idle time */
 extern const struct probe probe_tmp;      /* space in /tmp */
 extern const struct probe probe_nvidia;   /* GPUs, through NVML */
+extern const struct probe probe_drm;      /* AMD's and Intel's GPUs, through sysfs */
 extern const struct probe probe_volume;   /* the shared volume, which is its root */
 
 /* The values that probe_platform makes of these names, for a machine that is not this one. */

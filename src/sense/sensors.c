@@ -9,13 +9,14 @@
 
 /* Long enough for NVML to wake several GPUs that are not in persistence mode. */
 enum {
-    PATIENCE_MS = 5000
+    PATIENCE_MS = 5000,
+    GPU_PROBES = 2,
 };
 
-/* The GPUs are first. */
+/* Those of GPUs are first, and at most one of them finds any. */
 static const struct probe *const probes[] = {
-    &probe_nvidia,   &probe_platform, &probe_load, &probe_memory,
-    &probe_adapters, &probe_logins,   &probe_tmp,
+    &probe_nvidia, &probe_drm,      &probe_platform, &probe_load,
+    &probe_memory, &probe_adapters, &probe_logins,   &probe_tmp,
 };
 
 /* A probe or an exporter. */
@@ -36,7 +37,7 @@ struct sensors {
     struct elims *elims;
     void (*ready)(void *context);
     void *context;
-    bool sees_gpus;                      /* and their driver answers */
+    struct feed *gpu_feed;               /* NULL unless there are GPUs, and their driver answers */
     void (*gpus_checked)(void *context); /* NULL unless a check is awaited */
     int64_t check_asked_at_ms;
     size_t unheard_count;
@@ -70,11 +71,15 @@ static void report_sample(const struct schema *schema, struct merge_source *sour
     }
 }
 
-static void note_gpus(struct sensors *sensors, const struct sample *sample, enum sampler_news news)
+static void note_gpus(struct feed *feed, const struct sample *sample, enum sampler_news news)
 {
+    struct sensors *sensors = feed->sensors;
     void (*checked)(void *context) = sensors->gpus_checked;
-    sensors->sees_gpus = news == SAMPLER_FRESH && sample->items.count;
-    if (checked && (!sensors->sees_gpus || sample->time_ms >= sensors->check_asked_at_ms)) {
+    bool sees_gpus = news == SAMPLER_FRESH && sample->items.count;
+    if (sensors->gpu_feed && sensors->gpu_feed != feed)
+        return;
+    sensors->gpu_feed = sees_gpus ? feed : NULL;
+    if (checked && (!sees_gpus || sample->time_ms >= sensors->check_asked_at_ms)) {
         sensors->gpus_checked = NULL;
         checked(sensors->context);
     }
@@ -85,8 +90,8 @@ static void take_sample(void *context, const struct sample *sample, enum sampler
     struct feed *feed = context;
     report_sample(feed->sensors->schema, &feed->source, sample, news);
     finish_report(feed);
-    if (feed == feed->sensors->feeds)
-        note_gpus(feed->sensors, sample, news);
+    if (feed - feed->sensors->feeds < GPU_PROBES)
+        note_gpus(feed, sample, news);
 }
 
 static void take_readings(void *context, const struct reading *readings, size_t count)
@@ -198,11 +203,11 @@ void sensors_replay(struct sensors *sensors)
 
 bool sensors_check_gpus(struct sensors *sensors, void (*checked)(void *context))
 {
-    if (!sensors->sees_gpus)
+    if (!sensors->gpu_feed)
         return false;
     sensors->check_asked_at_ms = clock_steady_ms();
     sensors->gpus_checked = checked;
-    sampler_hurry(sensors->feeds->sampler);
+    sampler_hurry(sensors->gpu_feed->sampler);
     return true;
 }
 
