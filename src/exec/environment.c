@@ -38,16 +38,68 @@ static struct words finish_with_account(struct builder *builder, const struct ac
     return builder->words;
 }
 
-/* A driver numbers only the GPUs that can be opened. */
-static void renumber_gpus(struct builder *builder, struct slice launch)
+static void put_positions(struct builder *builder, struct slice name, size_t count)
 {
     struct buffer positions = {0};
-    for (size_t i = 0; i < msgpack_count(msgpack_get(launch, "gpus")); i++)
+    for (size_t i = 0; i < count; i++)
         buffer_printf(&positions, "%s%zu", i ? "," : "", i);
-    put(builder, SLICE("CUDA_VISIBLE_DEVICES"), buffer_slice(&positions));
-    if (msgpack_get(msgpack_get(launch, "variables"), "ROCR_VISIBLE_DEVICES").size)
-        put(builder, SLICE("ROCR_VISIBLE_DEVICES"), buffer_slice(&positions));
+    put(builder, name, buffer_slice(&positions));
     buffer_free(&positions);
+}
+
+static struct slice variable_of(struct slice launch, const char *name)
+{
+    return msgpack_get_bytes(msgpack_get(launch, "variables"), name);
+}
+
+/* A partitioned card is several devices to ROCr. */
+static void renumber_for_rocr(struct builder *builder, struct slice launch, bool is_confined)
+{
+    struct slice granted = msgpack_get(launch, "gpus");
+    struct buffer list = {0};
+    int count = gpu_nodes_number("", granted, (struct gpu_view){GPU_NODE_AMD, is_confined}, &list);
+    if (count >= 0) {
+        put(builder, SLICE("ROCR_VISIBLE_DEVICES"), buffer_slice(&list));
+        put_positions(builder, SLICE("HIP_VISIBLE_DEVICES"), (size_t)count);
+        put_positions(builder, SLICE("CUDA_VISIBLE_DEVICES"), (size_t)count);
+    } else if (is_confined) {
+        put_positions(builder, SLICE("ROCR_VISIBLE_DEVICES"), msgpack_count(granted));
+    }
+    buffer_free(&list);
+}
+
+/* The submitter's choice of a hierarchy stands only if the tiles can be counted. */
+static void renumber_for_level_zero(struct builder *builder, struct slice launch, bool is_confined)
+{
+    struct slice granted = msgpack_get(launch, "gpus");
+    struct slice hierarchy =
+        msgpack_get_bytes(msgpack_get(launch, "env"), "ZE_FLAT_DEVICE_HIERARCHY");
+    struct gpu_view view = {GPU_NODE_INTEL, is_confined,
+                            slice_is(hierarchy, "FLAT") || slice_is(hierarchy, "COMBINED")};
+    struct buffer list = {0};
+    int count = gpu_nodes_number("", granted, view, &list);
+    if (count >= 0) /* an empty mask would mean every GPU */
+        put(builder, SLICE("ZE_AFFINITY_MASK"), count ? buffer_slice(&list) : SLICE("9999"));
+    else if (is_confined)
+        put_positions(builder, SLICE("ZE_AFFINITY_MASK"), msgpack_count(granted));
+    if (count >= 0 && view.is_flat)
+        put(builder, SLICE("ZE_FLAT_DEVICE_HIERARCHY"), hierarchy);
+    buffer_free(&list);
+}
+
+/* A driver numbers only the GPUs that can be opened, and AMD's and Intel's in their own ways. */
+static void renumber_gpus(struct builder *builder, struct slice launch, bool is_confined)
+{
+    size_t count = msgpack_count(msgpack_get(launch, "gpus"));
+    bool has_cuda = variable_of(launch, "CUDA_VISIBLE_DEVICES").size;
+    if (!count)
+        return;
+    if (variable_of(launch, "ROCR_VISIBLE_DEVICES").size)
+        renumber_for_rocr(builder, launch, is_confined);
+    if (variable_of(launch, "ZE_AFFINITY_MASK").size && !has_cuda)
+        renumber_for_level_zero(builder, launch, is_confined);
+    if (has_cuda && is_confined)
+        put_positions(builder, SLICE("CUDA_VISIBLE_DEVICES"), count);
 }
 
 /* A submitter's is often of a login on another host, and container runtimes insist on using it. */
@@ -66,8 +118,7 @@ struct words environment_of_member(const struct cell *cell, struct slice extra)
     put(&builder, SLICE(ENVIRONMENT_MARK), slice_of(claim_path));
     free(claim_path);
     put_all(&builder, extra);
-    if (cell->hides_gpus || wrapper_is_podman(cell))
-        renumber_gpus(&builder, cell->launch);
+    renumber_gpus(&builder, cell->launch, cell->hides_gpus || wrapper_is_podman(cell));
     if (msgpack_get(cell->launch, "image").size)
         drop_absent_runtime_folder(&builder, cell->launch);
     put_all(&builder, msgpack_get(cell->launch, "variables"));

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "sense/sysfs.h"
+#include "sense/drm_census.h"
 #include "wire/msgpack.h"
 
 enum {
@@ -14,6 +14,7 @@ struct search {
     struct slice granted;
     bool *is_found; /* for each of those */
     struct gpu_nodes nodes;
+    drm_device_array devices;
 };
 
 /* NVML writes 00000000:3B:00.0 for the kernel's 0000:3b:00.0. */
@@ -24,13 +25,18 @@ static struct slice without_leading_zeros(struct slice address)
     return address;
 }
 
+static bool is_at(struct slice gpu, const char *address)
+{
+    return slice_is_any_case(without_leading_zeros(msgpack_get_bytes(gpu, "pci")),
+                             without_leading_zeros(slice_of(address)).data);
+}
+
 static void add(struct search *search, struct gpu_node node, const char *address)
 {
-    const char *ours = without_leading_zeros(slice_of(address)).data;
     struct slice rest = msgpack_items(search->granted);
     struct slice gpu;
     for (size_t i = 0; msgpack_take(&rest, &gpu); i++) {
-        if (slice_is_any_case(without_leading_zeros(msgpack_get_bytes(gpu, "pci")), ours)) {
+        if (is_at(gpu, address)) {
             node.is_granted = true;
             search->is_found[i] |= node.kind != GPU_NODE_NVIDIA_DRM;
         }
@@ -52,29 +58,53 @@ static void add_nvidia(struct search *search)
     }
 }
 
+/* Returns the address of the card that a node leads to, or NULL if that is of no concern: a
+ * console's chip, or Intel's integrated GPU, which is nobody's to hold. */
+static const char *find_card(struct search *search, const char *path, struct gpu_node *node)
+{
+    static const char *const vendors[] = {
+        [GPU_NODE_NVIDIA_DRM] = "0x10de", [GPU_NODE_AMD] = "0x1002", [GPU_NODE_INTEL] = "0x8086"};
+    struct sysfs *files = &search->files;
+    node->kind = GPU_NODE_AMD;
+    ARRAY_EACH (device, &search->devices) { /* a partition's node has no PCI device */
+        if (device->maker == DRM_AMD && device->render_minor == node->minor)
+            return device->address;
+    }
+    char *folder = realpath(sysfs_path(files, "%s/device", path), NULL);
+    if (!folder)
+        return NULL;
+    const char *address = arena_copy(&files->arena, slice_of(strrchr(folder, '/') + 1));
+    free(folder);
+    struct slice vendor = sysfs_text(files, "%s/device/vendor", path);
+    for (node->kind = GPU_NODE_NVIDIA_DRM; node->kind < COUNT_OF(vendors); node->kind++) {
+        if (slice_is(vendor, vendors[node->kind]))
+            return node->kind == GPU_NODE_INTEL && drm_is_intels_integrated(files, address)
+                       ? NULL
+                       : address;
+    }
+    return NULL;
+}
+
 /* Connectors are listed too, but have no number. */
 static void add_drm(struct search *search, const char *path)
 {
-    struct sysfs *files = &search->files;
-    struct slice minor = sysfs_text(files, "%s/dev", path);
+    struct slice minor = sysfs_text(&search->files, "%s/dev", path);
     struct slice major = slice_cut(&minor, ':');
-    struct slice vendor = sysfs_text(files, "%s/device/vendor", path);
-    bool is_amd = slice_is(vendor, "0x1002");
-    char *device = realpath(sysfs_path(files, "%s/device", path), NULL);
-    if (device && minor.size && (is_amd || slice_is(vendor, "0x10de"))) {
-        struct gpu_node node = {(unsigned)sysfs_next_number(&major),
-                                (unsigned)sysfs_next_number(&minor),
-                                is_amd ? GPU_NODE_AMD : GPU_NODE_NVIDIA_DRM};
-        snprintf(node.name, sizeof(node.name), "dri/%s", strrchr(path, '/') + 1);
-        add(search, node, strrchr(device, '/') + 1);
-    }
-    free(device);
+    if (!minor.size)
+        return;
+    struct gpu_node node = {(unsigned)sysfs_next_number(&major),
+                            (unsigned)sysfs_next_number(&minor)};
+    snprintf(node.name, sizeof(node.name), "dri/%s", strrchr(path, '/') + 1);
+    const char *address = find_card(search, path, &node);
+    if (address)
+        add(search, node, address);
 }
 
 struct gpu_nodes gpu_nodes_find(const char *root, struct slice granted)
 {
     size_t count = msgpack_count(granted);
     struct search search = {{root}, granted, memory_zeroed(count + 1, sizeof(bool))};
+    search.devices = drm_census(&search.files);
     add_nvidia(&search);
     for (const char **path = sysfs_match(&search.files, "/sys/class/drm/*"); *path; path++)
         add_drm(&search, *path);
@@ -83,6 +113,7 @@ struct gpu_nodes gpu_nodes_find(const char *root, struct slice granted)
             ARRAY_FREE(&search.nodes.all);
     }
     free(search.is_found);
+    ARRAY_FREE(&search.devices);
     sysfs_free(&search.files);
     return search.nodes;
 }
@@ -94,4 +125,48 @@ bool gpu_nodes_withholds_any(const struct gpu_nodes *nodes)
             return true;
     }
     return false;
+}
+
+static bool is_granted(struct slice granted, const char *address)
+{
+    struct slice rest = msgpack_items(granted);
+    for (struct slice gpu; msgpack_take(&rest, &gpu);) {
+        if (is_at(gpu, address))
+            return true;
+    }
+    return false;
+}
+
+static bool all_have_addresses(struct slice granted)
+{
+    struct slice rest = msgpack_items(granted);
+    for (struct slice gpu; msgpack_take(&rest, &gpu);) {
+        if (!msgpack_get_bytes(gpu, "pci").size)
+            return false;
+    }
+    return true;
+}
+
+int gpu_nodes_number(const char *root, struct slice granted, struct gpu_view view,
+                     struct buffer *list)
+{
+    if (!all_have_addresses(granted))
+        return -1;
+    struct sysfs files = {root};
+    drm_device_array devices = drm_census(&files);
+    enum drm_maker maker = view.kind == GPU_NODE_AMD ? DRM_AMD : DRM_INTEL;
+    int seen = 0;
+    int count = 0;
+    ARRAY_EACH (device, &devices) {
+        unsigned parts = device->maker != maker ? 0 : view.is_flat ? device->tiles : 1;
+        for (unsigned i = 0; i < parts; i++, seen++) {
+            if (!is_granted(granted, device->address))
+                continue;
+            buffer_printf(list, "%s%d", count ? "," : "", view.is_confined ? count : seen);
+            count++;
+        }
+    }
+    ARRAY_FREE(&devices);
+    sysfs_free(&files);
+    return seen ? count : -1;
 }

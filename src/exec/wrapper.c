@@ -109,13 +109,14 @@ static void add_podman_gpus(const struct cell *cell, struct words *words)
     struct slice rest = msgpack_items(msgpack_get(cell->launch, "gpus"));
     for (struct slice gpu; msgpack_take(&rest, &gpu);) {
         struct slice uuid = msgpack_get_bytes(gpu, "uuid");
-        if (slice_starts_with(uuid, "GPU-"))
+        if (slice_starts_with(uuid, "GPU-") &&
+            !has_granted(cell, GPU_NODE_AMD)) /* ROCr's form too */
             words_add(words, "--device=nvidia.com/gpu=%.*s", SLICE_ARGS(uuid));
     }
     if (has_granted(cell, GPU_NODE_AMD))
         words_add(words, "--device=/dev/kfd");
     ARRAY_EACH (node, &cell->gpus.all) {
-        if (node->is_granted && node->kind == GPU_NODE_AMD)
+        if (node->is_granted && (node->kind == GPU_NODE_AMD || node->kind == GPU_NODE_INTEL))
             words_add(words, "--device=/dev/%s", node->name);
     }
 }
@@ -202,14 +203,14 @@ static bool add_podman(const struct cell *cell, const struct wrapping *wrapping,
     return true;
 }
 
-/* Apptainer binds the current folder and the home, and passes on the environment, by itself. */
+/* Apptainer binds /dev, the current folder and the home, and passes on the environment. */
 static void add_apptainer(const struct cell *cell, struct words *words)
 {
     add_slice(words, container_field(cell, "program"));
     add_each(words, "--quiet exec --no-eval");
     if (has_granted(cell, GPU_NODE_AMD))
         words_add(words, "--rocm");
-    else if (msgpack_count(msgpack_get(cell->launch, "gpus")))
+    else if (msgpack_count(msgpack_get(cell->launch, "gpus")) && !has_granted(cell, GPU_NODE_INTEL))
         words_add(words, "--nv");
     add_server_paths(cell, "--bind", words);
     add_site_arguments(cell, words);

@@ -4,12 +4,22 @@
 
 #include "base/text.h"
 
+/* To Level Zero an empty mask means every GPU, and a number that names none is skipped. */
+#define NO_INTEL_GPU "9999"
+
 enum {
     /* Below the kernel's ephemeral ports, from where PyTorch starts. */
     FIRST_GANG_PORT = 29500,
     GANG_PORT_COUNT = 3000,
     /* torchrun counts each loss of a member as a failure, and by default allows none. */
     ELASTIC_RESTARTS = 3,
+};
+
+enum maker {
+    MADE_BY_OTHER, /* taken for NVIDIA */
+    MADE_BY_AMD,
+    MADE_BY_INTEL,
+    MAKER_COUNT,
 };
 
 struct writer {
@@ -91,9 +101,12 @@ static struct slice text_of(const struct writer *writer, const struct machine_gp
     return slice_of(value.type == VALUE_STRING ? value.string : NULL);
 }
 
-static bool is_amd(const struct writer *writer, const struct machine_gpu *gpu)
+static enum maker maker_of(const struct writer *writer, const struct machine_gpu *gpu)
 {
-    return slice_is_any_case(text_of(writer, gpu, "gpu_vendor"), "AMD");
+    struct slice vendor = text_of(writer, gpu, "gpu_vendor");
+    return slice_is_any_case(vendor, "AMD")     ? MADE_BY_AMD
+           : slice_is_any_case(vendor, "Intel") ? MADE_BY_INTEL
+                                                : MADE_BY_OTHER;
 }
 
 static void put_processors(const struct writer *writer)
@@ -118,30 +131,47 @@ static void put_processors(const struct writer *writer)
     ARRAY_FREE(&numbers);
 }
 
-/* HIP reads CUDA's variable too, but counts only among the devices that ROCr has left visible. */
+/* Under these settings the mask counts whole cards, by address, before any integrated GPU. */
+static void put_level_zero(const struct writer *writer, struct buffer *indexes)
+{
+    put(writer, "ZE_AFFINITY_MASK", "%s", indexes->size ? buffer_text(indexes) : NO_INTEL_GPU);
+    put(writer, "ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE");
+    put(writer, "ZE_ENABLE_PCI_ID_DEVICE_ORDER", "0");
+}
+
+/* HIP reads CUDA's variable too, but counts only among the devices that ROCr has left visible. The
+ * host corrects AMD's and Intel's indexes to those of their runtimes, where it can. */
 static void put_gpus(const struct writer *writer)
 {
     const struct grant *grant = &writer->member->grant;
-    struct buffer indexes = {0};
-    struct buffer positions = {0};
-    bool has_amd = false;
+    struct buffer all = {0};
+    struct buffer indexes[MAKER_COUNT] = {0};
+    struct buffer positions = {0}; /* of AMD's */
+    bool is_on_host[MAKER_COUNT] = {0};
+    int64_t amd_count = 0;
+    ARRAY_EACH (gpu, &grant->machine->gpus)
+        is_on_host[maker_of(writer, gpu)] = true;
     ARRAY_EACH (gpu, &grant->gpus) {
-        add_number(&indexes, gpu->index);
-        add_number(&positions, gpu - grant->gpus.items);
-        has_amd |= is_amd(writer, machine_gpu(grant->machine, gpu->index));
+        enum maker maker = maker_of(writer, machine_gpu(grant->machine, gpu->index));
+        add_number(&all, gpu->index);
+        add_number(&indexes[maker], gpu->index);
+        if (maker == MADE_BY_AMD)
+            add_number(&positions, amd_count++);
     }
-    for (size_t i = 0; !grant->gpus.count && i < grant->machine->gpus.count; i++)
-        has_amd |= is_amd(writer, &grant->machine->gpus.items[i]);
-    put(writer, "TUTTI_GPUS", "%s", buffer_text(&indexes));
-    put(writer, "CUDA_VISIBLE_DEVICES", "%s", buffer_text(has_amd ? &positions : &indexes));
-    if (has_amd) {
-        put(writer, "ROCR_VISIBLE_DEVICES", "%s", buffer_text(&indexes));
-        put(writer, "HIP_VISIBLE_DEVICES", "%s", buffer_text(&positions));
-    } else if (grant->gpus.count) { /* so that CUDA numbers the devices as NVML does */
+    put_list(writer, "TUTTI_GPUS", &all);
+    put(writer, "CUDA_VISIBLE_DEVICES", "%s",
+        buffer_text(amd_count ? &positions : &indexes[MADE_BY_OTHER]));
+    if (indexes[MADE_BY_OTHER].size) /* so that CUDA numbers the devices as NVML does */
         put(writer, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    if (is_on_host[MADE_BY_AMD]) {
+        put(writer, "ROCR_VISIBLE_DEVICES", "%s", buffer_text(&indexes[MADE_BY_AMD]));
+        put(writer, "HIP_VISIBLE_DEVICES", "%s", buffer_text(&positions));
     }
+    if (is_on_host[MADE_BY_INTEL])
+        put_level_zero(writer, &indexes[MADE_BY_INTEL]);
     buffer_free(&positions);
-    buffer_free(&indexes);
+    for (size_t i = 0; i < MAKER_COUNT; i++)
+        buffer_free(&indexes[i]);
 }
 
 /* "=" asks NCCL for exact names, so that mlx5_1 is not mlx5_10 too. */
@@ -338,7 +368,7 @@ void variables_expand(const char *word, struct slice variables, struct slice env
 static bool was_told(struct slice name, struct slice value, struct slice nics, bool was_in_gang)
 {
     static const char *const of_any[] = {"TUTTI_ARRAY_", "ROCR_VISIBLE_DEVICES",
-                                         "HIP_VISIBLE_DEVICES"};
+                                         "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"};
     static const char *const of_gang[] = {"TUTTI_MIN_SIZE",
                                           "TUTTI_LOCAL_RANKS",
                                           "PET_",

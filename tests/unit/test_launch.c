@@ -110,6 +110,24 @@ UNIT_TEST(amds_gpus_are_filtered_once)
     rig_close(&rig);
 }
 
+UNIT_TEST(intels_mask_is_never_empty_and_is_not_inherited)
+{
+    struct rig rig;
+    rig_open(&rig);
+    rig_set(&rig, "a", "gpu0", "gpu_vendor", value_string("Intel"));
+    rig_set(&rig, "a", "gpu1", "gpu_vendor", value_string("Intel"));
+    rig_register(&rig, "a", "boot", NULL, 0);
+    rig_submit(&rig, "'gpus': 2");
+    rig_submit(&rig, "");
+    assert_contains(order_of(&rig, 1, 0, "{}"),
+                    "'CUDA_VISIBLE_DEVICES':'','ZE_AFFINITY_MASK':'0,1','ZE_FLAT_DEVICE_HIERARCHY':"
+                    "'COMPOSITE','ZE_ENABLE_PCI_ID_DEVICE_ORDER':'0'");
+    const char *order = order_of(&rig, 2, 0, "{'TUTTI_SIZE': '1', 'ZE_AFFINITY_MASK': 'old'}");
+    assert_contains(order, "'ZE_AFFINITY_MASK':'9999'");
+    assert_null(strstr(order, "'old'"));
+    rig_close(&rig);
+}
+
 /* A waiting job, as the store would give it. */
 static void restore_after(struct rig *rig, int64_t id, int64_t target)
 {
@@ -149,6 +167,7 @@ int main(void)
         cmocka_unit_test(a_hosts_ranks_need_not_be_consecutive),
         cmocka_unit_test(libraries_are_held_to_the_nearest_adapters_only_across_hosts),
         cmocka_unit_test(amds_gpus_are_filtered_once),
+        cmocka_unit_test(intels_mask_is_never_empty_and_is_not_inherited),
         cmocka_unit_test(what_holds_a_job_back_is_derived_in_a_copy_and_after_a_crash),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
