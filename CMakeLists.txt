@@ -53,6 +53,13 @@ set_source_files_properties(src/exec/open_mpi.c PROPERTIES
                             COMPILE_DEFINITIONS TUTTI_PMI_LIBRARY="${pmi_library}"
                             COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${pmi_library})
 
+add_subdirectory(preload)
+add_dependencies(tutti_core tutti_slice)
+set(slice_library ${CMAKE_CURRENT_BINARY_DIR}/preload/libtutti_slice.so)
+set_source_files_properties(src/exec/gpu_slice.c PROPERTIES
+                            COMPILE_DEFINITIONS TUTTI_SLICE_LIBRARY="${slice_library}"
+                            COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${slice_library})
+
 # It carries the classifiers' examples too.
 set(examples_folder ${PROJECT_SOURCE_DIR}/src/classify/examples)
 file(GLOB examples ${examples_folder}/*.jsonl)

@@ -7,6 +7,7 @@ COPY scripts/packages scripts/
 RUN scripts/packages build
 COPY CMakeLists.txt LICENSE ./
 COPY bench bench
+COPY preload preload
 COPY sdk sdk
 COPY src src
 ARG JOBS

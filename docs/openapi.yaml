@@ -202,6 +202,13 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/jobs/{id}/wake:
+    post:
+      summary: Let a job that was swapped out for being idle come back; any other is left as it is
+      parameters: [{$ref: "#/components/parameters/id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Error"}
   /api/v1/jobs/{id}/logs:
     get:
       summary: One member's output in one attempt; empty if the job has not started
@@ -815,7 +822,8 @@ components:
         started_at: {type: [number, "null"]}
         ended_at: {type: [number, "null"]}
         attempt: {type: integer, description: 0 until it first starts.}
-        evictions: {type: integer}
+        evictions: {type: integer, description: Those that ended an attempt.}
+        swapped: {type: boolean, description: "It is running, but its GPU state is in host memory."}
         after: {type: array, items: {type: string}, description: "The ids that it comes after, if any."}
         array: {type: string, description: "Its array's id, if it is in one."}
         array_index: {type: integer}
@@ -831,6 +839,7 @@ components:
               host: {type: string}
               cpus: {type: array, items: {type: integer}, description: Those that it is bound to.}
               gpus: {type: array, items: {type: integer}}
+              mig: {type: integer, description: "The number of its MIG instance, if it has one."}
               numa_nodes: {type: array, items: {type: integer}, description: Those of its CPUs.}
         request: {$ref: "#/components/schemas/Request"}
         service: {type: string, description: "The service that it is an instance of, if any."}

@@ -45,7 +45,7 @@ static void on_gpus_checked(void *context)
 
 /* A GPU's fault kills its process sooner than it is sensed, and the broker must hear of the cause
  * first, or it would blame the job. */
-static void on_member_ended(void *context, const struct member_report *report)
+static void on_member_changed(void *context, const struct member_report *report)
 {
     struct agent *agent = context;
     if (report->exit_code && agent->sensors && sensors_check_gpus(agent->sensors, on_gpus_checked))
@@ -147,7 +147,7 @@ static void *start(uv_loop_t *loop, const void *role_options, struct error *erro
                                    &(struct members_options){options->config,
                                                              options->origin.state_dir,
                                                              options->max_open_files,
-                                                             on_member_ended,
+                                                             on_member_changed,
                                                              {on_readings, agent},
                                                              options->only_observes},
                                    error);

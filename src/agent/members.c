@@ -1,7 +1,8 @@
 #include "agent/members.h"
 
+#include "agent/gpu_guard.h"
 #include "agent/memory_guard.h"
-#include "agent/offload.h"
+#include "agent/repartition.h"
 #include "agent/visits.h"
 #include "base/text.h"
 #include "exec/member_log.h"
@@ -22,6 +23,8 @@ struct members {
     struct visits visits;
     struct memory_guard *memory_guard;
     enum boundary boundary;
+    struct gpu_guard *gpu_guard;
+    struct offload_slot repartitioning;
     struct ticker *sweep;
     struct offload_slot sweeping;
 };
@@ -32,20 +35,31 @@ struct sweep {
     int64_t total_bytes;
 };
 
-static void on_ended(void *context, const struct member_report *report)
+static void on_changed(void *context, const struct member_report *report)
 {
     struct members *members = context;
     if (report->blames_host)
         log_warning("job %lld %s", (long long)report->id.job, report->detail);
     tails_wake(&members->tails, report->id);
-    members->options.ended(members->options.sink.context, report);
+    members->options.changed(members->options.sink.context, report);
+}
+
+static void tell_of(const struct members *members, const char *part, const char *name,
+                    struct value value)
+{
+    const struct reading_sink *sink = &members->options.sink;
+    resource_id resource = schema_builtin(members->options.config->schema, name);
+    sink->take(sink->context, &(struct reading){part, resource, value}, 1);
 }
 
 static void tell(const struct members *members, const char *name, struct value value)
 {
-    const struct reading_sink *sink = &members->options.sink;
-    resource_id resource = schema_builtin(members->options.config->schema, name);
-    sink->take(sink->context, &(struct reading){NULL, resource, value}, 1);
+    tell_of(members, NULL, name, value);
+}
+
+static void on_gpu_boundary(void *context, const char *gpu, const char *boundary)
+{
+    tell_of(context, gpu, "gpu_mem_boundary", value_string(boundary));
 }
 
 static void on_boundary(void *context, enum boundary boundary)
@@ -97,6 +111,8 @@ static void log_shortcomings(const struct outfit *outfit)
         log_warning("%s", outfit->container_fault.message);
     if (!outfit->conda_program && outfit->conda_fault.code == ERROR_INVALID)
         log_warning("%s", outfit->conda_fault.message);
+    if (!outfit->slices_folder && outfit->slices_fault.code == ERROR_INVALID)
+        log_warning("jobs are not held to their slices of GPUs: %s", outfit->slices_fault.message);
 }
 
 struct members *members_start(uv_loop_t *loop, const struct members_options *options,
@@ -112,7 +128,7 @@ struct members *members_start(uv_loop_t *loop, const struct members_options *opt
     members->supervisor =
         supervisor_create(loop,
                           &(struct supervisor_options){options->state_dir, options->max_open_files,
-                                                       &members->outfit, on_ended, members},
+                                                       &members->outfit, on_changed, members},
                           error);
     if (!members->supervisor) {
         members_stop(members);
@@ -123,6 +139,10 @@ struct members *members_start(uv_loop_t *loop, const struct members_options *opt
     start_sweeping(members, loop);
     members->memory_guard =
         memory_guard_start(loop, &execution->boundaries, members->supervisor, on_boundary, members);
+    members->gpu_guard = gpu_guard_start(
+        loop, &(struct gpu_guard_options){&execution->boundaries, members->supervisor,
+                                          options->state_dir, on_gpu_boundary, members});
+    members->repartitioning.loop = loop;
     return members;
 }
 
@@ -131,6 +151,8 @@ void members_stop(struct members *members)
     if (!members)
         return;
     memory_guard_stop(members->memory_guard);
+    gpu_guard_stop(members->gpu_guard);
+    offload_abandon(&members->repartitioning);
     offload_abandon(&members->sweeping);
     ticker_destroy(members->sweep);
     supervisor_destroy(members->supervisor);
@@ -139,16 +161,23 @@ void members_stop(struct members *members)
 }
 
 /* False for a method that it does not know. */
-static bool obey(struct supervisor *supervisor, struct slice method, struct slice params)
+static bool obey(struct members *members, struct slice method, struct slice params)
 {
+    struct supervisor *supervisor = members->supervisor;
     if (slice_is(method, "member.launch"))
         supervisor_launch(supervisor, params);
     else if (slice_is(method, "member.stop"))
         supervisor_stop(supervisor, member_id_decode(params), stop_mode_decode(params));
     else if (slice_is(method, "member.forget"))
         supervisor_forget(supervisor, member_id_decode(params));
+    else if (slice_is(method, "member.swap"))
+        supervisor_swap(supervisor, params);
+    else if (slice_is(method, "gpu.repartition") && !members->options.only_observes)
+        repartition_start(&members->repartitioning, supervisor, params);
     else
         return false;
+    if (msgpack_count(msgpack_get(params, "gpus")) || slice_is(method, "member.swap"))
+        gpu_guard_rouse(members->gpu_guard);
     return true;
 }
 
@@ -161,7 +190,7 @@ void members_serve(struct members *members, struct rpc_stream *stream, struct sl
         visits_exec(&members->visits, stream, params);
     else if (slice_is(method, "member.input"))
         visits_input(&members->visits, stream, params);
-    else if (obey(members->supervisor, method, params))
+    else if (obey(members, method, params))
         rpc_reply(stream, (struct slice){0});
     else
         rpc_fail_unknown(stream, method);
@@ -178,6 +207,11 @@ void members_replay(struct members *members)
         tell(members, "container_runtime", value_string(members->outfit.container_runtime));
     tell(members, "conda", value_boolean(members->outfit.conda_program));
     tell(members, "mem_boundary", value_string(boundary_name(members->boundary)));
+    if (members->outfit.cuda != CUDA_DRIVER_ABSENT) {
+        tell(members, "gpu_limits", value_boolean(members->outfit.slices_folder));
+        tell(members, "gpu_swap", value_boolean(members->outfit.cuda == CUDA_DRIVER_WHOLE));
+    }
+    gpu_guard_replay(members->gpu_guard);
 }
 
 void members_note_contact(struct members *members, int64_t sent_at_ms)

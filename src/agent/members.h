@@ -11,8 +11,8 @@ struct members_options {
     const struct config *config;
     const char *state_dir;  /* absolute */
     int64_t max_open_files; /* for members; 0 for this process's own limit */
-    void (*ended)(void *context, const struct member_report *report);
-    struct reading_sink sink; /* for values of the host; its context is also that of `ended` */
+    void (*changed)(void *context, const struct member_report *report);
+    struct reading_sink sink; /* for values of the host; its context is also that of `changed` */
     bool only_observes;       /* so it will start none, and must touch no cgroup */
 };
 

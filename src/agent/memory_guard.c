@@ -116,7 +116,7 @@ static void halt_one(struct memory_guard *guard, struct boundary_memory memory)
                     " MiB and reserved %" PRId64 " MiB, to save others' reservations",
                     guard->halted.rank, guard->halted.job, victim->used_bytes / UNITS_MIB,
                     victim->reserved_bytes / UNITS_MIB);
-        supervisor_halt(guard->supervisor, guard->halted);
+        supervisor_halt(guard->supervisor, guard->halted, 0);
     }
     ARRAY_FREE(&users);
     ARRAY_FREE(&everyone.all);

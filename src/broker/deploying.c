@@ -77,6 +77,9 @@ static bool check_request(const struct edition *edition, struct error *error)
     if (!is_http && request->stop_signal != SIGTERM)
         return error_invalid(error,
                              "signal: an instance finishes its task only at TERM; remove this");
+    if (!is_http && request_spec(request)->hardware.may_swap)
+        return error_invalid(error, "accelerator.swap: an instance that is swapped out would hold "
+                                    "up its tasks; remove this");
     if (is_http && request->time_limit_ms != REQUEST_UNSET)
         return error_invalid(error, "time: a limit would cut requests short; remove it, and give "
                                     "service.idle_for");

@@ -6,6 +6,7 @@
 #include "broker/step.h"
 #include "broker/subject.h"
 #include "os/clock.h"
+#include "schedule/swap.h"
 
 /* The calls that wait for one job or array. The broker's `job_waits` maps to these from ids, with
  * an array's negated. */
@@ -96,6 +97,25 @@ enum call_outcome jobs_cancel(struct call *call, struct slice params, struct err
         scheduler_cancel(scheduler, scheduler_find(scheduler, subject.job->id + i),
                          stop_mode_decode(params), now_ms);
     step_run(call->broker, now_ms);
+    return answer_with(call, subject);
+}
+
+enum call_outcome jobs_resume(struct call *call, struct slice params, struct error *error)
+{
+    struct scheduler *scheduler = &call->broker->scheduler;
+    struct subject subject;
+    if (!find(call->broker, params, &subject, error))
+        return CALL_FAILED;
+    if (subject.job->replica.service)
+        return error_invalid(
+            error, "job %" PRId64 " is an instance of the service %s; send that a request",
+            subject.job->id, subject.job->request.name);
+    int64_t now_ms = clock_wall_ms();
+    call_describe(call, "job %s, of %s", TEXT_SHOWN(msgpack_get_bytes(params, "id")),
+                  subject.job->user);
+    for (int64_t i = 0; i < subject_size(subject); i++)
+        swap_wake(scheduler, scheduler_find(scheduler, subject.job->id + i), now_ms);
+    step_run_now(call->broker, now_ms);
     return answer_with(call, subject);
 }
 

@@ -13,6 +13,7 @@ call_handler_fn jobs_wait;
 
 /* {id, mode} */
 call_handler_fn jobs_cancel;
+call_handler_fn jobs_resume;
 
 /* The job that a call's `id` names. An array will not do. */
 struct job *jobs_named(struct broker *broker, struct slice params, struct error *error);

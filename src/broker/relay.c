@@ -179,6 +179,10 @@ static const struct job *name_running_member(struct call *call, struct slice par
                   job_state_name(job->state));
     else if (id->attempt != job->attempt || !job_host_of(job, id->attempt, id->rank))
         error_set(error, ERROR_NOT_FOUND, "that member of job %" PRId64 " is not running", job->id);
+    else if (job_is_swapped(job))
+        error_set(error, ERROR_NOT_FOUND,
+                  "job %" PRId64 " is swapped out; `tutti why %" PRId64 "` says when it comes back",
+                  job->id, job->id);
     else if (node_of(call->broker, job, *id))
         error_invalid(error, "that member of job %" PRId64 " is a pod; use `kubectl exec`",
                       job->id);

@@ -50,6 +50,8 @@ static const struct route general_routes[] = {
     {"jobs.wait", PERMISSION_READ, jobs_wait, "GET", "jobs/{id}/wait"},
     {"jobs.cancel", PERMISSION_CANCEL, jobs_cancel, "POST", "jobs/{id}/cancel",
      .flags = ROUTE_OWNED | ROUTE_AUDITED},
+    {"jobs.wake", PERMISSION_CANCEL, jobs_resume, "POST", "jobs/{id}/wake",
+     .flags = ROUTE_OWNED | ROUTE_AUDITED},
     {"config.apply", PERMISSION_APPLY, apply_config},
     {"config.preview", PERMISSION_APPLY, apply_preview},
     {"config.fetch", PERMISSION_SERVE, bundles_fetch},

@@ -13,6 +13,7 @@
 #include "os/clock.h"
 #include "os/log.h"
 #include "schedule/drains.h"
+#include "schedule/swap.h"
 
 enum {
     GATHERING_MS = 2,
@@ -60,7 +61,7 @@ static enum rollout_phase phase_of(const struct server *server, const struct job
 {
     if (server->was_stopped || (job->state == JOB_STOPPING && job->verdict != JOB_WAITING))
         return ROLLOUT_STOPPING;
-    if (job->state != JOB_RUNNING)
+    if (job->state != JOB_RUNNING || job_is_swapped(job))
         return job->allocation.holds.count ? ROLLOUT_STARTING : ROLLOUT_WAITING;
     return server->is_healthy ? ROLLOUT_READY : ROLLOUT_STARTING;
 }
@@ -113,6 +114,9 @@ static void follow_job(struct deployment *deployment, struct server *server, con
         server->standing.since_ms = deployment->serving->calm_since_ms = now_ms;
     if (phase == ROLLOUT_WAITING) /* which is no part of the time that a start takes */
         server->ordered_at_ms = now_ms;
+    if (job_is_swapped(job))
+        server->has_been_ready = server->standing.was_ready = false;
+    server->standing.is_asleep = job->allocation.swap.is_parked;
     server->standing.phase = phase;
     server->standing.must_move = must_move(server, job);
     if (phase == ROLLOUT_READY)
@@ -162,6 +166,15 @@ static void signal_members(struct broker *broker, const struct job *job, enum st
 static void see_out(struct deployment *deployment, struct server *server, int64_t now_ms)
 {
     const struct job *job = serving_job(deployment, server);
+    if (server->swap_at_ms && (server->is_drained || now_ms >= server->swap_at_ms)) {
+        server->swap_at_ms = 0;
+        if (job_is_swapped(job))
+            step_give_order(deployment->broker,
+                            &(struct effect){EFFECT_SWAP,
+                                             {job->id, job->attempt, 0},
+                                             job->allocation.members.items[0]->grant.machine,
+                                             .turn = job->allocation.swap.turn});
+    }
     if (job->state != JOB_STOPPING || !server->kill_at_ms)
         return;
     if (now_ms >= server->kill_at_ms)
@@ -184,10 +197,28 @@ static void judge(struct deployment *deployment, struct server *server, int64_t 
                 limit_ms);
 }
 
+/* Puts a server that is not needed to sleep, if it could be of use again. */
+static bool lull(struct deployment *deployment, const struct server *server)
+{
+    const struct rollout_server *standing = &server->standing;
+    struct job *job = serving_job(deployment, server);
+    int64_t others = 0;
+    ARRAY_EACH (other, &deployment->serving->servers)
+        others += other != server && other->standing.phase != ROLLOUT_STOPPING &&
+                  (!other->standing.is_leaving || (other < server && other->standing.is_asleep));
+    return !deployment->is_removed && standing->revision == serving_acting(deployment)->revision &&
+           !standing->must_move && others < deployment->edition->terms.most_replicas &&
+           (standing->phase == ROLLOUT_READY || job_is_swapped(job)) &&
+           swap_park(&deployment->broker->scheduler, job, clock_wall_ms());
+}
+
 static void steer(struct deployment *deployment, struct server *server, int64_t now_ms)
 {
-    const struct job *job = serving_job(deployment, server);
-    bool is_going = server->standing.is_leaving || job->state == JOB_STOPPING;
+    struct job *job = serving_job(deployment, server);
+    if (server->standing.is_asleep && !server->standing.is_leaving)
+        swap_wake(&deployment->broker->scheduler, job, clock_wall_ms());
+    bool is_going =
+        server->standing.is_leaving || job->state == JOB_STOPPING || job_is_swapped(job);
     if (is_going && !server->left_at_ms) {
         server->left_at_ms = now_ms;
         server->left_in = casting_next_version(deployment->broker);
@@ -202,7 +233,8 @@ static void steer(struct deployment *deployment, struct server *server, int64_t 
     if (server->standing.phase == ROLLOUT_READY &&
         server->standing.revision == serving_acting(deployment)->revision) /* it has ended well */
         deployment->serving->backoff = (struct rollout_backoff){0};
-    stop(deployment, server, STOP_SIGNAL);
+    if (!lull(deployment, server))
+        stop(deployment, server, STOP_SIGNAL);
 }
 
 static void start(struct deployment *deployment, struct edition *edition,
@@ -340,19 +372,23 @@ bool serving_runs(const struct deployment *deployment, const struct edition *edi
 /* A gang that has lost a member has no requests to finish. */
 bool serving_holds_back(struct broker *broker, const struct effect *effect)
 {
-    const struct job *job = effect->type == EFFECT_STOP && effect->mode == STOP_SIGNAL &&
-                                    scheduler_live_member(&broker->scheduler, effect->member)
-                                ? scheduler_find(&broker->scheduler, effect->member.job)
-                                : NULL;
+    bool is_swap = effect->type == EFFECT_SWAP;
+    const struct job *job =
+        (is_swap || (effect->type == EFFECT_STOP && effect->mode == STOP_SIGNAL)) &&
+                scheduler_live_member(&broker->scheduler, effect->member)
+            ? scheduler_find(&broker->scheduler, effect->member.job)
+            : NULL;
     struct deployment *deployment = job ? services_owner_of(broker, job) : NULL;
-    if (!deployment || !deployment->serving || job->was_lost || job->allocation.ended_count)
+    if (!deployment || !deployment->serving || job->was_lost || job->allocation.ended_count ||
+        (is_swap && !allocation_is_going_out(&job->allocation)))
         return false;
     ARRAY_EACH (server, &deployment->serving->servers) {
         if (server->job != job->id || server->attempt != job->attempt || server->was_stopped)
             continue;
-        if (!server->kill_at_ms)
-            server->kill_at_ms = clock_steady_ms() + job->allocation.grace_ms;
-        server->is_owed_signal = true;
+        int64_t *until_ms = is_swap ? &server->swap_at_ms : &server->kill_at_ms;
+        if (!*until_ms)
+            *until_ms = clock_steady_ms() + job->allocation.grace_ms;
+        server->is_owed_signal |= !is_swap;
         serving_inform(deployment);
         return true;
     }
@@ -369,8 +405,10 @@ void serving_watch(struct deployment *deployment)
             &serving->servers,
             (struct server){*id, job->attempt,
                             .standing = {job->replica.revision, ROLLOUT_STARTING, now_ms,
-                                         .is_firm = !job->request.preemptible, .was_ready = true}});
-        ++*(job->replica.revision == deployment->edition->revision ? &current : &others);
+                                         .is_firm = !job->request.preemptible, .was_ready = true,
+                                         .is_leaving = job->allocation.swap.is_parked}});
+        *(job->replica.revision == deployment->edition->revision ? &current : &others) +=
+            !job->allocation.swap.is_parked;
     }
     ARRAY_FREE(&deployment->jobs);
     serving->decision = (struct scaler_decision){current > others ? current : others, -1,

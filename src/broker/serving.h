@@ -1,7 +1,7 @@
 /* Looks after the services that are model servers. Each is reviewed every second, and soon after
  * any news: route/scaler.h says how many instances it wants, and route/rollout.h which.
  *
- *     waiting -> starting -> ready -> leaving -> drained -> its job is cancelled
+ *     waiting -> starting -> ready -> leaving -> drained -> its job is cancelled, or swapped out
  *
  * All of this is worked out again after a restart, from the jobs and from what the gateways report
  * (broker/casting.h). Until they have, nothing is judged and nothing is stopped. */
@@ -22,6 +22,7 @@ struct server {
     int64_t left_in;     /* the first version of the cast that says so */
     int64_t kill_at_ms;  /* for one that is being evicted: the end of its grace; else 0 */
     bool is_owed_signal;
+    int64_t swap_at_ms; /* likewise, for one whose order to swap out is held back */
 
     /* By the gateways. */
     bool is_healthy;
@@ -72,7 +73,8 @@ static inline struct edition *serving_acting(const struct deployment *deployment
 
 bool serving_runs(const struct deployment *deployment, const struct edition *edition);
 
-/* True for an order to stop an instance that is to finish its requests first. It is given later. */
+/* True for an order to stop or swap out an instance that is to finish its requests first. It is
+ * given later. */
 bool serving_holds_back(struct broker *broker, const struct effect *effect);
 
 /* NULL if it has been forgotten. */

@@ -29,7 +29,8 @@ static struct headcount count_heads(const struct deployment *deployment)
         heads.current += is_ready && is_current;
         heads.outdated += !is_current;
         heads.open += server->standing.open;
-        if (job && job->state == JOB_WAITING)
+        if (job &&
+            (job->state == JOB_WAITING || (job_is_swapped(job) && !server->standing.is_asleep)))
             heads.waiting = job;
     }
     return heads;
@@ -162,6 +163,8 @@ static const char *phase_word(const struct server *server, const struct job *job
 {
     if (job->state == JOB_WAITING)
         return "waiting";
+    if (job_is_swapped(job) && !server->swap_at_ms)
+        return "swapped";
     if (server->left_at_ms && !server->was_stopped && !server->is_drained)
         return "draining";
     if (job->state != JOB_RUNNING)
@@ -241,7 +244,7 @@ static void cast_server(const struct deployment *deployment, const struct server
     msgpack_put_text(msgpack_field(map, "address"), address);
     msgpack_put_int(msgpack_field(map, "port"), job->replica.port);
     msgpack_put_bool(msgpack_field(map, "is_draining"),
-                     server->left_at_ms || job->state == JOB_STOPPING);
+                     server->left_at_ms || job->state == JOB_STOPPING || job_is_swapped(job));
     if (!edition)
         return;
     msgpack_put_int(msgpack_field(map, "max_requests"), edition->terms.http.max_requests);
@@ -285,7 +288,8 @@ void serving_put_cast(const struct deployment *deployment, struct buffer *out)
     struct msgpack_open list = msgpack_begin_array(msgpack_field(map, "instances"));
     ARRAY_EACH (server, &deployment->serving->servers) {
         const struct job *job = serving_job(deployment, server);
-        if (!job || !job_is_active(job))
+        if (!job || !job_is_active(job) ||
+            (job->allocation.swap.husks.count && !allocation_is_going_out(&job->allocation)))
             continue;
         const struct machine *machine = job->allocation.members.items[0]->grant.machine;
         char *address = machine->node ? clusters_address_of(deployment->broker->clusters, job, 0)

@@ -2,10 +2,44 @@
 
 #include "broker/servers.h"
 #include "dispatch/targets.h"
+#include "schedule/swap.h"
+
+enum {
+    CONTESTED_IDLE_MS = 1000
+};
 
 static bool takes_requests(const struct server *server)
 {
     return server->standing.phase == ROLLOUT_READY && !server->left_at_ms;
+}
+
+/* Whether that instance of another service waits for room that this one's could give up. */
+static bool is_rival(const struct job *other, const struct job *ours)
+{
+    if (!other || !other->allocation.may_swap || other->allocation.swap.is_parked ||
+        other->allocation.holds.count)
+        return false;
+    return job_is_swapped(other) ? swap_contends(other, ours)
+                                 : other->state == JOB_WAITING &&
+                                       other->allocation.consumer == ours->allocation.consumer;
+}
+
+/* Models that share a GPU by swapping make way for each other as soon as they are idle. */
+static bool is_contested(const struct deployment *deployment)
+{
+    ARRAY_EACH (server, &deployment->serving->servers) {
+        const struct job *ours = serving_job(deployment, server);
+        if (!ours || !ours->allocation.may_swap || !takes_requests(server))
+            continue;
+        ARRAY_EACH (each, &deployment->broker->services->all) {
+            const struct serving *theirs = *each == deployment ? NULL : (*each)->serving;
+            for (size_t i = 0; theirs && i < theirs->servers.count; i++) {
+                if (is_rival(serving_job(*each, &theirs->servers.items[i]), ours))
+                    return true;
+            }
+        }
+    }
+    return false;
 }
 
 static bool is_due(const struct deployment *deployment, int64_t now_ms)
@@ -27,6 +61,8 @@ void sizing_decide(struct deployment *deployment, int64_t now_ms)
     ARRAY(struct entity) instances = {0};
     struct scaler_terms terms = {stated->least_replicas, stated->most_replicas, stated->idle_ms,
                                  edition_objective_ms(deployment->edition)};
+    if (terms.idle_ms > CONTESTED_IDLE_MS && is_contested(deployment))
+        terms.idle_ms = CONTESTED_IDLE_MS;
     struct scaler_sample sample = serving->sample;
     sample.now_ms = now_ms;
     sample.waiting = (double)serving->waiting;

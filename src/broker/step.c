@@ -12,6 +12,7 @@
 #include "net/ticker.h"
 #include "os/clock.h"
 #include "schedule/launch.h"
+#include "schedule/repartition.h"
 
 enum {
     /* Over any long time, cycles take one part in so many of it... */
@@ -53,6 +54,8 @@ static void launch(struct broker *broker, struct rpc *agent, const struct effect
     if (!scheduler_live_member(&broker->scheduler, effect->member))
         return;
     const struct job *job = scheduler_find(&broker->scheduler, effect->member.job);
+    if (job->allocation.swap.turn) /* before it could start; its agent will say so */
+        return;
     bool is_led_by_pod = job->allocation.members.items[0]->grant.machine->node;
     char *master = !is_led_by_pod        ? NULL
                    : effect->member.rank ? clusters_address_of(broker->clusters, job, 0)
@@ -88,6 +91,27 @@ static void launch(struct broker *broker, struct rpc *agent, const struct effect
     free(master);
 }
 
+/* Returns the method, or NULL for an order that has been overtaken. A later turn has an effect of
+ * its own, which waits for its own commit. */
+static const char *encode_order(const struct scheduler *scheduler, const struct effect *effect,
+                                struct buffer *out)
+{
+    if (effect->type == EFFECT_REPARTITION)
+        return repartition_encode(scheduler, effect, out) ? "gpu.repartition" : NULL;
+    if (effect->type == EFFECT_SWAP) {
+        const struct member *member = scheduler_live_member(scheduler, effect->member);
+        if (!member || member->allocation->swap.turn != effect->turn)
+            return NULL;
+        launch_encode_turn(job_of(member->allocation), out);
+        return "member.swap";
+    }
+    struct msgpack_open map = member_id_encode(effect->member, out);
+    if (effect->type != EFFECT_STOP)
+        return "member.forget";
+    stop_mode_encode(effect->mode, map);
+    return "member.stop";
+}
+
 void step_give_order(struct broker *broker, const struct effect *effect)
 {
     if (effect->machine->node) {
@@ -106,11 +130,9 @@ void step_give_order(struct broker *broker, const struct effect *effect)
         return;
     }
     struct buffer params = {0};
-    struct msgpack_open map = member_id_encode(effect->member, &params);
-    if (effect->type == EFFECT_STOP)
-        stop_mode_encode(effect->mode, map);
-    rpc_call(agent, effect->type == EFFECT_STOP ? "member.stop" : "member.forget",
-             buffer_slice(&params), NULL, NULL);
+    const char *method = encode_order(&broker->scheduler, effect, &params);
+    if (method)
+        rpc_call(agent, method, buffer_slice(&params), NULL, NULL);
     buffer_free(&params);
 }
 

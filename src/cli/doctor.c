@@ -13,6 +13,7 @@
 #include "cli/session.h"
 #include "cli/site.h"
 #include "config/bundle.h"
+#include "exec/gpu_slice.h"
 #include "exec/outfit.h"
 #include "exec/resctrl.h"
 #include "exec/shim_files.h"
@@ -98,6 +99,24 @@ static void check_resctrl(struct exam *exam, const char *root)
              error.message);
 }
 
+static void check_mig(struct exam *exam, const struct nvml *nvml, unsigned count)
+{
+    unsigned partitioned = 0;
+    for (unsigned index = 0; index < count; index++) {
+        struct nvml_device *gpu = NULL;
+        unsigned mode = 0, pending;
+        partitioned += NVML_CALL(nvml, handle, index, &gpu) == NVML_OK &&
+                       NVML_CALL(nvml, mig_mode, gpu, &mode, &pending) == NVML_OK && mode;
+    }
+    if (partitioned && nvml->mig_handle)
+        note(exam, "gpu_mig", FINDING_OK, "%u of %u GPUs are in MIG mode%s", partitioned, count,
+             geteuid() ? ", but only root could repartition them" : "");
+    else
+        note(exam, "gpu_mig", FINDING_MISSING,
+             "no job with accelerator.mig is placed here; put a GPU that has MIG into that mode, "
+             "with nvidia-smi -mig 1");
+}
+
 static void check_nvml(struct exam *exam)
 {
     struct nvml nvml;
@@ -105,20 +124,48 @@ static void check_nvml(struct exam *exam)
         note(exam, "nvml", FINDING_MISSING,
              "no NVIDIA GPU can be seen; if there is one, install its driver, with "
              "libnvidia-ml.so.1");
+        check_mig(exam, &nvml, 0);
         return;
     }
     unsigned count = 0;
     enum nvml_status status = nvml.init();
-    if (status == NVML_OK) {
+    bool is_started = status == NVML_OK;
+    if (is_started)
         status = NVML_CALL(&nvml, count, &count);
-        nvml.shutdown();
-    }
     if (status == NVML_OK)
         note(exam, "nvml", FINDING_OK, "it lists %u GPU%s", count, count == 1 ? "" : "s");
     else
         note(exam, "nvml", FINDING_BROKEN,
              "NVML says \"%s\"; load the driver's module, and see that nvidia-smi works",
              nvml.error_string(status));
+    check_mig(exam, &nvml, count);
+    if (is_started)
+        nvml.shutdown();
+}
+
+static void check_gpu_sharing(struct exam *exam, const struct outfit *outfit)
+{
+    if (outfit->slices_folder)
+        note(exam, "gpu_limits", FINDING_OK, "a slice of a GPU is a limit, with a library in %s",
+             outfit->slices_folder);
+    else
+        note(exam, "gpu_limits", FINDING_MISSING,
+             "a slice of a GPU is only a reservation, and no job with a burst is placed here: %s",
+             outfit->slices_fault.message);
+    if (outfit->cuda == CUDA_DRIVER_WHOLE)
+        note(exam, "gpu_swap", FINDING_OK, "the driver has the calls to checkpoint a process");
+    else
+        note(exam, "gpu_swap", FINDING_MISSING,
+             "no job with accelerator.swap is placed here; that needs NVIDIA's driver, version 570 "
+             "or later");
+    if (gpu_slice_finds_mps(slice_of(outfit->mps_folder)))
+        note(exam, "gpu_mps", FINDING_OK, "slices share compute through MPS, in %s",
+             outfit->mps_folder);
+    else
+        note(exam, "gpu_mps", FINDING_MISSING,
+             "slices take turns on a GPU, with no limit on compute; run nvidia-cuda-mps-control -d "
+             "with its pipes in %s",
+             outfit->mps_folder);
 }
 
 static void check_program(struct exam *exam, const char *check, const char *flag, const char *path,
@@ -249,6 +296,7 @@ static void examine(struct exam *exam, const struct execution *execution, const 
     check_cgroups(exam, &outfit.cgroups);
     check_resctrl(exam, execution->resctrl);
     check_nvml(exam);
+    check_gpu_sharing(exam, &outfit);
     check_program(exam, "containers", "--image", outfit.container_program, &outfit.container_fault);
     if (slice_is(slice_of(outfit.container_runtime), "podman"))
         check_podman(exam);

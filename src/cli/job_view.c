@@ -26,8 +26,10 @@ void job_view_explain(struct slice job, struct buffer *out)
     const char *verb = job_view_is(job, "failed")                             ? ""
                        : job_view_has_ended(job) && !job_view_is(job, "done") ? "was "
                                                                               : "is ";
+    if (msgpack_get_flag(job, "swapped")) /* which its reason begins with */
+        state = (struct slice){""};
     buffer_printf(out, "%s %.*s %s%.*s%s%.*s", job_view_is_array(job) ? "array" : "job",
-                  SLICE_ARGS(id), verb, SLICE_ARGS(state), reason.size ? ": " : "",
+                  SLICE_ARGS(id), verb, SLICE_ARGS(state), state.size && reason.size ? ": " : "",
                   SLICE_ARGS(reason));
 }
 

@@ -1,4 +1,4 @@
-/* jobs, job, why and cancel. */
+/* jobs, job, why, cancel and wake. */
 #include <inttypes.h>
 #include <math.h>
 #include <time.h>
@@ -51,13 +51,15 @@ static void print_jobs(struct slice jobs)
 {
     static const char *const titles[] = {"ID",   "NAME", "CONSUMER", "STATE",
                                          "TIME", "EXIT", "HOST",     "REASON"};
-    static const char *const keys[] = {"id", "name", "consumer", "state"};
+    static const char *const keys[] = {"id", "name", "consumer"};
     struct table table = {COUNT_OF(titles)};
     for (size_t i = 0; i < COUNT_OF(titles); i++)
         table_add(&table, slice_of(titles[i]));
     for (struct slice job; msgpack_take(&jobs, &job);) {
         for (size_t i = 0; i < COUNT_OF(keys); i++)
             table_add(&table, msgpack_get_bytes(job, keys[i]));
+        table_add(&table, msgpack_get_flag(job, "swapped") ? SLICE("swapped")
+                                                           : msgpack_get_bytes(job, "state"));
         add_run_time(&table, job);
         add_exit_code(&table, job);
         add_hosts(&table, job);
@@ -207,6 +209,8 @@ static void print_job(struct slice job)
         buffer_append_slice(&cell, msgpack_get_bytes(member, "host"));
         append_numbers(&cell, member, "cpus");
         append_numbers(&cell, member, "gpus");
+        if (msgpack_get(member, "mig").size)
+            buffer_printf(&cell, ", mig%" PRId64, msgpack_get_int(member, "mig", 0));
         table_addf(&table, "rank %zu", rank);
         table_take(&table, &cell);
     }
@@ -246,6 +250,19 @@ int command_cancel(struct invocation *invocation, struct error *error)
     for (size_t i = ids.count; i-- > 0; free(ids.items[i]))
         ok = ok && session_call_job(&session, "jobs.cancel", ids.items[i], &job, error);
     ARRAY_FREE(&ids);
+    buffer_free(&job);
+    session_close(&session);
+    return ok ? EXIT_SUCCESS : COMMAND_FAILED;
+}
+
+int command_wake(struct invocation *invocation, struct error *error)
+{
+    struct session session;
+    struct buffer job = {0};
+    bool ok = session_open(&session, invocation, error) &&
+              session_call_job(&session, "jobs.wake", invocation->operands.items[0], &job, error);
+    if (ok)
+        job_view_notice(buffer_slice(&job));
     buffer_free(&job);
     session_close(&session);
     return ok ? EXIT_SUCCESS : COMMAND_FAILED;

@@ -69,6 +69,8 @@ static const struct command general_commands[] = {
      command_wait, CLIENT, 1, SIZE_MAX, .exits_as_job = true},
     {"cancel", "ID...", "Stop jobs, or take them out of the queue", "tutti cancel 7 8",
      command_cancel, FLAGS_STATE, 1, SIZE_MAX},
+    {"wake", "ID", "Bring back a job that was swapped out for being idle", "tutti wake 7",
+     command_wake, FLAGS_STATE, 1, 1},
     {"usage", "", "Report GPU-hours, tokens and cost",
      "tutti usage --by consumer,month --since 2026-01 --csv", command_usage, CLIENT | FLAGS_USAGE},
     {NULL},

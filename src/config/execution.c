@@ -15,6 +15,8 @@ struct execution execution_default(void)
         .uses_cgroups = true,
         .resctrl = "/sys/fs/resctrl",
         .boundaries = boundaries_default(),
+        .slices_folder = "/var/tmp",
+        .mps_folder = "/tmp/nvidia-mps",
         .member_log_bytes = 1024 * UNITS_MIB,
         .total_log_bytes = 20 * 1024 * UNITS_MIB,
         .keep_logs_ms = INT64_C(30) * 24 * 3600 * 1000,
@@ -164,12 +166,23 @@ static bool read_conda(struct reader *reader, const struct yaml_node *node, void
     return reader_fields(reader, node, fields, target);
 }
 
+static bool read_gpus(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    static const struct field fields[] = {
+        {"folder", read_path, AT(slices_folder)},
+        {"mps", read_path, AT(mps_folder)},
+        {NULL},
+    };
+    return reader_fields(reader, node, fields, target);
+}
+
 bool execution_read(struct reader *reader, const struct yaml_node *node, void *target)
 {
     static const struct field fields[] = {
         {"cgroups", read_cgroups},
         {"resctrl", read_path, AT(resctrl)},
         {"memory_boundaries", read_boundaries, AT(boundaries)},
+        {"gpus", read_gpus},
         {"logs", read_logs},
         {"hooks", read_hooks},
         {"containers", read_containers},

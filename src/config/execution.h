@@ -17,6 +17,8 @@ struct execution {
     const char *cgroup_parent; /* as /proc/PID/cgroup spells it; NULL for the agent's own */
     const char *resctrl;       /* where it is mounted */
     struct boundaries boundaries;
+    const char *slices_folder; /* see exec/gpu_slice.h */
+    const char *mps_folder;    /* where a control daemon of MPS would have its pipes */
 
     int64_t member_log_bytes;
     int64_t total_log_bytes;

@@ -70,20 +70,25 @@ static void warn(const char *what, const struct error *doubt, void *context)
     ARRAY_PUSH(&site->warnings, arena_copy(&site->arena, slice_of(placed.message)));
 }
 
+static const char *blame_of(const struct request *request, const struct resreq *resreq)
+{
+    const struct spec_hardware *hardware = &request_spec(request)->hardware;
+    return hardware->may_swap ? "swap" : hardware->mig ? "mig" : resreq ? "resreq" : "min_size";
+}
+
 /* What placement would refuse of the request's form. The fields that it is tried without are those
- * that depend on the site, or on what this version can give. The resReq may be NULL. */
+ * that depend on the site. The resReq may be NULL. */
 static bool check_demand(const struct checker *checker, const struct resreq *resreq,
                          struct error *error)
 {
-    static const char *const left_out[] = {"isa", "certification", "constraint", "mig"};
+    static const char *const left_out[] = {"isa", "certification", "constraint"};
     struct request terms;
     struct demand demand = {0};
     request_copy_terms(&terms, &checker->document->request);
     for (size_t i = 0; i < COUNT_OF(left_out); i++)
         spec_clear(&terms, spec_field_find(slice_of(left_out[i]), error));
-    bool ok =
-        demand_compile(&demand, &terms, resreq, false, checker->site->schema, error) ||
-        request_file_blame(checker->file, checker->document, resreq ? "resreq" : "min_size", error);
+    bool ok = demand_compile(&demand, &terms, resreq, false, checker->site->schema, error) ||
+              request_file_blame(checker->file, checker->document, blame_of(&terms, resreq), error);
     demand_free(&demand);
     request_free(&terms);
     return ok;

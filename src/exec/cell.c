@@ -32,8 +32,15 @@ void cell_free(struct cell *cell)
     ARRAY_FREE(&cell->gpus.all);
     cgroup_free(&cell->shared);
     cgroup_free(&cell->cgroup);
+    free(cell->slice_folder);
     free(cell->name);
     free(cell->state_dir);
+}
+
+struct slice cell_shared_gpu(const struct cell *cell)
+{
+    struct slice rest = msgpack_items(msgpack_get(cell->launch, "gpus")), gpu;
+    return msgpack_take(&rest, &gpu) && msgpack_get(gpu, "milli").size ? gpu : (struct slice){0};
 }
 
 static bool make_cgroup(const struct cell *cell, const struct cgroup *cgroup,

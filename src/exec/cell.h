@@ -7,6 +7,9 @@
 #include "exec/cgroup.h"
 #include "schedule/report.h"
 
+/* As the folder of its pipes, this keeps a process from MPS. */
+#define CELL_NO_MPS "/dev/null"
+
 struct cell {
     struct slice site;   /* the agent's part of the order; see exec/outfit.h */
     struct slice launch; /* the broker's; see schedule/launch.h */
@@ -18,12 +21,16 @@ struct cell {
     /* As of cell_build(). */
     struct account account;
     struct gpu_nodes gpus;
-    bool hides_gpus; /* so that libraries count from 0 among those that are granted */
+    bool hides_gpus;    /* so that libraries count from 0 among those that are granted */
+    char *slice_folder; /* see exec/gpu_slice.h; or NULL */
 };
 
 /* The order must outlive it. This makes nothing yet. */
 void cell_init(struct cell *cell, struct slice order);
 void cell_free(struct cell *cell);
+
+/* The order's entry for the GPU of which it has a slice; or empty. */
+struct slice cell_shared_gpu(const struct cell *cell);
 
 /* Each error here and below is a phrase that follows "it". */
 bool cell_build(struct cell *cell, struct error *error);

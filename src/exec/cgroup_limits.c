@@ -28,6 +28,16 @@ static bool limit_memory(const char *folder, bool is_v2, int64_t bytes)
             errno == ENOENT || errno == EOPNOTSUPP);
 }
 
+void cgroup_set_memory_limit(const struct cgroup *cgroup, int64_t bytes)
+{
+    const char *folder = cgroup->folders[CGROUP_MEMORY];
+    if (!folder || bytes <= 0)
+        return;
+    if (!cgroup->is_v2[CGROUP_MEMORY]) /* the other may never be above this one */
+        cgroup_write(folder, "memory.memsw.limit_in_bytes", "%" PRId64, bytes);
+    limit_memory(folder, cgroup->is_v2[CGROUP_MEMORY], bytes);
+}
+
 static int64_t clamp(int64_t number, int64_t least, int64_t most)
 {
     return number < least ? least : number > most ? most : number;

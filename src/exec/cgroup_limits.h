@@ -12,6 +12,9 @@ bool cgroup_inherit_cpuset(const char *folder);
 
 bool cgroup_set_cpus(const struct cgroup *cgroup, const struct cpu_mask *cpus);
 
+/* Changes a limit that it has; 0 does nothing. */
+void cgroup_set_memory_limit(const struct cgroup *cgroup, int64_t bytes);
+
 /* What cannot be reclaimed without swap, or -1 if that is unknown. */
 int64_t cgroup_memory_used(const struct cgroup *cgroup);
 

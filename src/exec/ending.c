@@ -1,5 +1,6 @@
 #include "exec/ending.h"
 
+#include <inttypes.h>
 #include <signal.h>
 
 #include "base/units.h"
@@ -49,6 +50,13 @@ struct member_report ending_explain(const struct ending *ending, struct slice la
     case ENDING_TIMED_OUT:
         return explain_time_limit(end->id, stopped_status, launch);
     case ENDING_HALTED:
+        if (ending->gpu_bytes)
+            return member_report_end(end->id, MEMBER_EXITED, stopped_status,
+                                     "was killed since it used %" PRId64
+                                     " MiB of a shared GPU, more "
+                                     "than it had reserved, and another job's slice was in danger; "
+                                     "reserve more with --gpu-mem",
+                                     ending->gpu_bytes / UNITS_MIB);
         return member_report_end(end->id, MEMBER_EXITED, stopped_status,
                                  "was killed since its host was nearly out of memory, and it was "
                                  "the furthest over its reservation; reserve more with --mem");
@@ -56,6 +64,8 @@ struct member_report ending_explain(const struct ending *ending, struct slice la
         return member_report_end(end->id, MEMBER_LOST, 0,
                                  "stopped itself while the broker was out of reach, so as never to "
                                  "run twice");
+    case ENDING_SWAP:
+        return member_report_end(end->id, MEMBER_LOST, 0, "%.390s", ending->swap.message);
     case ENDING_MPI:
         return ending->oom ? explain_oom(ending, &ending->mpi, launch) : ending->mpi;
     case ENDING_OWN:

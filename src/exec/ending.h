@@ -12,12 +12,15 @@ enum ending_cause {
     ENDING_HALTED,
     ENDING_CUT_OFF, /* from the broker, and it must never run twice */
     ENDING_MPI,
+    ENDING_SWAP, /* that has failed */
 };
 
 struct ending {
     struct member_report command; /* how that itself ended */
     enum ending_cause cause;
     struct member_report mpi; /* for ENDING_MPI */
+    struct error swap;        /* for ENDING_SWAP */
+    int64_t gpu_bytes;        /* for ENDING_HALTED: what it used, if that was for a GPU's sake */
     bool was_told_to_stop;    /* by anyone */
     bool left_mpi_unfinished;
     enum cgroup_oom oom;

@@ -1,11 +1,14 @@
 #include "exec/environment.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/map.h"
+#include "exec/gpu_slice.h"
 #include "exec/shim_files.h"
 #include "exec/wrapper.h"
+#include "wire/slice_account.h"
 
 #define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -102,6 +105,44 @@ static void renumber_gpus(struct builder *builder, struct slice launch, bool is_
         put_positions(builder, SLICE("CUDA_VISIBLE_DEVICES"), count);
 }
 
+/* MPS may number GPUs in its own way, and the driver cannot checkpoint its clients. */
+static void share_gpu(struct builder *builder, const struct cell *cell)
+{
+    struct slice rest = msgpack_items(msgpack_get(cell->launch, "gpus")), gpu;
+    if (!msgpack_take(&rest, &gpu))
+        return;
+    struct slice mps = msgpack_get_bytes(cell->site, "mps"), uuid = msgpack_get_bytes(gpu, "uuid");
+    if (msgpack_get(gpu, "mig").size) {
+        put(builder, SLICE("CUDA_VISIBLE_DEVICES"), msgpack_get_bytes(gpu, "mig"));
+    } else if (msgpack_get_flag(cell->launch, "may_swap")) {
+        put(builder, SLICE("CUDA_MPS_PIPE_DIRECTORY"), SLICE(CELL_NO_MPS));
+    } else if (gpu_slice_uses_mps(cell)) {
+        char percent[24];
+        snprintf(percent, sizeof(percent), "%" PRId64, (msgpack_get_int(gpu, "milli", 0) + 9) / 10);
+        put(builder, SLICE("CUDA_MPS_PIPE_DIRECTORY"), mps);
+        put(builder, SLICE("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"), slice_of(percent));
+        put(builder, SLICE("CUDA_VISIBLE_DEVICES"), uuid);
+    }
+}
+
+/* The submitter may be a job with a slice of its own. A container gets its library from wrapper.c.
+ */
+static void preload(struct builder *builder, const struct cell *cell)
+{
+    struct slice theirs = msgpack_get_bytes(msgpack_get(cell->launch, "env"), "LD_PRELOAD");
+    struct buffer list = {0};
+    if (cell->slice_folder && !msgpack_get(cell->launch, "image").size)
+        buffer_printf(&list, "%s/" SLICE_LIBRARY_NAME, cell->slice_folder);
+    for (struct slice rest = theirs; rest.size;) {
+        struct slice each = slice_cut(&rest, ':');
+        if (!slice_ends_with(each, "/" SLICE_LIBRARY_NAME))
+            buffer_printf(&list, "%s%.*s", list.size ? ":" : "", SLICE_ARGS(each));
+    }
+    if (list.size || theirs.size)
+        put(builder, SLICE("LD_PRELOAD"), buffer_slice(&list));
+    buffer_free(&list);
+}
+
 /* A submitter's is often of a login on another host, and container runtimes insist on using it. */
 static void drop_absent_runtime_folder(struct builder *builder, struct slice launch)
 {
@@ -118,6 +159,8 @@ struct words environment_of_member(const struct cell *cell, struct slice extra)
     put(&builder, SLICE(ENVIRONMENT_MARK), slice_of(claim_path));
     free(claim_path);
     put_all(&builder, extra);
+    share_gpu(&builder, cell);
+    preload(&builder, cell);
     renumber_gpus(&builder, cell->launch, cell->hides_gpus || wrapper_is_podman(cell));
     if (msgpack_get(cell->launch, "image").size)
         drop_absent_runtime_folder(&builder, cell->launch);

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/text.h"
+#include "exec/gpu_slice.h"
 
 /* A shim works in the root folder. */
 static char *make_absolute(const char *path)
@@ -79,6 +80,19 @@ static void find_container_program(struct outfit *outfit)
     free(path);
 }
 
+static void survey_gpus(struct outfit *outfit)
+{
+    const struct execution *execution = outfit->execution;
+    outfit->mps_folder = make_absolute(execution->mps_folder);
+    outfit->cuda = cuda_load(&(struct cuda){0});
+    if (outfit->cuda == CUDA_DRIVER_ABSENT)
+        error_set(
+            &outfit->slices_fault, ERROR_NOT_FOUND,
+            "there is no libcuda.so.1; if this host has a GPU of NVIDIA's, install its driver");
+    else if (gpu_slice_check_folder(execution->slices_folder, &outfit->slices_fault))
+        outfit->slices_folder = make_absolute(execution->slices_folder);
+}
+
 struct outfit outfit_survey(const struct execution *execution, const char *state_dir)
 {
     struct outfit outfit = {
@@ -88,6 +102,7 @@ struct outfit outfit_survey(const struct execution *execution, const char *state
         .epilog = make_absolute(execution->epilog),
     };
     outfit.cgroups = cgroup_survey(execution, outfit.name);
+    survey_gpus(&outfit);
     find_container_program(&outfit);
     outfit.conda_program =
         choose_program(execution->conda_program, (const char *[]){"conda", "mamba", "micromamba"},
@@ -103,6 +118,8 @@ void outfit_free(struct outfit *outfit)
     free(outfit->conda_program);
     free(outfit->prolog);
     free(outfit->epilog);
+    free(outfit->slices_folder);
+    free(outfit->mps_folder);
 }
 
 void outfit_encode(const struct outfit *outfit, struct msgpack_open site)
@@ -115,6 +132,8 @@ void outfit_encode(const struct outfit *outfit, struct msgpack_open site)
     msgpack_put_text(msgpack_field(site, "epilog"), outfit->epilog);
     msgpack_put_int(msgpack_field(site, "hook_timeout_ms"), execution->hook_timeout_ms);
     msgpack_put_text(msgpack_field(site, "conda"), outfit->conda_program);
+    msgpack_put_text(msgpack_field(site, "slices"), outfit->slices_folder);
+    msgpack_put_text(msgpack_field(site, "mps"), outfit->mps_folder);
     struct msgpack_open container = msgpack_begin_map(msgpack_field(site, "container"));
     msgpack_put_text(msgpack_field(container, "runtime"), outfit->container_runtime);
     msgpack_put_text(msgpack_field(container, "program"), outfit->container_program);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exec/cgroup_survey.h"
+#include "sense/cuda.h"
 #include "wire/msgpack.h"
 
 struct outfit {
@@ -14,9 +15,13 @@ struct outfit {
     char *conda_program;
     char *prolog;
     char *epilog;
+    char *slices_folder; /* NULL if members cannot be held to their slices */
+    char *mps_folder;
+    enum cuda_driver cuda;
     /* Why there is no such program, and the fix. */
     struct error container_fault;
     struct error conda_fault;
+    struct error slices_fault;
 };
 
 /* `execution` must outlive it. */
@@ -27,5 +32,5 @@ void outfit_free(struct outfit *outfit);
 char *outfit_find_program(const char *name);
 
 /* Adds the fields of a shim's `site`: {name, cgroups, log_limit_bytes, prolog, epilog,
- * hook_timeout_ms, container: {runtime, program, arguments}, conda}. */
+ * hook_timeout_ms, container: {runtime, program, arguments}, conda, slices, mps}. */
 void outfit_encode(const struct outfit *outfit, struct msgpack_open site);

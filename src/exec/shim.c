@@ -11,6 +11,7 @@
 
 #include "exec/chore.h"
 #include "exec/environment.h"
+#include "exec/gpu_slice.h"
 #include "exec/shim_files.h"
 #include "exec/spawn.h"
 #include "exec/vigil.h"
@@ -94,7 +95,7 @@ static struct member_report run_member(struct cell *cell, struct log_writer *log
         return report;
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    if (!cell_build(cell, &error)) {
+    if (!cell_build(cell, &error) || !gpu_slice_lay(cell, &error)) {
         log_writer_say(log, error.message);
         return member_report_end(cell->id, MEMBER_EXITED, MEMBER_EXIT_OURS, "%.390s",
                                  error.message);
@@ -123,6 +124,7 @@ static bool conclude(const struct cell *cell, struct member_report *report)
 {
     struct error error;
     cell_demolish(cell);
+    gpu_slice_remove(cell->state_dir, cell->id);
     prctl(PR_SET_CHILD_SUBREAPER, 0);
     if (!run_hook(cell, report, &error)) {
         amend(report, "its host's epilog ", error.message);

@@ -15,7 +15,8 @@
 #define SHIM_COMMAND "shim"
 
 /* The agent's signals, which must be blocked when the shim is started. This one kills the member,
- * to save the memory that others have reserved. */
+ * to save the memory that others have reserved. If that is a GPU's, its value is the bytes in use.
+ */
 #define SHIM_SIGNAL_HALT SIGUSR1
 
 /* This one opens the hatch. Few members are ever visited, and a socket's file is dear. */
@@ -24,6 +25,9 @@
 /* This one's value is a new `contact_ms`: when, on the steady clock, the agent sent the last call
  * that the broker answered. */
 #define SHIM_SIGNAL_CONTACT (SIGRTMIN + 1)
+
+/* This one's value is a turn; see exec/swapper.h. */
+#define SHIM_SIGNAL_SWAP (SIGRTMIN + 2)
 
 /* SIGTERM stops a member too, but is left to others, such as a host that is shutting down. */
 static inline int shim_signal(enum stop_mode mode)

@@ -23,8 +23,12 @@ char *shim_name(struct member_id id)
 char *shim_path(const char *state_dir, struct member_id id, enum shim_file file)
 {
     static const char *const places[][2] = {
-        [SHIM_CLAIM] = {SHIM_MEMBERS_FOLDER, ""}, [SHIM_END] = {SHIM_MEMBERS_FOLDER, ".end"},
-        [SHIM_LOG] = {SHIM_LOGS_FOLDER, ""},      [SHIM_OLD_LOG] = {SHIM_LOGS_FOLDER, ".old"},
+        [SHIM_CLAIM] = {SHIM_MEMBERS_FOLDER, ""},
+        [SHIM_END] = {SHIM_MEMBERS_FOLDER, ".end"},
+        [SHIM_LOG] = {SHIM_LOGS_FOLDER, ""},
+        [SHIM_OLD_LOG] = {SHIM_LOGS_FOLDER, ".old"},
+        [SHIM_SLICE] = {SHIM_MEMBERS_FOLDER, ".slice"},
+        [SHIM_TURN] = {SHIM_MEMBERS_FOLDER, ".turn"},
         [SHIM_HATCH] = {SHIM_HATCHES_FOLDER, ""},
     };
     char *name = shim_name(id);
@@ -121,6 +125,22 @@ bool shim_write_claim(const char *state_dir, struct slice launch, struct slice c
     }
     return publish(shim_path(state_dir, member_id_decode(launch), SHIM_CLAIM), &record,
                    FILE_EXCLUSIVE);
+}
+
+bool shim_write_turn(const char *state_dir, struct member_id id, int64_t turn)
+{
+    struct buffer record = {0};
+    msgpack_put_int(msgpack_field(msgpack_begin_map(&record), "turn"), turn);
+    return publish(shim_path(state_dir, id, SHIM_TURN), &record, 0);
+}
+
+int64_t shim_read_turn(const char *state_dir, struct member_id id)
+{
+    struct buffer record = {0};
+    shim_file_read(state_dir, id, SHIM_TURN, &record);
+    int64_t turn = msgpack_get_int(buffer_slice(&record), "turn", 0);
+    buffer_free(&record);
+    return turn;
 }
 
 bool shim_write_report(const char *state_dir, const struct member_report *report)

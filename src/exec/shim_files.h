@@ -3,6 +3,8 @@
  *     members/JOB.ATTEMPT.RANK        its claim. Only one shim can make it, and none runs a command
  *                                     without it
  *     members/JOB.ATTEMPT.RANK.end    the member's report, written last
+ *     members/JOB.ATTEMPT.RANK.slice  a link to its folder, if it has one (exec/gpu_slice.h)
+ *     members/JOB.ATTEMPT.RANK.turn   the last turn of swapping that it has completed, if any
  *     logs/JOB.ATTEMPT.RANK           the output (exec/member_log.h)
  *     hatches/JOB.ATTEMPT.RANK        a socket (exec/hatch.h), once it is needed
  *
@@ -19,6 +21,8 @@
 enum shim_file {
     SHIM_CLAIM,
     SHIM_END,
+    SHIM_SLICE,
+    SHIM_TURN,
     SHIM_LOG,
     SHIM_OLD_LOG,
     SHIM_HATCH,
@@ -38,6 +42,9 @@ void shim_file_remove(const char *state_dir, struct member_id id, enum shim_file
 
 /* These leave the cause of a failure in errno. `cgroups` is as the order's site has it. */
 bool shim_write_claim(const char *state_dir, struct slice launch, struct slice cgroups);
+
+bool shim_write_turn(const char *state_dir, struct member_id id, int64_t turn);
+int64_t shim_read_turn(const char *state_dir, struct member_id id);
 
 /* The report is all that stands between the member and being thought killed, so a full disk is
  * waited out, for as long as the claim is there. */

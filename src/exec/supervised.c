@@ -82,10 +82,13 @@ struct supervisor_tenants supervisor_tenants(const struct supervisor *supervisor
     struct supervisor_tenants tenants = {0};
     MAP_EACH (entry, &supervisor->members) {
         const struct supervised *member = entry->value;
+        bool is_out = swap_turn_is_out(member->wanted_turn) &&
+                      member->report.swap_turn == member->wanted_turn;
         if (member->exit)
             ARRAY_PUSH(&tenants.all,
-                       (struct supervisor_tenant){member->report.id, member->shim, &member->cgroup,
-                                                  member->mem_bytes});
+                       (struct supervisor_tenant){
+                           member->report.id, member->shim, &member->cgroup, member->mem_bytes,
+                           is_out ? (struct slice){0} : buffer_slice(&member->gpus)});
     }
     return tenants;
 }

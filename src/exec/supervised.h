@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "exec/resctrl.h"
 #include "exec/supervisor.h"
+#include "net/ticker.h"
 #include "net/watch.h"
 
 struct supervised {
@@ -15,6 +16,8 @@ struct supervised {
     struct watch *exit; /* on the shim's pidfd; NULL once the member has ended */
     struct cgroup cgroup;
     int64_t mem_bytes;
+    struct buffer gpus;
+    int64_t wanted_turn; /* its report has the one that it has completed */
     struct cpu_mask held;
     struct cpu_mask range; /* of which it may also use what nobody holds */
     bool bound;
@@ -28,7 +31,8 @@ struct supervisor {
     uv_loop_t *loop;
     char *boot_id;
     struct map members;
-    int64_t contact_ms; /* long ago, until the broker has answered */
+    int64_t contact_ms;       /* long ago, until the broker has answered */
+    struct ticker *swap_poll; /* NULL until it is needed */
     struct resctrl resctrl;
     struct cpu_mask all_cpus;
     struct cpu_mask free_cpus;    /* those that no running member holds */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "exec/gpu_slice.h"
 #include "exec/shim.h"
 #include "exec/shim_files.h"
 #include "exec/spawn.h"
@@ -32,6 +33,7 @@ static void destroy(struct supervised *member)
 {
     watch_destroy(member->exit);
     cgroup_free(&member->cgroup);
+    buffer_free(&member->gpus);
     free(member);
 }
 
@@ -45,6 +47,8 @@ static void hold(struct supervised *member, struct slice record, struct slice cg
     member->is_guarded = msgpack_get_flag(record, "is_guarded");
     member->has_lease = msgpack_get_int(record, "lease_ms", 0) > 0;
     member->mem_bytes = msgpack_get_int(record, "mem_bytes", 0);
+    member->gpus.size = 0;
+    buffer_append_slice(&member->gpus, msgpack_get(record, "gpus"));
     char *name = shim_name(member->report.id);
     cgroup_free(&member->cgroup);
     member->cgroup = cgroup_decode_below(cgroups, name);
@@ -137,6 +141,7 @@ static void conclude(struct supervised *member, bool same_boot, int cause)
     } else if (!same_boot) {
         cgroup_remove(&member->cgroup);
         remove_file(member, SHIM_HATCH);
+        gpu_slice_remove(member->supervisor->options.state_dir, id);
         member->report = member_report_end(id, MEMBER_LOST, 0, "was lost when its host restarted");
     } else if (cause) {
         member->report = member_report_end(id, MEMBER_EXITED, MEMBER_EXIT_OURS,
@@ -167,6 +172,8 @@ static bool adopt(struct supervised *member, struct error *error)
     if (pidfd >= 0 && process_find(pid, &found) &&
         found.start_time == msgpack_get_int(claim, "start_time", -1)) {
         watch_shim(member, pid, pidfd);
+        member->wanted_turn = member->report.swap_turn =
+            shim_read_turn(member->supervisor->options.state_dir, member->report.id);
     } else if (ok) {
         if (pidfd >= 0)
             close(pidfd);
@@ -179,7 +186,7 @@ static bool adopt(struct supervised *member, struct error *error)
 static void announce(struct supervised *member)
 {
     const struct supervisor_options *options = &member->supervisor->options;
-    options->ended(options->context, &member->report);
+    options->changed(options->context, &member->report);
 }
 
 static void on_shim_exit(void *context, int events)
@@ -243,9 +250,11 @@ void supervisor_stop(struct supervisor *supervisor, struct member_id id, enum st
     signal_shim(supervisor, id, shim_signal(mode));
 }
 
-void supervisor_halt(struct supervisor *supervisor, struct member_id id)
+void supervisor_halt(struct supervisor *supervisor, struct member_id id, int64_t gpu_bytes)
 {
-    signal_shim(supervisor, id, SHIM_SIGNAL_HALT);
+    const struct supervised *member = find(supervisor, id);
+    if (member && member->exit)
+        process_signal_with(watch_fd(member->exit), SHIM_SIGNAL_HALT, gpu_bytes);
 }
 
 void supervisor_knock(const struct supervisor *supervisor, struct member_id id)
@@ -268,6 +277,8 @@ void supervisor_forget(struct supervisor *supervisor, struct member_id id)
     struct supervised *member = find(supervisor, id);
     if (!member || member->exit)
         return;
+    if (member->gpus.size)
+        remove_file(member, SHIM_TURN);
     remove_file(member, SHIM_CLAIM);
     remove_file(member, SHIM_END);
     map_remove(&supervisor->members, member_id_key(&id));
@@ -346,6 +357,7 @@ void supervisor_destroy(struct supervisor *supervisor)
         any_runs |= ((struct supervised *)entry->value)->exit != NULL;
         destroy(entry->value);
     }
+    ticker_destroy(supervisor->swap_poll);
     resctrl_close(&supervisor->resctrl, any_runs);
     map_free(&supervisor->members);
     free(supervisor->boot_id);

@@ -11,7 +11,8 @@ struct supervisor_options {
     const char *state_dir;       /* absolute; must outlive the supervisor */
     int64_t max_open_files;      /* the soft limit that members start with; 0 for this process's */
     const struct outfit *outfit; /* must outlive it too */
-    void (*ended)(void *context, const struct member_report *report);
+    /* It has ended, or has been swapped out or in. */
+    void (*changed)(void *context, const struct member_report *report);
     void *context;
 };
 
@@ -26,6 +27,9 @@ void supervisor_destroy(struct supervisor *supervisor);
 void supervisor_launch(struct supervisor *supervisor, struct slice launch);
 
 void supervisor_stop(struct supervisor *supervisor, struct member_id id, enum stop_mode mode);
+
+/* `order` is as in schedule/launch.h. */
+void supervisor_swap(struct supervisor *supervisor, struct slice order);
 
 /* Only a member that has ended can be forgotten. Its output stays. */
 void supervisor_forget(struct supervisor *supervisor, struct member_id id);
@@ -50,6 +54,7 @@ struct supervisor_tenant {
     pid_t shim;
     const struct cgroup *cgroup;
     int64_t mem_bytes; /* reserved */
+    struct slice gpus; /* as in its launch order; empty while it is swapped out */
 };
 
 struct supervisor_tenants {
@@ -58,5 +63,6 @@ struct supervisor_tenants {
 
 struct supervisor_tenants supervisor_tenants(const struct supervisor *supervisor);
 
-/* Kills it for the sake of others' memory. */
-void supervisor_halt(struct supervisor *supervisor, struct member_id id);
+/* Kills it for the sake of others' memory: a GPU's, of which it uses so much, or with 0 the host's.
+ */
+void supervisor_halt(struct supervisor *supervisor, struct member_id id, int64_t gpu_bytes);

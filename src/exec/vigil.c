@@ -9,6 +9,7 @@
 #include "exec/ending.h"
 #include "exec/hatch.h"
 #include "exec/shim.h"
+#include "exec/swapper.h"
 #include "exec/wrapper.h"
 #include "os/clock.h"
 #include "schedule/lease.h"
@@ -17,7 +18,8 @@
 enum {
     LEFTOVER_GRACE_MS = 1000, /* for processes that the command left behind */
     /* What is polled: signals, then stdout and stderr by their numbers, and then these. */
-    AT_PMI = 3,
+    AT_SWAPPER = 3,
+    AT_PMI,
     AT_HATCH = AT_PMI + PMI_POLLED,
     POLLED = AT_HATCH + HATCH_POLLED,
 };
@@ -30,6 +32,8 @@ struct vigil {
     struct pmi *pmi; /* or NULL */
     struct command_process command;
     struct brood brood;
+    struct swapper swapper;
+    int64_t time_left_ms; /* of its limit, while it is swapped */
     struct ending ending;
     bool has_run;
     bool asked_to_stop; /* by the request's own signal, so every process has the whole grace */
@@ -76,6 +80,10 @@ static void obey(struct vigil *vigil, const struct signalfd_siginfo *info)
             vigil->contact_ms = (int64_t)info->ssi_ptr;
         return;
     }
+    if (signal == SHIM_SIGNAL_SWAP && (int64_t)info->ssi_ptr > vigil->swapper.wanted_turn)
+        vigil->swapper.wanted_turn = (int64_t)info->ssi_ptr;
+    if (signal == SHIM_SIGNAL_HALT && info->ssi_code == SI_QUEUE)
+        vigil->ending.gpu_bytes = (int64_t)info->ssi_ptr;
     if (signal == SHIM_SIGNAL_KNOCK && vigil->brood.command)
         hatch_open(&vigil->hatch);
     if (signal == SIGTERM || signal == SHIM_SIGNAL_HALT)
@@ -94,6 +102,7 @@ static void obey(struct vigil *vigil, const struct signalfd_siginfo *info)
 static void on_reaped(void *context, pid_t pid, int status)
 {
     struct vigil *vigil = context;
+    swapper_note_reaped(&vigil->swapper, pid);
     if (pid == vigil->command.pid)
         vigil->ending.command =
             command_finish(&vigil->command, vigil->cell->id, status, &vigil->has_run);
@@ -146,6 +155,7 @@ static bool take_turn(struct vigil *vigil, int64_t until_ms)
     int64_t due_ms = pmi_prepare(vigil->pmi, vigil->polled + AT_PMI);
     int64_t wait_ms = (due_ms < until_ms ? due_ms : until_ms) - clock_steady_ms();
     hatch_prepare(&vigil->hatch, vigil->polled + AT_HATCH);
+    vigil->polled[AT_SWAPPER] = swapper_polled(&vigil->swapper);
     poll(vigil->polled, POLLED, wait_ms <= 0 ? 0 : (int)(wait_ms < INT_MAX ? wait_ms : INT_MAX));
     for (int stream = 1; stream <= 2; stream++) {
         if (vigil->polled[stream].revents)
@@ -181,12 +191,47 @@ static void on_deadline(struct vigil *vigil)
     ask_to_stop(vigil);
 }
 
+/* While it is away its time limit stands still, and the swapper's deadline takes that one's place.
+ */
+static void follow_turns(struct vigil *vigil)
+{
+    struct swapper *swapper = &vigil->swapper;
+    struct brood *brood = &vigil->brood;
+    int64_t now_ms = clock_steady_ms();
+    if (swapper->phase == SWAPPER_IN)
+        vigil->time_left_ms =
+            brood->deadline_ms == INT64_MAX ? INT64_MAX : brood->deadline_ms - now_ms;
+    if (!swapper_serve(swapper, &vigil->ending.swap)) {
+        note_cause(vigil, ENDING_SWAP);
+        log_writer_say(vigil->log, vigil->ending.swap.message);
+        vigil->ending.was_told_to_stop = true;
+        ask_to_stop(vigil);
+    } else if (swapper->phase == SWAPPER_IN) {
+        brood->deadline_ms =
+            vigil->time_left_ms == INT64_MAX ? INT64_MAX : now_ms + vigil->time_left_ms;
+    } else {
+        brood->deadline_ms = swapper->phase == SWAPPER_OUT ? INT64_MAX : swapper->deadline_ms;
+    }
+}
+
+/* One that is away could do nothing with a grace. */
+static void serve_swapper(struct vigil *vigil)
+{
+    if (vigil->swapper.wanted_turn && vigil->brood.phase == BROOD_RUNNING)
+        follow_turns(vigil);
+    if (vigil->swapper.phase == SWAPPER_IN || vigil->brood.phase == BROOD_RUNNING)
+        return;
+    swapper_close(&vigil->swapper);
+    if (vigil->brood.phase == BROOD_STOPPING)
+        brood_kill(&vigil->brood);
+}
+
 static void supervise(struct vigil *vigil)
 {
-    for (bool is_alive = true; is_alive;) {
-        if (take_turn(vigil, next_deadline_ms(vigil)))
-            is_alive = reap(vigil);
-        if (is_alive && clock_steady_ms() >= next_deadline_ms(vigil))
+    serve_swapper(vigil);
+    while (!take_turn(vigil, next_deadline_ms(vigil)) || reap(vigil)) {
+        serve_swapper(vigil);
+        if (clock_steady_ms() >= next_deadline_ms(vigil))
             on_deadline(vigil);
     }
     for (int stream = 1; stream <= 2; stream++) {
@@ -246,7 +291,11 @@ static void run_command(struct vigil *vigil)
 
 struct member_report vigil_keep(const struct cell *cell, struct log_writer *log, int64_t contact_ms)
 {
-    struct vigil vigil = {cell, log, .hatch = {cell, &vigil.streams, -1}, .contact_ms = contact_ms,
+    struct vigil vigil = {cell,
+                          log,
+                          .hatch = {cell, &vigil.streams, -1},
+                          .swapper = {cell},
+                          .contact_ms = contact_ms,
                           .lease = lease_of(msgpack_get_int(cell->launch, "lease_ms", 0),
                                             msgpack_get_int(cell->launch, "grace_ms", 0))};
     if (open_descriptors(&vigil))
@@ -254,6 +303,7 @@ struct member_report vigil_keep(const struct cell *cell, struct log_writer *log,
     else
         vigil.ending.command = member_report_end(cell->id, MEMBER_EXITED, MEMBER_EXIT_OURS,
                                                  "could not be started: %s", strerror(errno));
+    swapper_close(&vigil.swapper);
     hatch_close(&vigil.hatch);
     if (!vigil.has_run && !vigil.ending.was_told_to_stop)
         log_writer_say(log, vigil.ending.command.detail);

@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "exec/gpu_slice.h"
 #include "request/environment.h"
 #include "sense/sysfs.h"
+#include "wire/slice_account.h"
 
 #define VISIT_MARK "TUTTI_VISIT" /* its value is the pid of the `podman exec` */
 
@@ -109,9 +111,10 @@ static void add_podman_gpus(const struct cell *cell, struct words *words)
     struct slice rest = msgpack_items(msgpack_get(cell->launch, "gpus"));
     for (struct slice gpu; msgpack_take(&rest, &gpu);) {
         struct slice uuid = msgpack_get_bytes(gpu, "uuid");
-        if (slice_starts_with(uuid, "GPU-") &&
-            !has_granted(cell, GPU_NODE_AMD)) /* ROCr's form too */
-            words_add(words, "--device=nvidia.com/gpu=%.*s", SLICE_ARGS(uuid));
+        struct slice name = msgpack_get(gpu, "mig").size ? msgpack_get_bytes(gpu, "mig") : uuid;
+        /* ROCr's identifiers have that form too. */
+        if (slice_starts_with(uuid, "GPU-") && !has_granted(cell, GPU_NODE_AMD))
+            words_add(words, "--device=nvidia.com/gpu=%.*s", SLICE_ARGS(name));
     }
     if (has_granted(cell, GPU_NODE_AMD))
         words_add(words, "--device=/dev/kfd");
@@ -153,6 +156,17 @@ static void add_server_paths(const struct cell *cell, const char *flag, struct w
     }
 }
 
+static void add_slice_of_gpu(const struct cell *cell, const char *flag, struct words *words)
+{
+    struct slice mps = msgpack_get_bytes(cell->site, "mps");
+    if (gpu_slice_uses_mps(cell))
+        words_add(words, "%s=%.*s:%.*s", flag, SLICE_ARGS(mps), SLICE_ARGS(mps));
+    if (!cell->slice_folder)
+        return;
+    words_add(words, "%s=%s:%s", flag, cell->slice_folder, cell->slice_folder);
+    words_add(words, "--env=LD_PRELOAD=%s/" SLICE_LIBRARY_NAME, cell->slice_folder);
+}
+
 static bool add_podman_folders(const struct cell *cell, struct words *words, struct error *error)
 {
     struct slice workdir = msgpack_get_bytes(cell->launch, "workdir");
@@ -167,6 +181,7 @@ static bool add_podman_folders(const struct cell *cell, struct words *words, str
     if (!slice_is(workdir, home) && is_own_folder(home))
         words_add(words, "--volume=%s:%s", home, home);
     add_server_paths(cell, "--volume", words);
+    add_slice_of_gpu(cell, "--volume", words);
     return true;
 }
 
@@ -213,6 +228,7 @@ static void add_apptainer(const struct cell *cell, struct words *words)
     else if (msgpack_count(msgpack_get(cell->launch, "gpus")) && !has_granted(cell, GPU_NODE_INTEL))
         words_add(words, "--nv");
     add_server_paths(cell, "--bind", words);
+    add_slice_of_gpu(cell, "--bind", words);
     add_site_arguments(cell, words);
     char *image = msgpack_copy_text(msgpack_get(cell->launch, "image"));
     bool is_whole = image[0] == '/' || image[0] == '.' || strstr(image, "://") ||

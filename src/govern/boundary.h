@@ -42,3 +42,16 @@ enum boundary boundary_of(const struct boundaries *boundaries, struct boundary_m
 const struct boundary_user *boundary_victim(const struct boundaries *boundaries,
                                             struct boundary_memory memory,
                                             const struct boundary_user *users, size_t count);
+
+/* On a GPU nothing can be reclaimed or paged out, and one allocation can take a whole reservation.
+ * So what is reserved counts as taken, and HALT holds as soon as a reservation could not be met.
+ * The victim is the user furthest over its own, by more than code and the driver's tables explain.
+ */
+const struct boundary_user *boundary_gpu_victim(const struct boundaries *boundaries,
+                                                struct boundary_memory memory,
+                                                const struct boundary_user *users, size_t count);
+
+/* What one of them must leave free when it bursts: if it has neighbours, the rest of their
+ * reservations and SEVERE's share. */
+int64_t boundary_gpu_keeps_free(const struct boundaries *boundaries, struct boundary_memory memory,
+                                const struct boundary_user *users, size_t count, size_t which);

@@ -124,20 +124,40 @@ static bool has_left(const struct member *member)
     return member->is_shed && member->ended;
 }
 
+static void lease_to(struct ledger *ledger, struct entry *entry, const struct member *member)
+{
+    const struct grant *grant = &member->grant;
+    start_lease(
+        ledger, entry,
+        &(struct lease){member->rank, grant->amount,
+                        fmin(assets_dominant_share(&grant->amount, &grant->machine->capacity), 1),
+                        rates_tariff(&ledger->rates, slice_of(grant->machine->name))});
+}
+
+/* One that is swapped out pays only for its host memory. */
+static bool follow_swap(struct ledger *ledger, struct entry *entry, const struct job *job)
+{
+    struct tab *tab = entry->tab;
+    if (!job->allocation.swap.turn || !tab->leases.count)
+        return false;
+    const struct member *member = job->allocation.members.items[0];
+    if (memcmp(&tab->leases.items->amount, &member->grant.amount, sizeof(struct assets)) == 0)
+        return false;
+    end_lease(ledger, entry, tab->leases.items, ledger->now_ms);
+    tab->leases.count = 0;
+    tab->branch = NULL;
+    lease_to(ledger, entry, member);
+    return true;
+}
+
 static bool start_new_members(struct ledger *ledger, struct entry *entry, const struct job *job)
 {
     const member_array *members = &job->allocation.members;
     bool any = (size_t)entry->members < members->count;
     for (; (size_t)entry->members < members->count; entry->members++) {
         const struct member *member = members->items[entry->members];
-        const struct grant *grant = &member->grant;
-        if (has_left(member))
-            continue;
-        start_lease(ledger, entry,
-                    &(struct lease){
-                        member->rank, grant->amount,
-                        fmin(assets_dominant_share(&grant->amount, &grant->machine->capacity), 1),
-                        rates_tariff(&ledger->rates, slice_of(grant->machine->name))});
+        if (!has_left(member))
+            lease_to(ledger, entry, member);
     }
     return any;
 }
@@ -237,6 +257,7 @@ void ledger_follow(struct ledger *ledger, const struct job *job, int64_t now_ms)
         return;
     bool has_changed = change_group(ledger, entry, job->group);
     has_changed |= end_shed_members(ledger, entry, job);
+    has_changed |= follow_swap(ledger, entry, job);
     has_changed |= start_new_members(ledger, entry, job);
     if (has_changed)
         entry_save(entry, ledger->sink);

@@ -33,6 +33,8 @@ const struct resource builtin_device_resources[] = {
     {"gpu_mem_used", LOAD("MiB"), LIVE, "its memory in use", SUMMARY_MEAN},
     {"gpu_mem_free", CAPACITY("MiB"), LIVE, "its free memory", SUMMARY_MAX},
     {"gpu_mem_reserved", LOAD("MiB"), LIVE, "memory that its driver keeps", SUMMARY_MEAN},
+    {"gpu_mem_boundary", STRING, LIVE,
+     "while it is shared: the lowest boundary that its free memory has crossed"},
 
     {"gpu_util", LOAD("%"), LIVE, "share of time that a kernel ran", SUMMARY_MEAN},
     {"gpu_mem_util", LOAD("%"), LIVE, "share of time that memory was accessed", SUMMARY_MEAN},
@@ -43,7 +45,16 @@ const struct resource builtin_device_resources[] = {
     {"gpu_tensor_active", LOAD("%"), LIVE, "profiled use of its tensor cores", SUMMARY_MEAN},
     {"gpu_dram_active", LOAD("%"), LIVE, "profiled use of its memory interface", SUMMARY_MEAN},
     {"gpu_processes", LOAD(NULL), LIVE, "compute processes that hold it", SUMMARY_SUM},
-    {"gpu_mig_enabled", BOOLEAN, LIVE, "it is in MIG mode", SUMMARY_MAX},
+
+    {"gpu_mig_mode", BOOLEAN, LIVE, "it is in MIG mode, so only its instances are given out",
+     SUMMARY_MAX},
+    {"gpu_mig_profiles", STRING, STATIC,
+     "the profiles that it could be divided into, and how many of each"},
+    {"gpu_mig_profile", STRING, STATIC, "for a MIG instance: its profile, such as 1g.10gb"},
+    {"gpu_mig_card", STRING, STATIC, "the GPU that it is a part of"},
+    {"gpu_mig_busy", BOOLEAN, LIVE, "a process holds it"},
+    {"gpu_mig_available", CAPACITY(NULL), LIVE, "1 if it could be given out now, or else 0",
+     SUMMARY_SUM, .administered = true},
 
     {"gpu_power", LOAD("W"), LIVE, "the power that it draws", SUMMARY_SUM},
     {"gpu_power_limit", LOAD("W"), LIVE, "the most power that it may draw", SUMMARY_SUM},

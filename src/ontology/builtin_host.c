@@ -109,6 +109,10 @@ const struct resource builtin_host_resources[] = {
      "the boundary that free memory is below: none, proactive, severe, critical or halt"},
     {"container_runtime", STRING, STATIC, "what runs its jobs' images: podman or apptainer"},
     {"conda", BOOLEAN, STATIC, "it can run a job in a conda environment"},
+    {"gpu_limits", BOOLEAN, STATIC, "it holds a job to its slice of a GPU"},
+    {"gpu_swap", BOOLEAN, STATIC, "it can move a job's GPU state to host memory and back"},
+    {"gpu_mig_repartition", BOOLEAN, STATIC, "tutti may divide its idle MIG cards anew",
+     .administered = true},
 
     {"nvlink_domain", STRING, STATIC, "its NVLink domain, if that spans hosts"},
     {"datasets", STRING, FAST, "the names of the datasets that it holds, with commas between"},

@@ -16,6 +16,11 @@
 #include "base/slice.h"
 #include "wire/msgpack.h"
 
+enum {
+    /* The device mig19 is the instance in slot 3 of gpu2. */
+    LAYOUT_MIG_SLOTS = 8
+};
+
 /* One hardware thread. A host lists them so that those of a core, an L3 and a node are together. */
 struct layout_cpu {
     uint32_t index;     /* the kernel's */

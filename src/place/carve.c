@@ -2,11 +2,7 @@
 #include "base/units.h"
 #include "place/domains.h"
 #include "place/links.h"
-
-enum {
-    /* For so long after our work has left a GPU, a process that is reported there may be ours. */
-    LINGER_MS = 3000
-};
+#include "place/mig.h"
 
 static int64_t least(int64_t a, int64_t b)
 {
@@ -42,6 +38,13 @@ static int32_t node_of(const struct fleet *fleet, const struct machine *machine,
     return number >= 0 && number < 0x1p24 ? floorplan_node(machine->plan, (int64_t)number) : -1;
 }
 
+static bool is_critical(const struct fleet *fleet, struct entity entity, resource_id id)
+{
+    struct value boundary = ontology_get(fleet->ontology, entity, id);
+    return boundary.type == VALUE_STRING &&
+           (!strcmp(boundary.string, "critical") || !strcmp(boundary.string, "halt"));
+}
+
 /* Returns when it can be told whose a process on it is, if that is only a matter of time. */
 static int64_t read_gpu(const struct fleet *fleet, struct machine *machine, struct entity device,
                         int64_t now_ms)
@@ -58,7 +61,7 @@ static int64_t read_gpu(const struct fleet *fleet, struct machine *machine, stru
     const struct gpu_share *used = &gpu->used[TENSE_PRESENT];
     bool is_busy = processes.type == VALUE_NUMERIC && processes.number > 0;
     bool is_ours = used->milli || used->mem_bytes;
-    bool may_linger = gpu->left_at_ms && now_ms - gpu->left_at_ms < LINGER_MS;
+    bool may_linger = machine_gpu_may_linger(gpu, now_ms);
     gpu->entity = device;
     gpu->exists = true;
     gpu->is_missing = false;
@@ -68,15 +71,14 @@ static int64_t read_gpu(const struct fleet *fleet, struct machine *machine, stru
     gpu->link_bandwidth = number_of(fleet, device, fleet->ids.gpu_link_bandwidth);
     gpu->is_foreign = is_busy && !is_ours && !may_linger;
     gpu->is_busy = is_busy;
-    return is_busy && !is_ours && may_linger ? gpu->left_at_ms + LINGER_MS : INT64_MAX;
+    gpu->is_short_of_memory = is_critical(fleet, device, fleet->ids.gpu_mem_boundary);
+    return is_busy && !is_ours && may_linger ? gpu->left_at_ms + FLEET_LINGER_MS : INT64_MAX;
 }
 
 static void read_abilities(const struct fleet *fleet, struct machine *machine)
 {
-    struct value boundary = ontology_get(fleet->ontology, machine->entity, fleet->ids.mem_boundary);
     machine->is_short_of_memory =
-        !machine->node && boundary.type == VALUE_STRING &&
-        (!strcmp(boundary.string, "critical") || !strcmp(boundary.string, "halt"));
+        !machine->node && is_critical(fleet, machine->entity, fleet->ids.mem_boundary);
     machine->runs_images =
         ontology_has(fleet->ontology, machine->entity, fleet->ids.container_runtime);
     machine->runs_conda = ontology_get(fleet->ontology, machine->entity, fleet->ids.conda).boolean;
@@ -123,6 +125,7 @@ int64_t fleet_read(struct fleet *fleet, struct machine *machine, int64_t now_ms)
     for (size_t i = 0; i < count; i++)
         again_at_ms = least(
             again_at_ms, read_gpu(fleet, machine, (struct entity){ENTITY_DEVICE, rows[i]}, now_ms));
+    again_at_ms = least(again_at_ms, mig_read(fleet, machine, now_ms));
     if (machine->node)
         read_node_gpus(machine);
     if (machine->is_restated)

@@ -132,7 +132,7 @@ bool company_is_partner(const struct search *search, const struct grant *grant)
     const struct needs *needs = search->demand->needs;
     const char *partner = needs ? needs->spec->policy.colocate_with : NULL;
     return partner && grant->traits->name && grant->traits != search_traits(search) &&
-           grant->started_at_ms && !strcmp(grant->traits->name, partner);
+           grant->started_at_ms && !grant->is_dormant && !strcmp(grant->traits->name, partner);
 }
 
 bool company_lacks_partner(const struct search *search, const struct machine *machine)
@@ -151,9 +151,9 @@ void company_enter(struct company *company, const struct grant *grant, int sign)
 {
     const struct traits *ours = search_traits(company->search);
     const struct needs *needs = company->search->demand->needs;
-    company->clashes += traits_clash(ours, grant->traits) ? sign : 0;
+    company->clashes += !grant->is_dormant && traits_clash(ours, grant->traits) ? sign : 0;
     enter_memory(company, grant, sign);
-    if (!needs)
+    if (!needs || grant->is_dormant)
         return;
     company->partners += company_is_partner(company->search, grant) ? sign : 0;
     if (needs->formation.island_milli && grant->traits == ours && grant->gpus.count &&
@@ -176,8 +176,8 @@ static int clashes_on(const struct search *search, const struct machine *machine
     if (!ours->keeps_domain && !machine->domain_keepers)
         return 0;
     GRANT_EACH (grant, machine)
-        clashes +=
-            counts(grant, search->horizon) && traits_clash_across(ours, grant->traits, domain);
+        clashes += counts(grant, search->horizon) && !grant->is_dormant &&
+                   traits_clash_across(ours, grant->traits, domain);
     return clashes;
 }
 

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/units.h"
+#include "place/mig.h"
 
 enum {
     MOST_COURSES = 64
@@ -43,8 +44,8 @@ static bool check_agreement(const struct demand *part, const struct source *sour
     const struct request *request = source->request;
     const struct resreq_needs *sections = sections_of(source->whole);
     const struct spec_hardware *hardware = &request_spec(request)->hardware;
-    bool is_implied =
-        request->gpu_milli == 1000 && (hardware->gpu_type || hardware->gpu_mem_mib.comparison);
+    bool is_implied = request->gpu_milli == 1000 &&
+                      (hardware->gpu_type || hardware->gpu_mem_mib.comparison || hardware->mig);
     bool gpus_differ =
         (request->gpu_milli >= 0 && !is_implied && part->gpu_milli != request->gpu_milli) ||
         part->gpu_mem_bytes < request->gpu_mem_bytes;
@@ -70,6 +71,10 @@ static bool read_usage(struct demand *part, const struct resreq_usage *usage,
         return error_invalid(source->error,
                              "resreq: write rusage[%s=N] as for --%s, with no duration or scope",
                              name, name + 1);
+    if (is_gpus && part->mig)
+        return error_invalid(
+            source->error,
+            "resreq: rusage[ngpus] and accelerator.mig both say what it is to have; keep one");
     if (is_gpus) {
         part->gpu_milli = milli;
         part->gpu_mem_bytes = 0;
@@ -202,6 +207,10 @@ static void read_amounts(struct demand *demand, const struct request *request, i
     demand->mem_bytes = most(request->mem_bytes, 0);
     demand->gpu_milli = most(request->gpu_milli, 0);
     demand->gpu_mem_bytes = most(request->gpu_mem_bytes, 0);
+    if ((demand->mig = request_spec(request)->hardware.mig)) {
+        demand->gpu_milli = 0;
+        demand->gpu_mem_bytes = mig_profile_bytes(demand->mig);
+    }
     demand->binds = request->cpu_milli != REQUEST_UNSET && request->cpu_milli % 1000 == 0;
 }
 
@@ -214,6 +223,21 @@ static uint64_t filter_of(const struct demand *part, const struct request *reque
     uint64_t filter = key.size ? XXH3_64bits(key.data, key.size) | 1 : 0;
     buffer_free(&key);
     return filter;
+}
+
+/* All that one that is swapped out keeps is memory, and all that it asks for again is amounts. */
+static bool check_swap(const struct demand *part, struct error *error)
+{
+    const struct needs *needs = part->needs;
+    const char *other = needs->seating.is_exact           ? "chosen cores or NUMA nodes"
+                        : needs->reserves.count           ? "reserved values or storage"
+                        : traits_restrict(&needs->traits) ? "isolation"
+                        : part->members > 1               ? "several members"
+                                                          : NULL;
+    return !needs->spec->hardware.may_swap || !other ||
+           error_invalid(
+               error, "accelerator.swap: a job with %s cannot be swapped; remove one or the other",
+               other);
 }
 
 static bool compile_part(struct demand *part, const struct recipe *recipe,
@@ -239,7 +263,8 @@ static bool compile_part(struct demand *part, const struct recipe *recipe,
     }
     if (!check_agreement(part, source) ||
         !needs_read_spec(needs, part, source->schema, source->error) ||
-        !read_affinity(part, &sections->affinity, source->error))
+        !read_affinity(part, &sections->affinity, source->error) ||
+        !check_swap(part, source->error))
         return false;
     read_formation(needs, recipe);
     if (needs->seating.is_exact)
@@ -368,6 +393,15 @@ bool demand_compile(struct demand *demand, const struct request *request,
                              "an elastic gang grows a member at a time, so it can have no "
                              "budget, and its resreq no span, balance, /host, /job, terms or '||'; "
                              "remove that, or min_members");
+    const struct spec_hardware *hardware = &request_spec(request)->hardware;
+    if (hardware->mig && !mig_profile_bytes(hardware->mig))
+        return error_invalid(error, "accelerator.mig: '%.40s' is no profile; write it like 1g.10gb",
+                             hardware->mig);
+    if (!is_simple && (hardware->mig || hardware->may_swap))
+        return error_invalid(
+            error,
+            "with accelerator.%s, a resreq can have no terms or '||'; remove one or the other",
+            hardware->mig ? "mig" : "swap");
     if (!is_simple)
         return compile_courses(demand, &source);
     if (!compile_part(demand, &(struct recipe){{[2] = resreq}, 0, demand->members}, &source))

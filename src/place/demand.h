@@ -6,7 +6,8 @@
 #include "request/request.h"
 
 enum {
-    DEMAND_MOST_RESERVES = 16
+    DEMAND_MOST_RESERVES = 16,
+    DEMAND_MOST_PINNED = 64, /* above the index of any GPU that a member is pinned to */
 };
 
 /* A hard need of one host value. An unknown value fails it. */
@@ -82,11 +83,19 @@ struct launching {
     const char *user;    /* from fleet_user() */
     uint64_t realm;      /* see node_realm_of_account() */
     struct fence *fence; /* a guest's; without one it goes nowhere */
+    /* For a member that is swapped out: its host, and a bit for each of its GPUs. */
+    const struct machine *home;
+    uint64_t home_gpus;
     bool has_image;
     bool has_conda;
     bool needs_shim; /* for more than a pod can do */
     bool is_guest;   /* its pods are made by others */
 };
+
+static inline bool launching_has_gpu(const struct launching *launching, uint32_t index)
+{
+    return index < DEMAND_MOST_PINNED && launching->home_gpus >> index & 1;
+}
 
 /* One way to meet a request: parts of a gang, each of its own shape. */
 struct course {
@@ -101,6 +110,7 @@ struct demand {
     int64_t mem_bytes;
     int64_t gpu_milli; /* whole GPUs, or less than one */
     int64_t gpu_mem_bytes;
+    const char *mig;             /* the profile of which that is the size; or NULL */
     const struct resreq *resreq; /* or NULL */
     struct needs *needs;         /* NULL if it has no more of them */
     struct launching launching;
@@ -139,8 +149,8 @@ static inline int64_t demand_gpus(const struct demand *demand)
  * rounded down but not to nothing; a fraction likewise reserves its part of the memory. */
 static inline struct gpu_share demand_share(const struct demand *demand, int64_t size_bytes)
 {
-    struct gpu_share share = {0, demand->gpu_milli < 1000 ? demand->gpu_milli : 1000,
-                              demand->gpu_mem_bytes};
+    struct gpu_share share = {.milli = demand->gpu_milli < 1000 ? demand->gpu_milli : 1000,
+                              .mem_bytes = demand->gpu_mem_bytes};
     if (share.milli)
         share.mem_bytes = size_bytes * share.milli / 1000;
     else if (share.mem_bytes <= size_bytes && size_bytes > 0)

@@ -22,7 +22,9 @@ static void describe_part(const struct demand *demand, struct buffer *out)
         units_format_milli(out, demand->gpu_milli);
         buffer_append_text(out, demand->gpu_milli == 1000 ? " gpu" : " gpus");
     }
-    if (demand->gpu_mem_bytes) {
+    if (demand->mig) {
+        buffer_printf(out, ", a MIG instance of %s", demand->mig);
+    } else if (demand->gpu_mem_bytes) {
         buffer_append_text(out, ", ");
         units_format_size(out, demand->gpu_mem_bytes);
         buffer_append_text(out, " gpu_mem");

@@ -32,6 +32,7 @@ static const char *seating_field(const struct needs *needs, struct fault fault)
 void fault_name(const struct search *search, struct fault fault, struct buffer *out)
 {
     static const char *const names[] = {
+        [CAUSE_AWAY] = "not where it is swapped out",
         [CAUSE_OBSERVING] = "only observed",
         [CAUSE_DOWN] = "down",
         [CAUSE_USER] = "only for another user's jobs",
@@ -42,6 +43,8 @@ void fault_name(const struct search *search, struct fault fault, struct buffer *
         [CAUSE_RESREQ] = "outside the resReq",
         [CAUSE_TEST] = "ruled out by ",
         [CAUSE_GPU_TYPE] = "ruled out by accelerator.type",
+        [CAUSE_GPU_MIG] = "ruled out by accelerator.mig",
+        [CAUSE_GPU_BOUNDARY] = "low on free GPU memory (gpu_mem_boundary)",
         [CAUSE_GPU_MEM] = "ruled out by accelerator.memory",
         [CAUSE_GPU_BURST] = "ruled out by accelerator.burst",
         [CAUSE_GPU_POWER] = "ruled out by objective.power_consumption",
@@ -75,7 +78,7 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
     struct demand one = *search->demand;
     one.needs = NULL;
     one.gpu_milli = one.gpu_milli < 1000 ? one.gpu_milli : 1000;
-    size_t count = 0, with_room = 0, broken = 0, drained = 0, foreign = 0, unfit = 0;
+    size_t count = 0, with_room = 0, broken = 0, drained = 0, foreign = 0, unfit = 0, divided = 0;
     bool filters = search->demand->needs && search->demand->needs->filters_gpus;
     int64_t largest = 0;
     for (uint32_t index = lot->first_gpu; index < lot->end_gpu; index++) {
@@ -86,6 +89,7 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
         room_of(&room, &alone, search->horizon);
         with_room += !(room_lacks(&room, &one, 1) & ASSET_BIT(ASSET_GPU));
         count += gpu->exists;
+        divided += gpu->exists && gpu->mig && !one.mig;
         unfit += gpu->exists && filters && filter_gpu(search, gpu);
         broken += gpu->exists && (gpu->is_broken || gpu->is_missing);
         drained += gpu->exists && gpu->is_drained && !gpu->is_broken;
@@ -109,6 +113,8 @@ static void describe_gpus(const struct search *search, const struct lot *lot, st
         if (foreign)
             buffer_printf(out, ", %zu in use outside tutti", foreign);
     }
+    if (divided)
+        buffer_printf(out, ", %zu in MIG mode", divided);
     if (unfit)
         buffer_printf(out, ", %zu not of the kind that it asks for", unfit);
 }
@@ -288,10 +294,13 @@ static bool describe_standing(const struct search *search, const struct machine 
 {
     static const char *const phrases[CAUSE_COUNT] = {
         [CAUSE_OBSERVING] = "has an agent that only observes",
+        [CAUSE_AWAY] = "is not where it is swapped out",
         [CAUSE_DOWN] = "is down",
         [CAUSE_USER] = "has an agent without root, which runs only the jobs of ",
         [CAUSE_IMAGE] = "has no container_runtime, which an image needs",
         [CAUSE_CONDA] = "has no conda",
+        [CAUSE_GPU_MIG] = "has no MIG instance of that profile, and may make none",
+        [CAUSE_GPU_BOUNDARY] = "is low on free GPU memory, and takes no work that may burst",
         [CAUSE_DRAINED] = "is drained",
         [CAUSE_MEM_BOUNDARY] =
             "is low on free memory, and takes only work that reserves some with --mem",

@@ -105,10 +105,8 @@ static void read_hardware(struct reading *reading, const struct spec_hardware *h
         ARRAY_PUSH(&reading->needs->reserves,
                    (struct resreq_usage){schema_builtin(reading->schema, "disk_capacity"),
                                          (double)hardware->disk_bytes / (double)UNITS_MIB});
-    if (hardware->mig)
-        reading->ok = error_invalid(reading->error,
-                                    "accelerator.mig: this version cannot give out MIG instances; "
-                                    "ask for a slice, or for whole GPUs");
+    need_flag(reading, "accelerator.burst", "gpu_limits", hardware->gpu_burst_bytes);
+    need_flag(reading, "accelerator.swap", "gpu_swap", hardware->may_swap);
 }
 
 static void read_devices(struct reading *reading, const struct spec *spec)
@@ -119,7 +117,8 @@ static void read_devices(struct reading *reading, const struct spec *spec)
     if (!demand_has_gpus(demand))
         return;
     needs->filters_gpus = hardware->gpu_type || hardware->gpu_mem_mib.comparison ||
-                          hardware->gpu_burst_bytes || spec->policy.power_w.comparison;
+                          hardware->gpu_burst_bytes || hardware->mig ||
+                          spec->policy.power_w.comparison;
     needs->needs_links = hardware->link_type || hardware->link_shape ||
                          hardware->link_domain_gpus || hardware->link_bandwidth.comparison;
 }

@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "place/grant.h"
+#include "place/mig.h"
 #include "request/spec_names.h"
 
 static const struct resource *resource_of(const struct fleet *fleet, resource_id id)
@@ -94,11 +95,16 @@ enum cause filter_gpu(const struct search *search, const struct machine_gpu *gpu
     const struct spec_hardware *hardware = &spec->hardware;
     if (hardware->gpu_type && !is_of_type(search->fleet, gpu->entity, hardware->gpu_type))
         return CAUSE_GPU_TYPE;
+    if (demand->mig &&
+        !(gpu->mig && mig_count(gpu->mig, demand->mig) + mig_offers(gpu->mig, demand->mig)))
+        return CAUSE_GPU_MIG;
     if (!bound_admits(hardware->gpu_mem_mib,
                       gpu->mem_bytes ? (double)gpu->mem_bytes / (double)UNITS_MIB : NAN))
         return CAUSE_GPU_MEM;
     if (gpu->mem_bytes < hardware->gpu_burst_bytes)
         return CAUSE_GPU_BURST;
+    if (hardware->gpu_burst_bytes && gpu->is_short_of_memory && search->horizon != HORIZON_EVER)
+        return CAUSE_GPU_BOUNDARY;
     return bound_admits(spec->policy.power_w, (double)demand_gpus(demand) * gpu->power_limit_w)
                ? CAUSE_NONE
                : CAUSE_GPU_POWER;
@@ -204,6 +210,8 @@ static struct fault find_inability(const struct search *search, const struct mac
 {
     const struct launching *launching = &search->demand->launching;
     bool is_down = search->horizon != HORIZON_EVER && !machine->up;
+    if (launching->home && launching->home != machine)
+        return (struct fault){CAUSE_AWAY};
     if (machine->node || launching->realm) {
         enum bar bar = node_bars(search->demand, machine, search->horizon == HORIZON_EVER);
         return (struct fault){bar ? CAUSE_NODE : is_down ? CAUSE_DOWN : CAUSE_NONE, bar};

@@ -451,9 +451,10 @@ struct fault fit_member(struct room *room, const struct search *search, int64_t 
     };
     ARRAY_RESERVE(&grant->gpus, attempt.gpus.count);
     for (size_t i = 0; i < attempt.gpus.count; i++) {
-        uint32_t index = attempt.gpus.indexes[i];
-        struct gpu_share share = demand_share(demand, grant->machine->gpus.items[index].mem_bytes);
-        share.index = index;
+        const struct room_gpu *gpu = room->gpus;
+        while (gpu->free.index != attempt.gpus.indexes[i])
+            gpu++;
+        struct gpu_share share = room_gpu_share(gpu, demand);
         grant->amount.of[ASSET_GPU] += share.milli;
         ARRAY_PUSH(&grant->gpus, share);
     }

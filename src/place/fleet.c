@@ -45,6 +45,13 @@ static void find_ids(struct fleet *fleet, const struct schema *schema)
     FIND(host_state);
     FIND(device_state);
     FIND(drain_reason);
+    FIND(gpu_mem_boundary);
+    FIND(gpu_mig_mode);
+    FIND(gpu_mig_profile);
+    FIND(gpu_mig_profiles);
+    FIND(gpu_mig_busy);
+    FIND(gpu_mig_available);
+    FIND(gpu_mig_repartition);
     for (enum reach reach = 0; reach < REACH_ANYWHERE; reach++)
         fleet->ids.reaches[reach] = schema_builtin(schema, reach ? reach_name(reach) : "hname");
 }
@@ -109,6 +116,8 @@ void fleet_free(struct fleet *fleet)
         ARRAY_FREE(&machine->drains);
         ARRAY_FREE(&machine->strays);
         ARRAY_FREE(&machine->bound_cpus);
+        ARRAY_EACH (gpu, &machine->gpus)
+            free(gpu->mig);
         ARRAY_FREE(&machine->gpus);
         ARRAY_FREE(&machine->lots);
         free(machine);
@@ -128,11 +137,12 @@ void fleet_free(struct fleet *fleet)
 static void take_bearings(struct fleet *fleet)
 {
     const struct schema *schema = ontology_schema(fleet->ontology);
-    const resource_id read[] = {fleet->ids.gpu_processes,      fleet->ids.gpu_power_limit,
-                                fleet->ids.gpu_healthy,        fleet->ids.gpu_fault,
-                                fleet->ids.gpu_fatal_xid,      fleet->ids.mem_boundary,
-                                fleet->ids.device_numa_node,   fleet->ids.gpu_mem_total,
-                                fleet->ids.gpu_link_bandwidth, fleet->ids.maxmem};
+    const resource_id read[] = {
+        fleet->ids.gpu_processes,    fleet->ids.gpu_power_limit,  fleet->ids.gpu_healthy,
+        fleet->ids.gpu_fault,        fleet->ids.gpu_fatal_xid,    fleet->ids.mem_boundary,
+        fleet->ids.device_numa_node, fleet->ids.gpu_mem_total,    fleet->ids.gpu_link_bandwidth,
+        fleet->ids.maxmem,           fleet->ids.gpu_mem_boundary, fleet->ids.gpu_mig_mode,
+        fleet->ids.gpu_mig_busy};
     for (resource_id id = 0; id < schema_count(schema); id++)
         fleet->bearings[id] =
             schema_resource(schema, id)->interval_ms ? BEARING_NONE : BEARING_RESTATES;

@@ -22,6 +22,8 @@
 enum {
     FLEET_MAX_CPU_INDEX = 1 << 16,
     FLEET_MAX_GPU_INDEX = 1 << 10,
+    /* For so long after our work has left a GPU, a process that is reported there may be ours. */
+    FLEET_LINGER_MS = 3000,
 };
 
 enum tense {
@@ -33,6 +35,7 @@ enum tense {
 /* All or part of one GPU. */
 struct gpu_share {
     uint32_t index;
+    uint32_t instances; /* of MIG: four bits count the holders of each slot */
     int64_t milli;
     int64_t mem_bytes;
 };
@@ -40,11 +43,13 @@ struct gpu_share {
 struct machine_gpu {
     struct entity entity;
     bool exists;
-    bool is_broken;       /* it is drained by a fault... */
-    bool is_drained;      /* ...or for another reason */
-    bool is_missing;      /* its host no longer reports it, which may pass */
-    bool is_busy;         /* it runs a process... */
-    bool is_foreign;      /* ...though nothing of ours is on it */
+    bool is_broken;  /* it is drained by a fault... */
+    bool is_drained; /* ...or for another reason */
+    bool is_missing; /* its host no longer reports it, which may pass */
+    bool is_busy;    /* it runs a process... */
+    bool is_foreign; /* ...though nothing of ours is on it */
+    bool is_short_of_memory;
+    struct mig_card *mig; /* NULL unless it is in that mode */
     int64_t mem_bytes;    /* 0 if unknown */
     int64_t left_at_ms;   /* when our work last left it */
     int64_t missed_at_ms; /* when it was first found missing; else 0 */
@@ -171,8 +176,9 @@ struct grant {
     struct extras *extras;       /* or NULL */
     int64_t started_at_ms;       /* 0 until then */
     bool is_in[TENSE_COUNT];
-    bool binds;    /* it is to have CPUs of its own, which it may be given only as it starts */
-    bool is_clear; /* its room was idle when it was chosen */
+    bool binds;      /* it is to have CPUs of its own, which it may be given only as it starts */
+    bool is_clear;   /* its room was idle when it was chosen */
+    bool is_dormant; /* it is swapped out, so only its memory is in anyone's way */
 };
 
 typedef ARRAY(struct lot *) lot_array;
@@ -210,8 +216,9 @@ struct fleet {
     ARRAY(struct domains *) domains;
     ARRAY(resource_id) kept_domains; /* by which any work has kept hosts to itself */
     bool has_rack_caps;
-    int64_t now_ms;      /* its caller's to set */
-    int64_t eases_at_ms; /* a search lowers it to when a reserve that it met shrinks */
+    bool may_repartition; /* some card, now or earlier */
+    int64_t now_ms;       /* its caller's to set */
+    int64_t eases_at_ms;  /* a search lowers it to when a reserve that it met shrinks */
     struct {
         resource_id maxmem, device_type, device_index, gpu_mem_total, gpu_healthy, gpu_processes;
         resource_id gpu_util, gpu_model, gpu_vendor, gpu_power_limit, gpu_temperature, gpu_links;
@@ -220,6 +227,8 @@ struct fleet {
         resource_id model, mem, cpu_pressure, mem_pressure, io_pressure;
         resource_id mem_boundary, container_runtime, conda, gpu_fault, gpu_fatal_xid;
         resource_id host_state, device_state, drain_reason;
+        resource_id gpu_mem_boundary, gpu_mig_mode, gpu_mig_profile, gpu_mig_profiles, gpu_mig_busy;
+        resource_id gpu_mig_available, gpu_mig_repartition;
         resource_id reaches[5]; /* by enum reach */
     } ids;
 };
@@ -294,6 +303,11 @@ static inline bool machine_gpu_is_usable(const struct machine_gpu *gpu)
 {
     return gpu->exists && !gpu->is_broken && !gpu->is_drained && !gpu->is_missing &&
            !gpu->is_foreign;
+}
+
+static inline bool machine_gpu_may_linger(const struct machine_gpu *gpu, int64_t now_ms)
+{
+    return gpu->left_at_ms && now_ms - gpu->left_at_ms < FLEET_LINGER_MS;
 }
 
 /* Adds an entry for that index if need be. */

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "place/demand.h"
+#include "place/mig.h"
 #include "place/seats.h"
 
 enum {
@@ -51,6 +53,7 @@ void grant_enter(struct grant *grant, enum tense tense, bool is_in)
     assets_add(&grant->lot->used[tense], &grant->amount, sign);
     ARRAY_EACH (share, &grant->gpus) {
         struct gpu_share *used = &machine_gpu(machine, share->index)->used[tense];
+        used->instances += (uint32_t)sign * share->instances;
         used->milli += sign * share->milli;
         used->mem_bytes += sign * share->mem_bytes;
         assert(used->milli >= 0 && (tense == TENSE_PLANNED || used->milli <= 1000));
@@ -92,8 +95,9 @@ bool grant_collides(const struct grant *grant)
             return true;
     }
     ARRAY_EACH (share, &grant->gpus) {
-        if (machine_gpu(grant->machine, share->index)->used[TENSE_PRESENT].milli + share->milli >
-            1000)
+        const struct gpu_share *used =
+            &machine_gpu(grant->machine, share->index)->used[TENSE_PRESENT];
+        if (used->milli + share->milli > 1000 || used->instances & share->instances)
             return true;
     }
     return false;
@@ -119,7 +123,7 @@ bool grant_is_sound(const struct grant *grant)
     ARRAY_EACH (share, &grant->gpus) {
         const struct machine_gpu *gpu = machine_gpu(grant->machine, share->index);
         if (share->index < grant->lot->first_gpu || share->index >= grant->lot->end_gpu ||
-            !machine_gpu_is_usable(gpu))
+            !machine_gpu_is_usable(gpu) || !mig_admits(gpu, share))
             return false;
     }
     return machine_takes_work(grant->machine) && has_totals(grant, TENSE_PLANNED, 0);
@@ -275,6 +279,22 @@ bool grant_reserves(const struct grant *grant, resource_id resource)
             return true;
     }
     return false;
+}
+
+int64_t grant_gpu_bytes(const struct grant *grant)
+{
+    int64_t bytes = 0;
+    ARRAY_EACH (share, &grant->gpus)
+        bytes += share->mem_bytes;
+    return bytes;
+}
+
+uint64_t grant_gpu_mask(const struct grant *grant)
+{
+    uint64_t mask = 0;
+    ARRAY_EACH (share, &grant->gpus)
+        mask |= share->index < DEMAND_MOST_PINNED ? UINT64_C(1) << share->index : 0;
+    return mask;
 }
 
 struct grant grant_copy(const struct grant *grant)

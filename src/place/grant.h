@@ -43,6 +43,10 @@ double grant_reserved(const struct grant *grant, const struct reserve *reserve,
 
 bool grant_reserves(const struct grant *grant, resource_id resource);
 
+/* The memory of its GPUs, and a bit for each of those that a member could be pinned to. */
+int64_t grant_gpu_bytes(const struct grant *grant);
+uint64_t grant_gpu_mask(const struct grant *grant);
+
 /* The copy is in no ledger, and has the original's machine and traits. */
 struct grant grant_copy(const struct grant *grant);
 void grant_free(struct grant *grant);

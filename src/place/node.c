@@ -14,7 +14,7 @@ static const struct {
                       "`run`, and the node's taints"},
     [BAR_SHIM] = {"Kubernetes nodes, where it cannot be a pod",
                   "is a node, and a pod needs --image, and can have no input, conda, signal, idle "
-                  "limit or --no-overlap"},
+                  "limit, swap or --no-overlap"},
     [BAR_SEATING] = {"Kubernetes nodes, whose kubelet chooses cores and devices",
                      "is a node, where tutti cannot choose its cores, memory or linked GPUs"},
     [BAR_ISOLATION] = {"Kubernetes nodes, which tutti cannot isolate",
@@ -78,6 +78,8 @@ static enum bar find_unkeepable(const struct demand *demand, const struct cluste
         return BAR_FRACTION;
     if (!needs)
         return BAR_NONE;
+    if (needs->spec->hardware.may_swap)
+        return BAR_SHIM;
     if (traits_restrict(&needs->traits) || needs->traits.keeps_domain)
         return BAR_ISOLATION;
     bool picks_gpus = needs->needs_links && demand->gpu_milli < node->allocatable.of[ASSET_GPU];

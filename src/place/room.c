@@ -5,6 +5,7 @@
 #include "place/filter.h"
 #include "place/fit.h"
 #include "place/grant.h"
+#include "place/mig.h"
 #include "place/tally.h"
 
 static int64_t least(int64_t a, int64_t b)
@@ -55,10 +56,15 @@ static void measure(struct room *room, const struct lot *lot, enum horizon horiz
         if (horizon == HORIZON_EVER ? !gpu->exists : !machine_gpu_is_usable(gpu))
             continue;
         room->gpus[count++] = (struct room_gpu){
-            {index, 1000 - in_use(present->milli, planned->milli, horizon),
+            {index, 0, 1000 - in_use(present->milli, planned->milli, horizon),
              gpu->mem_bytes - in_use(present->mem_bytes, planned->mem_bytes, horizon)},
             gpu->mem_bytes,
+            gpu->mig,
+            horizon == HORIZON_EVER
+                ? 0
+                : planned->instances | (horizon == HORIZON_NOW ? present->instances : 0),
             present->milli <= planned->milli,
+            horizon == HORIZON_EVER,
         };
     }
     room->gpu_count = count;
@@ -73,6 +79,7 @@ static void add(struct room *room, const struct grant *grant, int sign)
     ARRAY_EACH (share, &grant->gpus) {
         for (struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
             if (gpu->free.index == share->index) {
+                gpu->taken -= (uint32_t)sign * share->instances;
                 gpu->free.milli += sign * share->milli;
                 gpu->free.mem_bytes += sign * share->mem_bytes;
             }
@@ -102,6 +109,9 @@ void room_of(struct room *room, const struct lot *lot, enum horizon horizon)
 static void bar_gpus(struct room *room, const struct search *search)
 {
     const struct needs *needs = search->demand->needs;
+    const struct launching *launching = &search->demand->launching;
+    for (size_t i = 0; launching->home && i < room->gpu_count; i++)
+        room->gpus[i].is_barred = !launching_has_gpu(launching, room->gpus[i].free.index);
     for (size_t i = 0; needs && needs->filters_gpus && i < room->gpu_count; i++)
         room->gpus[i].is_barred =
             filter_gpu(search, &room->lot->machine->gpus.items[room->gpus[i].free.index]);
@@ -121,9 +131,18 @@ void room_if_empty(struct room *room, const struct search *search, const struct 
     company_of(&room->company, search, lot, false);
 }
 
+static int64_t count_instances(const struct room_gpu *gpu, const char *profile)
+{
+    if (!gpu->is_eventual)
+        return __builtin_popcount(mig_find(gpu->mig, gpu->taken, profile));
+    int64_t has = mig_count(gpu->mig, profile), could = mig_offers(gpu->mig, profile);
+    return has ? has : could;
+}
+
 int64_t room_gpu_shares(const struct room_gpu *gpu, const struct demand *demand)
 {
-    if (gpu->is_barred || gpu->free.milli < least(demand->gpu_milli, 1000))
+    if (gpu->is_barred || !gpu->mig != !demand->mig ||
+        gpu->free.milli < least(demand->gpu_milli, 1000))
         return 0;
     if (demand->gpu_milli >= 1000)
         return 1;
@@ -131,7 +150,18 @@ int64_t room_gpu_shares(const struct room_gpu *gpu, const struct demand *demand)
     int64_t count = share.milli ? gpu->free.milli / share.milli : 0;
     if (share.mem_bytes)
         count = least(count, gpu->free.mem_bytes / share.mem_bytes);
+    if (gpu->mig)
+        count = least(count, count_instances(gpu, demand->mig));
     return count > 0 ? count : 0;
+}
+
+struct gpu_share room_gpu_share(const struct room_gpu *gpu, const struct demand *demand)
+{
+    struct gpu_share share = demand_share(demand, gpu->size_bytes);
+    uint32_t spare = gpu->mig && demand->mig ? mig_find(gpu->mig, gpu->taken, demand->mig) : 0;
+    share.index = gpu->free.index;
+    share.instances = spare & -spare;
+    return share;
 }
 
 static int64_t members_by_gpus(const struct room *room, const struct demand *demand)
@@ -255,6 +285,9 @@ static struct room_gpu *next_gpu(struct room *room, const struct demand *demand)
 {
     struct room_gpu *best = NULL, *freest = NULL;
     for (struct room_gpu *gpu = room->gpus; gpu < room->gpus + room->gpu_count; gpu++) {
+        if (!gpu->mig != !demand->mig ||
+            (demand->launching.home && !launching_has_gpu(&demand->launching, gpu->free.index)))
+            continue;
         if (room_gpu_shares(gpu, demand) &&
             (!best ||
              (gpu->is_idle != best->is_idle ? gpu->is_idle : gpu->free.milli < best->free.milli)))
@@ -274,7 +307,8 @@ void room_set_aside(struct room *room, const struct demand *demand, int64_t memb
     struct room_gpu *gpu;
     for (int64_t left = members * demand_gpus(demand); left > 0 && (gpu = next_gpu(room, demand));
          left--) {
-        struct gpu_share share = demand_share(demand, gpu->size_bytes);
+        struct gpu_share share = room_gpu_share(gpu, demand);
+        gpu->taken += share.instances;
         gpu->free.milli -= share.milli;
         gpu->free.mem_bytes -= share.mem_bytes;
     }
@@ -288,6 +322,7 @@ void room_meet(struct room *room, const struct room *other)
     room->mem_bytes = least(room->mem_bytes, other->mem_bytes);
     for (size_t i = 0; i < room->gpu_count; i++) {
         struct gpu_share *free = &room->gpus[i].free;
+        room->gpus[i].taken |= other->gpus[i].taken;
         free->milli = least(free->milli, other->gpus[i].free.milli);
         free->mem_bytes = least(free->mem_bytes, other->gpus[i].free.mem_bytes);
     }

@@ -6,8 +6,11 @@
 struct room_gpu {
     struct gpu_share free;
     int64_t size_bytes;
-    bool is_idle;   /* in the present */
-    bool is_barred; /* it is not what the search asks for */
+    const struct mig_card *mig; /* or NULL */
+    uint32_t taken;             /* its instances, as a gpu_share has them */
+    bool is_idle;               /* in the present */
+    bool is_eventual;           /* the room is for HORIZON_EVER */
+    bool is_barred;             /* it is not what the search asks for */
 };
 
 struct room {
@@ -56,6 +59,9 @@ unsigned room_lacks(const struct room *room, const struct demand *demand, int64_
 
 /* For how many members one GPU has a share. */
 int64_t room_gpu_shares(const struct room_gpu *gpu, const struct demand *demand);
+
+/* What one member would take of it. Precondition: there is room. */
+struct gpu_share room_gpu_share(const struct room_gpu *gpu, const struct demand *demand);
 
 void room_take(struct room *room, const struct grant *grant);
 void room_give_back(struct room *room, const struct grant *grant);

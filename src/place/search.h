@@ -42,6 +42,7 @@ static inline const struct traits *search_traits(const struct search *search)
 /* What keeps a member off a host, from the furthest miss to the nearest. */
 enum cause {
     CAUSE_NONE,
+    CAUSE_AWAY,
     CAUSE_OBSERVING,
     CAUSE_DOWN,
     CAUSE_NODE,
@@ -51,8 +52,10 @@ enum cause {
     CAUSE_RESREQ,
     CAUSE_TEST,
     CAUSE_GPU_TYPE,
+    CAUSE_GPU_MIG,
     CAUSE_GPU_MEM,
     CAUSE_GPU_BURST,
+    CAUSE_GPU_BOUNDARY,
     CAUSE_GPU_POWER,
     CAUSE_BUDGET,
     CAUSE_DRAINED,

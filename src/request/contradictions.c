@@ -74,6 +74,9 @@ static const char *check_hardware(const struct request *request, struct error *e
     if (hardware->mig && is_shared)
         return fault("mig", "a MIG profile is a part of a device already; remove it, or else the "
                             "slice or fraction");
+    if (hardware->mig && (request->gpu_milli > 1000 || kind_of_link(hardware)))
+        return fault("mig", "a process can use only one MIG instance, which has no links; ask for "
+                            "a larger profile, or for several members");
     if (hardware->gpu_burst_bytes && !is_shared)
         return fault("burst", "burst is for a shared device; state a slice, or remove it");
     if (hardware->gpu_burst_bytes && hardware->gpu_burst_bytes < request->gpu_mem_bytes)
@@ -82,6 +85,22 @@ static const char *check_hardware(const struct request *request, struct error *e
     if (hardware->numa_domains && !hardware->numa_policy)
         return fault("domains", "numa.domains needs a numa.policy; add 'policy: strict_local'");
     return NULL;
+}
+
+/* The driver cannot checkpoint memory that processes share, as a gang's do; and what comes back
+ * must fit in what is reserved. */
+static const char *check_swap(const struct request *request, struct error *error)
+{
+    const struct spec_hardware *hardware = &request->spec->hardware;
+    const char *other = request->members > 1        ? "several members"
+                        : hardware->gpu_burst_bytes ? "accelerator.burst"
+                        : hardware->mig             ? "accelerator.mig"
+                                                    : NULL;
+    if (hardware->may_swap && !request_has_gpus(request))
+        return fault("swap", "swap moves a GPU's state; ask for one, or remove it");
+    return hardware->may_swap && other
+               ? fault("swap", "a job with %s cannot be swapped; remove one or the other", other)
+               : NULL;
 }
 
 static const char *check_workload(const struct request *request, struct error *error)
@@ -204,6 +223,7 @@ bool request_check(struct request *request, const char **culprit, struct error *
     tail = tail ? tail : check_surroundings(request, error);
     if (request->spec) {
         tail = tail ? tail : check_hardware(request, error);
+        tail = tail ? tail : check_swap(request, error);
         tail = tail ? tail : check_workload(request, error);
         tail = tail ? tail : check_placement(request->spec, error);
     }

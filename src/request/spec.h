@@ -83,6 +83,7 @@ struct spec_hardware {
     struct bound gpu_mem_mib;
     int64_t gpu_burst_bytes;
     char *mig;
+    bool may_swap;
     struct bound mem_bandwidth;
     struct bound l3_cache;
     enum numa_policy numa_policy;

@@ -101,7 +101,7 @@ static void keep_cover(const struct rollout_terms *terms, struct rollout_server 
         int64_t have = sum_of(census->cover) + (is_old ? census->steady : census->ready);
         server->is_leaving = !(serves || may_return) || (server->is_leaving && !is_fallback) ||
                              have >= terms->wanted;
-        census->is_any_going |= server->is_leaving;
+        census->is_any_going |= server->is_leaving && !server->is_asleep;
         if (server->is_leaving)
             continue;
         if (is_old)

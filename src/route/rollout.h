@@ -31,6 +31,7 @@ struct rollout_server {
     bool is_firm;     /* it cannot be preempted */
     bool was_ready;   /* so one that is down is given the time to come back */
     bool must_move;   /* from its host */
+    bool is_asleep;   /* it is leaving, but is swapped out instead, and may be taken back */
     bool is_leaving;  /* it finishes its requests, and then stops. The plan changes this */
 };
 

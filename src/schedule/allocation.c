@@ -32,6 +32,7 @@ void allocation_clear(struct allocation *allocation)
 {
     destroy_all(&allocation->members);
     destroy_all(&allocation->holds);
+    destroy_all(&allocation->swap.husks);
     allocation->ended_count = 0;
 }
 
@@ -57,6 +58,8 @@ void member_enter(struct member *member, enum tense tense, bool is_in)
     count_receding(member, 1);
     account_enter(stake->account, tense == TENSE_PRESENT ? BOOK_PRESENT : BOOK_PLANNED, amount,
                   sign);
+    if (tense == TENSE_PRESENT && member->grant.gpus.count && member->grant.gpus.items->instances)
+        fleet_stir(member->allocation->board->fleet, member->grant.machine); /* for mig_show() */
     if (tense == TENSE_PRESENT)
         return;
     if (!stake->is_preemptible)
@@ -168,6 +171,62 @@ size_t allocation_start(struct allocation *allocation, size_t least, int64_t now
     if (!kept)
         ARRAY_FREE(&allocation->holds);
     return count >= least ? count : 0;
+}
+
+static void enter_both(struct member *member, bool is_in)
+{
+    member_enter(member, TENSE_PRESENT, is_in);
+    member_enter(member, TENSE_PLANNED, is_in);
+}
+
+struct member *allocation_make_husk(struct allocation *allocation)
+{
+    struct member *member = allocation->members.items[0], *husk = MEMORY_NEW(struct member);
+    struct grant *grant = &member->grant;
+    *husk = (struct member){grant_copy(grant), allocation, .rank = MEMBER_NO_RANK};
+    husk->grant.amount.of[ASSET_MEM] = 0;
+    list_init(&husk->link);
+    ARRAY_PUSH(&allocation->swap.husks, husk);
+    enter_both(member, false);
+    grant->amount =
+        (struct assets){{[ASSET_MEM] = grant->amount.of[ASSET_MEM] + grant_gpu_bytes(grant)}};
+    grant_free(grant);
+    grant->binds = false;
+    grant->is_dormant = true;
+    enter_both(member, true);
+    grant_join(&husk->grant, grant->lot, allocation->board->fleet);
+    member_enter(husk, TENSE_PRESENT, true);
+    return husk;
+}
+
+bool allocation_resume(struct allocation *allocation)
+{
+    struct member *member = allocation->members.items[0], *hold = allocation->holds.items[0];
+    if (!may_start(hold))
+        return false;
+    struct grant *grant = &member->grant, room = grant_copy(&hold->grant);
+    room.amount.of[ASSET_MEM] =
+        grant->amount.of[ASSET_MEM] - grant_gpu_bytes(&allocation->swap.husks.items[0]->grant);
+    room.started_at_ms = grant->started_at_ms;
+    room.lot = grant->lot;
+    room.slot = grant->slot;
+    allocation_unhold(hold);
+    destroy_all(&allocation->swap.husks);
+    enter_both(member, false);
+    grant_free(grant);
+    *grant = room;
+    grant_bind(grant);
+    enter_both(member, true);
+    pool_reopen(allocation->board->pool, grant->lot);
+    return true;
+}
+
+void allocation_forget_swaps(struct allocation *allocation, int64_t now_ms)
+{
+    ARRAY_EACH (husk, &allocation->swap.husks)
+        member_release(*husk, now_ms);
+    destroy_all(&allocation->swap.husks);
+    allocation->swap = (struct swap){0};
 }
 
 void member_release(struct member *member, int64_t now_ms)

@@ -51,6 +51,15 @@ struct ticket {
     int64_t bounced_at_ms;
 };
 
+/* See schedule/swap.h. It is zero until the attempt is first swapped out. */
+struct swap {
+    int64_t turn;
+    int64_t turned_at_ms;
+    int64_t away_ms; /* before that */
+    bool is_parked;
+    member_array husks; /* one while it is out */
+};
+
 struct allocation {
     struct stake stake;    /* its size is what is planned; its account is that of its board */
     int64_t planned_count; /* of members that are not stuck... */
@@ -72,6 +81,8 @@ struct allocation {
     uint64_t held_as; /* when it got the last of those, on the scheduler's count of moves */
     size_t ended_count;
     bool is_movable;
+    bool may_swap;
+    struct swap swap;
     struct list hold_link; /* among the scheduler's `holding` */
     struct ticket ticket;
 };
@@ -97,6 +108,21 @@ void allocation_unhold(struct member *hold);
 
 /* Starts holds that fit the present: at least `least` of them, or none. Returns how many. */
 size_t allocation_start(struct allocation *allocation, size_t least, int64_t now_ms);
+
+/* Leaves its one member with only host memory, for its own and its GPUs'. Returns a member that has
+ * the rest, and is present. */
+struct member *allocation_make_husk(struct allocation *allocation);
+
+/* Undoes that with its hold, if that fits the present. */
+bool allocation_resume(struct allocation *allocation);
+
+/* For an attempt that is over. */
+void allocation_forget_swaps(struct allocation *allocation, int64_t now_ms);
+
+static inline bool allocation_is_going_out(const struct allocation *allocation)
+{
+    return allocation->swap.husks.count && !allocation->swap.husks.items[0]->ended;
+}
 
 /* When its room can be expected back. An estimate that has passed says nothing. */
 static inline int64_t allocation_expected_end(const struct allocation *allocation, int64_t now_ms)
@@ -125,7 +151,7 @@ void allocation_encode(const struct allocation *allocation, struct msgpack_open 
 bool allocation_decode(struct allocation *allocation, struct slice map, struct fleet *fleet,
                        int64_t now_ms);
 
-/* {rank, host, cpus, gpus, numa_nodes}, as users see it; and a list of those. */
+/* {rank, host, cpus, gpus, mig, numa_nodes}, as users see it; and a list of those. */
 struct msgpack_open allocation_describe_grant(const struct grant *grant, int64_t rank,
                                               struct buffer *out);
 void allocation_describe(const struct allocation *allocation, struct buffer *out);

@@ -1,6 +1,9 @@
 /* An allocation as it is stored, and as users see it. */
 #include "schedule/allocation.h"
 
+#include "place/mig.h"
+#include "schedule/report.h"
+
 static const char *const numa_policies[] = {
     [NUMA_UNSTATED] = "",
     [NUMA_STRICT_LOCAL] = "strict_local",
@@ -43,10 +46,12 @@ static void encode_member(const struct member *member, struct buffer *out)
         encode_extras(grant->extras, msgpack_field(map, "extras"));
     if (member->has_blamed_host)
         msgpack_put_bool(msgpack_field(map, "blamed"), true);
-    if (member->is_shed) {
+    if (member->is_shed)
         msgpack_put_bool(msgpack_field(map, "shed"), true);
+    if (member->is_shed || member->rank == MEMBER_NO_RANK)
         msgpack_put_bool(msgpack_field(map, "ended"), member->ended);
-    }
+    if (grant->gpus.count && grant->gpus.items->instances)
+        msgpack_put_int(msgpack_field(map, "mig_slot"), mig_slot(grant->gpus.items));
     struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
     ARRAY_EACH (cpu, &grant->cpus) {
         msgpack_put_int(msgpack_item(cpus), cpu->index);
@@ -73,6 +78,15 @@ void allocation_encode(const struct allocation *allocation, struct msgpack_open 
     encode_members(&allocation->members, msgpack_field(map, "members"));
     if (allocation->holds.count)
         encode_members(&allocation->holds, msgpack_field(map, "holds"));
+    const struct swap *swap = &allocation->swap;
+    if (!swap->turn)
+        return;
+    struct msgpack_open turns = msgpack_begin_map(msgpack_field(map, "swap"));
+    msgpack_put_int(msgpack_field(turns, "turn"), swap->turn);
+    msgpack_put_int(msgpack_field(turns, "turned_at_ms"), swap->turned_at_ms);
+    msgpack_put_int(msgpack_field(turns, "away_ms"), swap->away_ms);
+    msgpack_put_bool(msgpack_field(turns, "parked"), swap->is_parked);
+    encode_members(&swap->husks, msgpack_field(turns, "husks"));
 }
 
 /* What was reserved of a resource that is no longer declared is of no use to anyone. */
@@ -110,7 +124,8 @@ static bool decode_grant(struct grant *grant, struct slice map, const struct sch
     grant->binds = msgpack_get_flag(map, "binds");
     if (grant->extras && !decode_extras(grant->extras, extras, schema))
         return false;
-    int64_t index, node, milli, bytes;
+    int64_t index, node, milli, bytes, slot = msgpack_get_int(map, "mig_slot", -1);
+    uint32_t instances = slot >= 0 && slot < LAYOUT_MIG_SLOTS ? mig_bit((unsigned)slot) : 0;
     for (struct slice rest = msgpack_items(msgpack_get(map, "cpus")); rest.size;) {
         if (!msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &index) ||
             !msgpack_take_int(&rest, FLEET_MAX_CPU_INDEX, &node))
@@ -121,7 +136,7 @@ static bool decode_grant(struct grant *grant, struct slice map, const struct sch
         if (!msgpack_take_int(&rest, FLEET_MAX_GPU_INDEX - 1, &index) ||
             !msgpack_take_int(&rest, 1000, &milli) || !msgpack_take_int(&rest, ASSETS_MOST, &bytes))
             return false;
-        ARRAY_PUSH(&grant->gpus, (struct gpu_share){(uint32_t)index, milli, bytes});
+        ARRAY_PUSH(&grant->gpus, (struct gpu_share){(uint32_t)index, instances, milli, bytes});
         grant->amount.of[ASSET_GPU] += milli;
     }
     int64_t cpu_milli = grant->amount.of[ASSET_CPU] = msgpack_get_int(map, "cpu_milli", -1);
@@ -136,7 +151,7 @@ static bool decode_members(struct allocation *allocation, member_array *members,
         struct slice host = msgpack_get_bytes(map, "host");
         if (host.size == 0)
             return false;
-        bool is_held = members == &allocation->holds;
+        bool is_held = members != &allocation->members;
         struct member *member = MEMORY_NEW(struct member);
         *member = (struct member){
             .grant.machine = fleet_add(fleet, host, now_ms),
@@ -150,7 +165,7 @@ static bool decode_members(struct allocation *allocation, member_array *members,
         };
         list_init(&member->link);
         ARRAY_PUSH(members, member);
-        allocation->ended_count += member->ended;
+        allocation->ended_count += member->ended && !is_held;
         if (!decode_grant(&member->grant, map, ontology_schema(fleet->ontology)))
             return false;
     }
@@ -161,9 +176,18 @@ bool allocation_decode(struct allocation *allocation, struct slice map, struct f
                        int64_t now_ms)
 {
     allocation->grace_ms = msgpack_get_int(map, "grace_ms", CONSUMER_DEFAULT_GRACE_MS);
+    struct slice turns = msgpack_get(map, "swap");
+    struct swap *swap = &allocation->swap;
+    *swap =
+        (struct swap){msgpack_get_int(turns, "turn", 0), msgpack_get_int(turns, "turned_at_ms", 0),
+                      msgpack_get_int(turns, "away_ms", 0), msgpack_get_flag(turns, "parked")};
     return decode_members(allocation, &allocation->members, msgpack_get(map, "members"), fleet,
                           now_ms) &&
-           decode_members(allocation, &allocation->holds, msgpack_get(map, "holds"), fleet, now_ms);
+           decode_members(allocation, &allocation->holds, msgpack_get(map, "holds"), fleet,
+                          now_ms) &&
+           decode_members(allocation, &swap->husks, msgpack_get(turns, "husks"), fleet, now_ms) &&
+           swap->husks.count == swap_turn_is_out(swap->turn) &&
+           (!swap->turn || allocation->members.count == 1);
 }
 
 /* Those of its memory, if that is placed; and else those of its CPUs. */
@@ -196,6 +220,9 @@ struct msgpack_open allocation_describe_grant(const struct grant *grant, int64_t
     struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
     ARRAY_EACH (gpu, &grant->gpus)
         msgpack_put_int(msgpack_item(gpus), gpu->index);
+    if (grant->gpus.count && grant->gpus.items->instances)
+        msgpack_put_int(msgpack_field(map, "mig"),
+                        grant->gpus.items->index * LAYOUT_MIG_SLOTS + mig_slot(grant->gpus.items));
     describe_numa_nodes(grant, msgpack_field(map, "numa_nodes"));
     return map;
 }

@@ -1,5 +1,6 @@
 /* Derives a job's place in the ledgers and lines from what is stored of it. */
 #include "base/text.h"
+#include "schedule/swap.h"
 #include "schedule/transition.h"
 
 static const char *name_of(const struct scheduler *scheduler, const struct board *board)
@@ -9,8 +10,15 @@ static const char *name_of(const struct scheduler *scheduler, const struct board
 
 struct shape *scheduler_shape(struct scheduler *scheduler, const struct job *job, bool is_growth)
 {
-    return lines_shape(&scheduler->lines, &job->request, job,
-                       is_growth ? name_of(scheduler, job->allocation.board) : NULL);
+    if (!job_is_swapped(job))
+        return lines_shape(&scheduler->lines, &job->request, job,
+                           is_growth ? name_of(scheduler, job->allocation.board) : NULL);
+    struct request request;
+    request_init(&request);
+    swap_describe_return(job, &request);
+    struct shape *shape = lines_shape(&scheduler->lines, &request, job, NULL);
+    request_free(&request);
+    return shape;
 }
 
 struct line_key scheduler_line_key(struct scheduler *scheduler, const struct job *job,
@@ -86,6 +94,7 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
             member->grant.machine->is_lost = false;
             scheduler_save_host(scheduler, member->grant.machine);
         }
+        member->grant.is_dormant = allocation->swap.husks.count;
         join(scheduler, member, group);
         member_enter(member, TENSE_PRESENT, true);
         if (job->state == JOB_RUNNING && !member->is_shed)
@@ -93,6 +102,15 @@ static bool enter_members(struct scheduler *scheduler, struct job *job)
         else
             transition_mark_leaving(scheduler, member);
         member->leaving_as = 0; /* any hold may count on it */
+    }
+    if (allocation_is_going_out(allocation)) {
+        struct member *husk = allocation->swap.husks.items[0];
+        if (grant_collides(&husk->grant))
+            return false;
+        join(scheduler, husk, group);
+        member_enter(husk, TENSE_PRESENT, true);
+        transition_mark_leaving(scheduler, husk);
+        husk->leaving_as = 0;
     }
     ARRAY_EACH (hold, &allocation->holds) {
         join(scheduler, *hold, group);
@@ -116,7 +134,7 @@ void scheduler_profile(struct scheduler *scheduler, struct job *job)
     allocation->stake = (struct stake){
         .priority = request->priority,
         .arrival = job->id,
-        .since_ms = job_is_active(job) ? job->started_at_ms : INT64_MAX,
+        .since_ms = job_is_active(job) ? job_placed_at_ms(job) : INT64_MAX,
         .is_preemptible = request->preemptible && !job->guest.is_shielded,
         .is_best_effort = spec->policy.class == CLASS_BEST_EFFORT,
         .is_interactive = spec->workload.type == JOB_TYPE_INTERACTIVE,
@@ -124,7 +142,9 @@ void scheduler_profile(struct scheduler *scheduler, struct job *job)
     allocation->least = request_least_members(request);
     allocation->most = request->members;
     allocation->checkpoint_ms = spec->workload.checkpoint_ms;
-    allocation->is_movable = (allocation->checkpoint_ms || allocation->stake.is_best_effort) &&
+    allocation->may_swap = spec->hardware.may_swap;
+    allocation->is_movable = !allocation->may_swap &&
+                             (allocation->checkpoint_ms || allocation->stake.is_best_effort) &&
                              allocation->stake.is_preemptible && request->requeue &&
                              allocation->least == allocation->most;
     allocation->traits = demand_traits(spec, scheduler_shape(scheduler, job, false)->resreq,
@@ -149,12 +169,12 @@ bool scheduler_attach(struct scheduler *scheduler, struct job *job)
     struct allocation *allocation = &job->allocation;
     int64_t from_ms = job_is_active(job) ? job->started_at_ms : scheduler->now_ms;
     scheduler_profile(scheduler, job);
-    if (job->guest.role != GUEST_WATCHED)
+    if (job->guest.role != GUEST_WATCHED && !job_is_swapped(job))
         observe(scheduler, scheduler_shape(scheduler, job, false));
     transition_set_end(job, from_ms);
     if (job_is_active(job) || allocation->holds.count) {
         board_add(board_for(scheduler, job), allocation);
-        board_note_newest(allocation, from_ms);
+        board_note_newest(allocation, job_is_active(job) ? job_placed_at_ms(job) : from_ms);
         if (!enter_members(scheduler, job))
             return false;
     }
@@ -178,6 +198,7 @@ void scheduler_detach(struct job *job)
         return;
     take_out(&allocation->members);
     take_out(&allocation->holds);
+    take_out(&allocation->swap.husks);
     list_remove(&allocation->hold_link);
     board_remove(allocation);
 }

@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "place/mig.h"
 #include "schedule/steps.h"
 
 static void copy_machine(struct scheduler *copy, const struct machine *original)
@@ -33,7 +34,10 @@ static void copy_machine(struct scheduler *copy, const struct machine *original)
             floorplan_intern(&copy->fleet.floorplans, original->plan->cpus, original->plan->count);
     ARRAY_EACH (gpu, &original->gpus) {
         ARRAY_PUSH(&machine->gpus, *gpu);
-        memset(machine->gpus.items[machine->gpus.count - 1].used, 0, sizeof(gpu->used));
+        struct machine_gpu *own = &machine->gpus.items[machine->gpus.count - 1];
+        memset(own->used, 0, sizeof(own->used));
+        if (gpu->mig)
+            *(own->mig = MEMORY_NEW(struct mig_card)) = *gpu->mig;
     }
     fleet_touch(&copy->fleet, machine);
 }
@@ -86,6 +90,10 @@ static void copy_job(struct scheduler *copy, const struct job *original)
     allocation->ticket.bounced_at_ms = original->allocation.ticket.bounced_at_ms;
     copy_members(copy, allocation, &allocation->members, &original->allocation.members);
     copy_members(copy, allocation, &allocation->holds, &original->allocation.holds);
+    const struct swap *swap = &original->allocation.swap;
+    allocation->swap =
+        (struct swap){swap->turn, swap->turned_at_ms, swap->away_ms, swap->is_parked};
+    copy_members(copy, allocation, &allocation->swap.husks, &swap->husks);
     bool ok = scheduler_restore(copy, job, copy->now_ms);
     assert(ok);
 }

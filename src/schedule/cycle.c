@@ -3,6 +3,7 @@
  * can still take it, and nobody is started only to be evicted. */
 #include "govern/entitle.h"
 #include "schedule/evict.h"
+#include "schedule/repartition.h"
 #include "schedule/reservation.h"
 #include "schedule/transition.h"
 
@@ -260,6 +261,8 @@ void scheduler_cycle(struct scheduler *scheduler, int64_t now_ms)
     holds_move_to_idle(scheduler);
     give_out_room(scheduler);
     holds_start(scheduler);
+    if (scheduler->fleet.may_repartition)
+        repartition_plan(scheduler);
     scheduler->round++;
     scheduler_give_up_late(scheduler, now_ms);
     if (after_settle(scheduler))

@@ -45,8 +45,10 @@ static void mark_stuck(struct scheduler *scheduler, struct member *member)
 
 static bool is_overdue(const struct member *member, int64_t now_ms)
 {
+    int64_t takes_ms =
+        member->rank == MEMBER_NO_RANK ? SWAP_PATIENCE_MS : member->allocation->grace_ms;
     return !member->grant.machine->up ||
-           member->leaving_since_ms + member->allocation->grace_ms + LEAVING_SLACK_MS <= now_ms;
+           member->leaving_since_ms + takes_ms + LEAVING_SLACK_MS <= now_ms;
 }
 
 /* A host may have lost a certification, say, or the job's partner, since it was chosen. The spec's

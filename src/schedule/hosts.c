@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "schedule/drains.h"
+#include "schedule/swap.h"
 
 static void emit(struct scheduler *scheduler, enum effect_type type, struct member_id id,
                  struct machine *machine, enum stop_mode mode)
@@ -65,6 +66,8 @@ void scheduler_report(struct scheduler *scheduler, struct machine *machine,
         emit(scheduler, running ? EFFECT_STOP : EFFECT_FORGET, report->id, machine, STOP_KILL);
     else if (!running && !member->ended)
         transition_member_ended(scheduler, report);
+    else if (running)
+        swap_note_report(scheduler, job_of(member->allocation), report->swap_turn);
 }
 
 /* By job, and then the highest rank first, so that an elastic job sheds what it can. */
@@ -102,10 +105,13 @@ static void reconcile(struct scheduler *scheduler, const struct member *member, 
     if (reported) {
         if (is_stopping)
             emit(scheduler, EFFECT_STOP, id, machine, STOP_SIGNAL);
+        else if (member->allocation->swap.turn)
+            ARRAY_PUSH(&scheduler->effects, (struct effect){EFFECT_SWAP, id, machine,
+                                                            .turn = member->allocation->swap.turn});
     } else if (strcmp(member->boot_id, machine->boot_id) != 0) {
         end = member_report_end(id, MEMBER_LOST, 0, "was lost when %s restarted", machine->name);
         transition_member_ended(scheduler, &end);
-    } else if (is_stopping) {
+    } else if (is_stopping || member->allocation->swap.turn) {
         end = member_report_end(id, MEMBER_LOST, 0, "never started");
         transition_member_ended(scheduler, &end);
     } else if (machine->only_observes ||

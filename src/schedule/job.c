@@ -116,7 +116,7 @@ void job_encode_outcome(const struct job *job, struct buffer *out)
         msgpack_put_text(msgpack_field(map, "held_group"), job->held_group);
     if (job->was_lost)
         msgpack_put_bool(msgpack_field(map, "lost"), true);
-    if (job->setback) {
+    if (job->setback || job->evictions) {
         msgpack_put_text(msgpack_field(map, "setback"), job->setback);
         msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
         msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
@@ -189,6 +189,7 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     msgpack_put_int(msgpack_field(map, "attempt"), job->attempt);
     msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
     msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
+    msgpack_put_bool(msgpack_field(map, "swapped"), job_is_swapped(job));
     put_id(msgpack_field(map, "evicted_by"), job->evicted_by);
     msgpack_put_int(msgpack_field(map, "ranks"), (int64_t)job->allocation.members.count);
     allocation_describe(&job->allocation, msgpack_field(map, "members"));

@@ -109,6 +109,19 @@ static inline bool job_is_active(const struct job *job)
     return job->state == JOB_RUNNING || job->state == JOB_STOPPING;
 }
 
+/* See schedule/swap.h. One that is stopping does not count. */
+static inline bool job_is_swapped(const struct job *job)
+{
+    return job->state == JOB_RUNNING && job->allocation.swap.husks.count;
+}
+
+/* When an active job last got its room. */
+static inline int64_t job_placed_at_ms(const struct job *job)
+{
+    const struct swap *swap = &job->allocation.swap;
+    return swap->turn && !swap->husks.count ? swap->turned_at_ms : job->started_at_ms;
+}
+
 static inline bool job_has_ended(const struct job *job)
 {
     return job->state >= JOB_DONE;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "place/mig.h"
 #include "schedule/variables.h"
 
 enum {
@@ -146,27 +147,54 @@ static void put_memory(struct msgpack_open map, const struct grant *grant)
         msgpack_put_int(msgpack_item(nodes), node->number);
 }
 
-static const char *text_of_gpu(const struct ontology *ontology, const struct machine_gpu *gpu,
-                               const char *name)
+static const char *text_of(const struct ontology *ontology, struct entity device, const char *name)
 {
-    struct value value = gpu->exists ? ontology_get(ontology, gpu->entity,
-                                                    schema_builtin(ontology_schema(ontology), name))
-                                     : value_unknown();
+    struct value value =
+        ontology_get(ontology, device, schema_builtin(ontology_schema(ontology), name));
     return value.type == VALUE_STRING ? value.string : NULL;
 }
 
-static void put_gpus(struct msgpack_open map, const struct grant *grant,
+static void put_gpu(struct msgpack_open map, const struct machine_gpu *gpu,
+                    const struct gpu_share *share, const struct spec_hardware *hardware,
+                    const struct ontology *ontology)
+{
+    msgpack_put_int(msgpack_field(map, "index"), share->index);
+    msgpack_put_text(msgpack_field(map, "pci"),
+                     gpu->exists ? text_of(ontology, gpu->entity, "gpu_pci_bus_id") : NULL);
+    msgpack_put_text(msgpack_field(map, "uuid"),
+                     gpu->exists ? text_of(ontology, gpu->entity, "gpu_uuid") : NULL);
+    msgpack_put_int(msgpack_field(map, "mem_bytes"), share->mem_bytes);
+    if (share->instances) /* if that has gone, the member sees no GPU */
+        msgpack_put_text(
+            msgpack_field(map, "mig"),
+            mig_admits(gpu, share)
+                ? text_of(ontology, gpu->mig->instances[mig_slot(share)].entity, "gpu_uuid")
+                : "");
+    else if (share->milli < 1000)
+        msgpack_put_int(msgpack_field(map, "milli"), share->milli);
+    if (hardware->gpu_burst_bytes)
+        msgpack_put_int(msgpack_field(map, "burst_bytes"), hardware->gpu_burst_bytes);
+}
+
+static void put_gpus(struct msgpack_open map, const struct job *job, const struct grant *grant,
                      const struct ontology *ontology)
 {
+    const struct spec_hardware *hardware = &request_spec(&job->request)->hardware;
     if (!grant->machine->gpus.count)
         return;
+    if (hardware->may_swap)
+        msgpack_put_bool(msgpack_field(map, "may_swap"), true);
     struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
-    ARRAY_EACH (share, &grant->gpus) {
-        const struct machine_gpu *gpu = machine_gpu(grant->machine, share->index);
-        struct msgpack_open each = msgpack_begin_map(msgpack_item(gpus));
-        msgpack_put_text(msgpack_field(each, "pci"), text_of_gpu(ontology, gpu, "gpu_pci_bus_id"));
-        msgpack_put_text(msgpack_field(each, "uuid"), text_of_gpu(ontology, gpu, "gpu_uuid"));
-    }
+    ARRAY_EACH (share, &grant->gpus)
+        put_gpu(msgpack_begin_map(msgpack_item(gpus)), machine_gpu(grant->machine, share->index),
+                share, hardware, ontology);
+}
+
+static void put_cpus(struct msgpack_open map, const struct grant *grant)
+{
+    struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
+    ARRAY_EACH (cpu, &grant->cpus)
+        msgpack_put_int(msgpack_item(cpus), cpu->index);
 }
 
 static void put_confines(struct msgpack_open map, const struct job *job, const struct grant *grant)
@@ -214,7 +242,7 @@ void launch_encode(const struct job *job, int64_t rank, const struct launch_cont
     msgpack_put_text(msgpack_field(map, "name"), request->name);
     msgpack_put_text(msgpack_field(map, "consumer"), job_consumer(job));
     put_confines(map, job, grant);
-    put_gpus(map, grant, context->ontology);
+    put_gpus(map, job, grant, context->ontology);
     if (!request->overlap)
         msgpack_put_int(msgpack_field(map, "lease_ms"), context->lost_after_ms);
     if (request->has_input && rank == 0)
@@ -224,9 +252,7 @@ void launch_encode(const struct job *job, int64_t rank, const struct launch_cont
     msgpack_put_int(msgpack_field(map, "time_limit_ms"), launch_time_limit_ms(job, rank));
     msgpack_put_int(msgpack_field(map, "grace_ms"), job->allocation.grace_ms);
     msgpack_put_int(msgpack_field(map, "stop_signal"), request->stop_signal);
-    struct msgpack_open cpus = msgpack_begin_array(msgpack_field(map, "cpus"));
-    ARRAY_EACH (cpu, &grant->cpus)
-        msgpack_put_int(msgpack_item(cpus), cpu->index);
+    put_cpus(map, grant);
     put_range(map, grant);
     put_memory(map, grant);
     struct buffer inherited = {0}, variables = {0};
@@ -250,4 +276,13 @@ void launch_encode(const struct job *job, int64_t rank, const struct launch_cont
         put_pmi(msgpack_field(map, "pmi"), job, rank, context->secret);
     buffer_append_slice(msgpack_field(map, "env"), environment);
     buffer_free(&inherited);
+}
+
+void launch_encode_turn(const struct job *job, struct buffer *out)
+{
+    const struct grant *grant = &job->allocation.members.items[0]->grant;
+    struct msgpack_open map = member_id_encode((struct member_id){job->id, job->attempt, 0}, out);
+    msgpack_put_int(msgpack_field(map, "turn"), job->allocation.swap.turn);
+    msgpack_put_int(msgpack_field(map, "mem_bytes"), grant->amount.of[ASSET_MEM]);
+    put_cpus(map, grant);
 }

@@ -2,13 +2,15 @@
  *
  *     {job, attempt, rank, name, consumer, user, workdir, umask, time_limit_ms, grace_ms,
  *      stop_signal, lease_ms, cpu_milli, cpus: [INDEX], roams: [INDEX], is_guarded, mem_bytes,
- *      mem_limit_bytes, mem_policy, mem_nodes: [NODE], gpus: [{pci, uuid}], image, conda,
+ *      mem_limit_bytes, mem_policy, mem_nodes: [NODE], may_swap, image, conda,
+ *      gpus: [{index, pci, uuid, mem_bytes, milli, burst_bytes, mig}],
  *      input: {rows, columns}, command: [WORD], variables: {NAME: VALUE}, env: {NAME: VALUE},
  *      pmi: {size, secret, host, port, mapping}, server: {port, model, cache}}
  *
  * `lease_ms` is for a member that must never run twice; see schedule/lease.h.
  * `mem_bytes` is what is reserved, and there is a limit only if the request names an amount.
- * `gpus` are those that it was granted; it is left out if the host has none.
+ * `gpus` are those that it was granted; it is left out if the host has none. One has `milli` if
+ * it is a slice, and `mig`, the UUID of an instance, if it is that.
  * `input` is left out for an empty one, and has a size only for a terminal.
  * `variables` are the member's own, and win over the submitter's `env`.
  * `cpus` are those that the member holds; with none it runs on whatever nobody holds.
@@ -42,3 +44,7 @@ struct launch_context {
 
 void launch_encode(const struct job *job, int64_t rank, const struct launch_context *context,
                    struct buffer *out);
+
+/* What its agent is told of a turn; see schedule/swap.h: {job, attempt, rank, turn, cpus,
+ * mem_bytes} */
+void launch_encode_turn(const struct job *job, struct buffer *out);

@@ -3,6 +3,7 @@
 #include "place/explain.h"
 #include "schedule/quotas.h"
 #include "schedule/remedy.h"
+#include "schedule/swap.h"
 #include "schedule/transition.h"
 
 #define IDLE_BELOW_PCT 1.0
@@ -210,6 +211,8 @@ void scheduler_stop_idle(struct scheduler *scheduler)
                 scheduler->next_idle_ms = ends_at_ms;
             continue;
         }
+        if (swap_park(scheduler, job, scheduler->now_ms))
+            continue;
         struct buffer reason = {0};
         buffer_append_text(&reason, "left its GPUs idle for its idle limit of ");
         units_format_duration(&reason, job->request.idle_limit_ms);

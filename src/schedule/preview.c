@@ -114,7 +114,10 @@ static int64_t extent_of(const struct play *play, const struct job *job, enum ac
     bool runs_on = runs && then->state == JOB_RUNNING && then->attempt == job->attempt;
     switch (action) {
     case ACTION_EVICT:
-        return runs && then->evictions > job->evictions ? has : 0;
+        return runs && (then->evictions > job->evictions ||
+                        job_is_swapped(then) > job_is_swapped(job))
+                   ? has
+                   : 0;
     case ACTION_SHRINK:
         return runs_on ? then->shrinks - job->shrinks : 0;
     case ACTION_START:

@@ -4,6 +4,7 @@
  * the ontology as they go. A few mean that the host is read again. Only the rare change of what a
  * host could ever run has every shape's prospects reviewed at once; otherwise that is left to the
  * next tick. */
+#include "place/mig.h"
 #include "schedule/drains.h"
 #include "schedule/transition.h"
 
@@ -90,6 +91,7 @@ static void read_host(struct scheduler *scheduler, struct machine *machine)
     drains_apply(scheduler, machine);
     fleet_divide(fleet, machine);
     drains_show(fleet, machine);
+    mig_show(fleet, machine);
     count_presence(scheduler, machine);
     bool is_resized = memcmp(&before, &machine->capacity, sizeof(before)) != 0;
     scheduler->era += is_resized;

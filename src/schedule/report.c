@@ -53,6 +53,8 @@ void member_report_encode(const struct member_report *report, struct buffer *out
     msgpack_put_bool(msgpack_field(map, "output_lost"), report->output_lost);
     msgpack_put_bool(msgpack_field(map, "blames_host"), report->blames_host);
     msgpack_put_text(msgpack_field(map, "detail"), report->detail);
+    if (report->swap_turn)
+        msgpack_put_int(msgpack_field(map, "swap_turn"), report->swap_turn);
 }
 
 bool member_report_decode(struct member_report *report, struct slice map)
@@ -61,7 +63,8 @@ bool member_report_decode(struct member_report *report, struct slice map)
                                      .exit_code = msgpack_get_int(map, "exit_code", 0) & 0xFF,
                                      .ended_at_ms = msgpack_get_int(map, "ended_at_ms", 0),
                                      .output_lost = msgpack_get_flag(map, "output_lost"),
-                                     .blames_host = msgpack_get_flag(map, "blames_host")};
+                                     .blames_host = msgpack_get_flag(map, "blames_host"),
+                                     .swap_turn = msgpack_get_int(map, "swap_turn", 0)};
     struct slice detail = msgpack_get_bytes(map, "detail");
     snprintf(report->detail, sizeof(report->detail), "%.*s", SLICE_ARGS(detail));
     for (size_t fate = 0; fate < COUNT_OF(fates); fate++) {

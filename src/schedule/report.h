@@ -32,14 +32,25 @@ enum {
     MEMBER_EXIT_SIGNAL = 128, /* plus the signal's number */
 };
 
+enum {
+    SWAP_PATIENCE_MS = 5 * 60 * 1000 /* for a member to be swapped out, or in */
+};
+
+/* A member's turns count from 0, and each takes it out or brings it back; see schedule/swap.h. */
+static inline bool swap_turn_is_out(int64_t turn)
+{
+    return turn % 2;
+}
+
 struct member_report {
     struct member_id id;
     enum member_fate fate;
     int64_t exit_code;
     int64_t ended_at_ms; /* 0 if unknown */
     bool output_lost;
-    bool blames_host; /* its prolog or epilog failed, so the host is to be drained */
-    char detail[400]; /* a phrase that follows "it", such as "was killed by SIGSEGV" */
+    bool blames_host;  /* its prolog or epilog failed, so the host is to be drained */
+    char detail[400];  /* a phrase that follows "it", such as "was killed by SIGSEGV" */
+    int64_t swap_turn; /* the last that it has completed, while it runs */
 };
 
 /* Ways of stopping a member, from the gentlest. Each but the last ends in a kill after the grace.

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "request/spec_names.h"
+#include "schedule/swap.h"
 #include "schedule/transition.h"
 
 enum {
@@ -43,6 +44,7 @@ void scheduler_init(struct scheduler *scheduler, struct ontology *ontology,
     list_init(&scheduler->holding);
     list_init(&scheduler->limited);
     list_init(&scheduler->idling);
+    list_init(&scheduler->swapped);
     fleet_init(&scheduler->fleet, ontology, governance);
     open_boards(scheduler);
 }
@@ -64,8 +66,8 @@ static int compare_starts(const void *first, const void *second)
 {
     const struct job *a = *(struct job *const *)first;
     const struct job *b = *(struct job *const *)second;
-    int64_t a_ms = job_is_active(a) ? a->started_at_ms : INT64_MAX;
-    int64_t b_ms = job_is_active(b) ? b->started_at_ms : INT64_MAX;
+    int64_t a_ms = job_is_active(a) ? job_placed_at_ms(a) : INT64_MAX;
+    int64_t b_ms = job_is_active(b) ? job_placed_at_ms(b) : INT64_MAX;
     return a_ms != b_ms ? (a_ms > b_ms) - (a_ms < b_ms) : (a->id > b->id) - (a->id < b->id);
 }
 
@@ -208,6 +210,10 @@ void scheduler_tick(struct scheduler *scheduler, int64_t now_ms)
     scheduler_advance(scheduler, now_ms);
     scheduler_watch_hosts(scheduler);
     scheduler_stop_idle(scheduler);
+    LIST_EACH (struct job, job, &scheduler->swapped, watch_link) {
+        if (job_is_swapped(job))
+            swap_review(scheduler, job);
+    }
     if (!scheduler->has_unvetted || !scheduler->knows_all_hosts)
         return;
     scheduler->has_unvetted = false;

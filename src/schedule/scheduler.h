@@ -19,7 +19,9 @@ enum effect_type {
     EFFECT_CHANGED,   /* store the job's outcome */
     EFFECT_LAUNCH,
     EFFECT_STOP,
-    EFFECT_FORGET, /* the executor need no longer keep the member's report */
+    EFFECT_FORGET,      /* the executor need no longer keep the member's report */
+    EFFECT_SWAP,        /* tell it the member's latest turn */
+    EFFECT_REPARTITION, /* for no job: the GPU's index is in place of a rank */
 };
 
 struct effect {
@@ -27,6 +29,7 @@ struct effect {
     struct member_id member; /* only `job` for the first two types */
     struct machine *machine; /* for the others */
     enum stop_mode mode;
+    int64_t turn; /* for EFFECT_SWAP */
 };
 
 struct purge;
@@ -74,6 +77,7 @@ struct scheduler {
     struct list holding; /* allocations that have holds, or had them in this cycle */
     struct list limited; /* waiting jobs with a wait limit */
     struct list idling;  /* running jobs with an idle limit */
+    struct list swapped; /* active jobs that are out, which are not in that */
     int64_t now_ms;
     int64_t aged_at_ms;
     int64_t next_deadline_ms; /* no wait limit ends before this */

@@ -132,6 +132,8 @@ static void put_key(struct buffer *key, const struct request *request, struct la
         (intptr_t)launching.user,
         (int64_t)launching.realm,
         (intptr_t)launching.fence,
+        (intptr_t)launching.home,
+        (int64_t)launching.home_gpus,
         launching.has_image + 2 * launching.has_conda + 4 * launching.needs_shim +
             8 * launching.is_guest,
     };
@@ -149,9 +151,13 @@ static struct launching launching_of(const struct fleet *fleet, const struct req
 {
     bool needs_shim = request->conda || request->has_input || !request->overlap ||
                       request->stop_signal != SIGTERM || request->idle_limit_ms != REQUEST_UNSET;
+    const struct grant *home =
+        job_is_swapped(job) ? &job->allocation.swap.husks.items[0]->grant : NULL;
     return (struct launching){fleet_user(fleet, job->user),
                               node_realm_of_account(job->user),
                               job->guest.fence,
+                              home ? home->machine : NULL,
+                              home ? grant_gpu_mask(home) : 0,
                               request->image,
                               request->conda,
                               request->image && needs_shim,

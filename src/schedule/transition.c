@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "schedule/swap.h"
 #include "schedule/turn.h"
 
 void transition_emit(struct scheduler *scheduler, enum effect_type type, struct job *job)
@@ -49,6 +50,11 @@ static void file_in_line(struct scheduler *scheduler, struct job *job)
     bool returns = job->state == JOB_STOPPING && job->verdict == JOB_WAITING;
     bool is_growth = !returns && (job->state != JOB_WAITING || allocation->holds.count);
     int64_t members = is_growth ? members_missing(job) : allocation->most;
+    if (job_is_swapped(job)) {
+        is_growth = false;
+        returns = allocation_is_going_out(allocation);
+        members = !allocation->swap.is_parked && !allocation->holds.count;
+    }
     if (job_has_ended(job) || !members || !allocation->consumer || after_holds_back(&job->after)) {
         lines_leave(allocation, scheduler->now_ms);
         return;
@@ -80,6 +86,8 @@ void transition_file(struct scheduler *scheduler, struct job *job)
     struct list *list = is_limited ? &scheduler->limited : NULL;
     if (job->state == JOB_RUNNING && job->request.idle_limit_ms != REQUEST_UNSET)
         list = &scheduler->idling;
+    if (job->allocation.swap.husks.count)
+        list = &scheduler->swapped;
     if (list != job->watched_in) {
         list_remove(&job->watch_link);
         if ((job->watched_in = list))
@@ -90,10 +98,13 @@ void transition_file(struct scheduler *scheduler, struct job *job)
 
 void transition_set_end(struct job *job, int64_t from_ms)
 {
+    struct allocation *allocation = &job->allocation;
     int64_t limit_ms = job->request.time_limit_ms;
-    job->allocation.ends_at_ms = limit_ms == REQUEST_UNSET ? INT64_MAX : from_ms + limit_ms;
     int64_t estimate_ms = request_spec(&job->request)->workload.estimated_ms;
-    job->allocation.expected_at_ms = estimate_ms ? from_ms + estimate_ms : INT64_MAX;
+    bool is_out = allocation->swap.husks.count; /* and then its time stands still */
+    from_ms += allocation->swap.away_ms;
+    allocation->ends_at_ms = limit_ms == REQUEST_UNSET || is_out ? INT64_MAX : from_ms + limit_ms;
+    allocation->expected_at_ms = estimate_ms && !is_out ? from_ms + estimate_ms : INT64_MAX;
 }
 
 void transition_hold(struct scheduler *scheduler, struct job *job, struct board *board,
@@ -110,8 +121,11 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
         set_text(&job->held_group,
                  text_copy(scheduler->governance->groups.items[board->accounts.group].name));
     }
-    for (size_t i = 0; i < choice->count; i++)
+    for (size_t i = 0; i < choice->count; i++) {
         allocation_hold(allocation, choice->grants[i]);
+        if (!list_is_empty(&scheduler->swapped))
+            swap_make_way(scheduler, allocation->holds.items[allocation->holds.count - 1]);
+    }
     choice->count = 0;
     choice_free(choice);
     allocation->held_at_ms = scheduler->now_ms;
@@ -143,6 +157,10 @@ void transition_start(struct scheduler *scheduler, struct job *job)
     struct allocation *allocation = &job->allocation;
     int64_t now_ms = scheduler->now_ms;
     bool is_first = job->state == JOB_WAITING;
+    if (job_is_swapped(job)) {
+        swap_in(scheduler, job);
+        return;
+    }
     size_t count = allocation_start(allocation, is_first ? (size_t)allocation->least : 1, now_ms);
     if (!count)
         return;
@@ -204,6 +222,9 @@ void transition_stop(struct scheduler *scheduler, struct job *job, enum job_stat
                      char *reason, enum stop_mode mode)
 {
     assert(job_is_active(job));
+    /* Nobody is waiting for one that is parked. */
+    if (job->state == JOB_RUNNING && verdict == JOB_WAITING && job->allocation.swap.is_parked)
+        verdict = JOB_FAILED;
     if (job->state == JOB_RUNNING || job->verdict == JOB_WAITING) {
         job->state = JOB_STOPPING;
         job->verdict = verdict;
@@ -291,8 +312,10 @@ void transition_evict(struct scheduler *scheduler, struct job *job, struct membe
     job->evicted_by = beneficiary ? beneficiary->id : 0;
     if (only)
         shed(scheduler, only, reason);
-    else
+    else if (!swap_out(scheduler, job, false))
         evict_whole(scheduler, job, reason);
+    else
+        set_text(&job->setback, reason);
 }
 
 static char *reason_from(const struct member *member, const char *detail)
@@ -330,6 +353,7 @@ static void finish_attempt(struct scheduler *scheduler, struct job *job, int64_t
     struct allocation *allocation = &job->allocation;
     ARRAY_EACH (member, &allocation->members)
         member_release(*member, scheduler->now_ms);
+    allocation_forget_swaps(allocation, scheduler->now_ms);
     if (job->state == JOB_RUNNING) {
         job->exit_code = 0;
         transition_end(scheduler, job, JOB_DONE, text_copy(job->reason), ended_at_ms);

@@ -368,7 +368,7 @@ void variables_expand(const char *word, struct slice variables, struct slice env
 static bool was_told(struct slice name, struct slice value, struct slice nics, bool was_in_gang)
 {
     static const char *const of_any[] = {"TUTTI_ARRAY_", "ROCR_VISIBLE_DEVICES",
-                                         "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"};
+                                         "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "CUDA_MPS_"};
     static const char *const of_gang[] = {"TUTTI_MIN_SIZE",
                                           "TUTTI_LOCAL_RANKS",
                                           "PET_",

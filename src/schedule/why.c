@@ -320,12 +320,31 @@ static void explain_wait(struct scheduler *scheduler, struct job *job, struct bu
                       job_of(line_head(line))->id);
 }
 
+static void explain_swap(struct scheduler *scheduler, struct job *job, struct buffer *out)
+{
+    const struct allocation *allocation = &job->allocation;
+    bool is_going = allocation_is_going_out(allocation);
+    buffer_append_text(out, is_going ? "being swapped out" : "swapped out");
+    if (allocation->swap.is_parked && job->replica.port) {
+        buffer_append_text(out, ", since it was idle; a request wakes it");
+    } else if (allocation->swap.is_parked) {
+        buffer_printf(out, ", since it was idle; `tutti wake %" PRId64 "` brings it back", job->id);
+    } else if (!is_going) {
+        buffer_append_text(out, "; to come back, it ");
+        explain_wait(scheduler, job, out);
+    }
+    if (!allocation->swap.is_parked && job->setback)
+        buffer_printf(out, " (it %s)", job->setback);
+}
+
 void scheduler_explain(struct scheduler *scheduler, struct job *job, struct buffer *out)
 {
     if (job->state == JOB_WAITING) {
         explain_wait(scheduler, job, out);
         if (job->reason)
             buffer_printf(out, " (attempt %" PRId64 " %s)", job->attempt, job->reason);
+    } else if (job_is_swapped(job)) {
+        explain_swap(scheduler, job, out);
     } else if (job->reason || job->setback) {
         buffer_append_text(out, job->reason ? job->reason : job->setback);
     }

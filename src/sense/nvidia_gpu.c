@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "os/log.h"
+#include "sense/nvidia_use.h"
 
 /* Whether a call about this GPU succeeded. */
 #define ASK(gpu, call, ...) succeeded(gpu, NVML_CALL((gpu)->nvml, call, (gpu)->handle, __VA_ARGS__))
@@ -165,11 +166,15 @@ static void look_at_use(struct nvidia_gpu *gpu, struct sample *sample)
     if (ASK(gpu, decoder_use, &number, &unused))
         sample_number(sample, "gpu_decoder_util", number);
     if (ASK(gpu, mig_mode, &number, &unused))
-        sample_boolean(sample, "gpu_mig_enabled", number != 0);
-    number = 0; /* with no room for a list, the call only counts */
-    enum nvml_status status = NVML_CALL(gpu->nvml, processes, gpu->handle, &number, NULL);
-    if (status == NVML_INSUFFICIENT_SIZE || succeeded(gpu, status))
-        sample_number(sample, "gpu_processes", number);
+        gpu->is_partitioned = number != 0;
+    if (gpu->is_partitioned) /* it must not be given out whole while the driver hangs */
+        sample_lasting(sample, "gpu_mig_mode", value_boolean(true));
+    else
+        sample_boolean(sample, "gpu_mig_mode", false);
+    nvml_process_array processes = {0};
+    if (succeeded(gpu, nvidia_use_list(gpu->nvml, gpu->handle, &processes)))
+        sample_number(sample, "gpu_processes", (double)processes.count);
+    ARRAY_FREE(&processes);
 }
 
 static void look_at_power(struct nvidia_gpu *gpu, struct sample *sample)

@@ -13,6 +13,7 @@ struct nvidia_gpu {
     struct sample identity; /* read once, so that a lost GPU can still be told apart */
     struct sample links;    /* see nvidia_links.h */
     bool watched;           /* its Xid errors are heard */
+    bool is_partitioned;    /* it is in MIG mode */
     unsigned long long last_xid;
     /* These stay set: the cure is a reset, which needs NVML's users to have gone. */
     char fault[NVML_TEXT_SIZE]; /* the latest; empty while it is healthy */

@@ -33,10 +33,14 @@ enum {
     NVML_FIELD_MEMORY_TEMPERATURE = 82,
     NVML_FIELD_RECOVERY_ACTION = 230,
     NVML_RECOVER_IMEX_DOMAIN = 5,
+    NVML_MIG_PROFILE_KINDS = 0x11,
+    NVML_COMPUTE_PROFILE_KINDS = 8,
 };
 
 struct nvml_device;
 struct nvml_events;
+struct nvml_partition; /* a "GPU instance"... */
+struct nvml_compute;   /* ...and a "compute instance" within it */
 
 struct nvml_memory {
     unsigned long long total, free, used;
@@ -75,6 +79,23 @@ struct nvml_fabric_v2 {
 };
 #define NVML_FABRIC_V2 ((unsigned)sizeof(struct nvml_fabric_v2) | 2U << 24)
 
+struct nvml_process {
+    unsigned pid;
+    unsigned long long used_bytes;
+    unsigned gpu_instance, compute_instance;
+};
+
+struct nvml_mig_profile {
+    unsigned version, id, has_peer_access, slices, most_instances, multiprocessors, engines[5];
+    unsigned long long mem_mib;
+    char name[NVML_TEXT_SIZE];
+};
+#define NVML_MIG_PROFILE_V2 ((unsigned)sizeof(struct nvml_mig_profile) | 2U << 24)
+
+struct nvml_compute_profile {
+    unsigned id, slices, most_instances, multiprocessors, engines[5];
+};
+
 struct nvml_event {
     struct nvml_device *device;
     unsigned long long type, data;
@@ -103,6 +124,8 @@ struct nvml_field {
     } value;
 };
 
+typedef enum nvml_status nvml_list_call(struct nvml_device *, unsigned *, struct nvml_process *);
+
 /* A call that the driver is too old to have is NULL; make calls with NVML_CALL. */
 struct nvml {
     const char *(*error_string)(enum nvml_status);
@@ -112,6 +135,7 @@ struct nvml {
     enum nvml_status (*cuda_version)(int *);
     enum nvml_status (*count)(unsigned *);
     enum nvml_status (*handle)(unsigned, struct nvml_device **);
+    enum nvml_status (*handle_of)(const char *, struct nvml_device **);
     enum nvml_status (*name)(struct nvml_device *, char *, unsigned);
     enum nvml_status (*uuid)(struct nvml_device *, char *, unsigned);
     enum nvml_status (*pci)(struct nvml_device *, struct nvml_pci *);
@@ -121,8 +145,20 @@ struct nvml {
     enum nvml_status (*utilization)(struct nvml_device *, struct nvml_utilization *);
     enum nvml_status (*encoder_use)(struct nvml_device *, unsigned *, unsigned *);
     enum nvml_status (*decoder_use)(struct nvml_device *, unsigned *, unsigned *);
-    enum nvml_status (*processes)(struct nvml_device *, unsigned *, void *);
+    nvml_list_call *processes, *mps_processes;
     enum nvml_status (*mig_mode)(struct nvml_device *, unsigned *, unsigned *);
+    enum nvml_status (*mig_handle)(struct nvml_device *, unsigned, struct nvml_device **);
+    enum nvml_status (*mig_profile)(struct nvml_device *, unsigned, struct nvml_mig_profile *);
+    enum nvml_status (*partitions)(struct nvml_device *, unsigned, struct nvml_partition **,
+                                   unsigned *);
+    enum nvml_status (*partition_create)(struct nvml_device *, unsigned, struct nvml_partition **);
+    enum nvml_status (*partition_destroy)(struct nvml_partition *);
+    enum nvml_status (*compute_profile)(struct nvml_partition *, unsigned, unsigned,
+                                        struct nvml_compute_profile *);
+    enum nvml_status (*computes)(struct nvml_partition *, unsigned, struct nvml_compute **,
+                                 unsigned *);
+    enum nvml_status (*compute_create)(struct nvml_partition *, unsigned, struct nvml_compute **);
+    enum nvml_status (*compute_destroy)(struct nvml_compute *);
     enum nvml_status (*power_mw)(struct nvml_device *, unsigned *);
     enum nvml_status (*power_limit_mw)(struct nvml_device *, unsigned *);
     enum nvml_status (*energy_mj)(struct nvml_device *, unsigned long long *);

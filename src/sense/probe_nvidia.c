@@ -1,6 +1,7 @@
 /* The NVIDIA GPUs, named gpu0, gpu1... in NVML's order, which is that of their PCI addresses. */
 #include "os/log.h"
 #include "sense/nvidia_links.h"
+#include "sense/nvidia_mig.h"
 #include "sense/probe.h"
 
 enum {
@@ -73,8 +74,11 @@ static int64_t look(void *state, struct sysfs *files, struct sample *sample)
     }
     ARRAY_EACH (item, &nvidia->host.items)
         sample_lasting(sample, item->name, item->value);
-    ARRAY_EACH (gpu, &nvidia->gpus)
+    ARRAY_EACH (gpu, &nvidia->gpus) {
         nvidia_gpu_look(gpu, sample);
+        if (gpu->is_partitioned)
+            nvidia_mig_look(gpu, sample);
+    }
     return INTERVAL_MS;
 }
 

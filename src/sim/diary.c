@@ -127,6 +127,8 @@ void diary_effects(struct diary *diary, const struct scheduler *scheduler, int64
     diary->batch++;
     ARRAY_EACH (effect, &scheduler->effects) {
         const struct job *job = scheduler_find(scheduler, effect->member.job);
+        if (!job)
+            continue;
         if (effect->type == EFFECT_SUBMITTED)
             ARRAY_PUSH(&diary->jobs,
                        (struct diary_job){consumer_of(diary, job), .since_ms = now_ms});

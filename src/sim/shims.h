@@ -14,7 +14,7 @@ struct shims {
 
 void shims_free(struct shims *shims);
 
-/* For EFFECT_LAUNCH and EFFECT_STOP. */
+/* For EFFECT_LAUNCH, EFFECT_STOP and EFFECT_SWAP. */
 void shims_obey(struct shims *shims, const struct scheduler *scheduler, const struct effect *order,
                 const struct scenario_job *script, int64_t now_ms);
 

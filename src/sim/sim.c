@@ -45,7 +45,8 @@ static void take_effects(struct sim *sim)
         sim->changed_at_ms = sim->now_ms;
         if (effect->type == EFFECT_CHANGED)
             note_lifetime(sim, job);
-        if (effect->type == EFFECT_LAUNCH || effect->type == EFFECT_STOP)
+        if (effect->type == EFFECT_LAUNCH || effect->type == EFFECT_STOP ||
+            effect->type == EFFECT_SWAP)
             shims_obey(&sim->shims, scheduler, effect, sim_source(sim, job), sim->now_ms);
         sim->needs_tick |=
             effect->type == EFFECT_LAUNCH && job->request.idle_limit_ms != REQUEST_UNSET;

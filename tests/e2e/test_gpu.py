@@ -6,6 +6,7 @@ import pytest
 from harness import BINARY, eventually
 
 NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST = 4, 9, 15
+FAKES = Path(BINARY).parent / "tests/unit"
 
 
 class Machine:
@@ -20,6 +21,10 @@ class Machine:
 
     def set(self, name, number):
         self.tutti.write("nvml/draft", str(number)).rename(self.folder / name)
+
+    def add_cuda(self, name="cuda"):
+        """Gives it the stand-in for the CUDA driver too."""
+        (self.folder / "libcuda.so.1").symlink_to(FAKES / f"libfake_{name}.so")
 
     def gpu(self, index):
         return self.cluster.values("devices", f"gpu{index}")
@@ -36,7 +41,7 @@ class Machine:
 
 @pytest.fixture
 def machine(cluster):
-    library = Path(BINARY).parent / "tests/unit/libfake_nvml.so"
+    library = FAKES / "libfake_nvml.so"
     if not library.exists():
         pytest.skip("the stand-in for NVML is built with -DTUTTI_TESTS=ON")
     return Machine(cluster, library)
@@ -69,7 +74,7 @@ def test_gpus_are_seen_in_their_units(machine):
         "gpu_mem_clock": 2619,
         "gpu_throttled": False,
         "gpu_nvlinks": 12,
-        "gpu_mig_enabled": False,
+        "gpu_mig_mode": False,
         "gpu_ecc_uncorrected": 0,
         "gpu_healthy": True,
     }

@@ -88,7 +88,7 @@ def test_a_cap_is_not_blamed_on_the_hosts(tutti):
         (("--members", 3, "-R", "1*{} + 1*{}"), "do not add up"),
         (("--members", 4, "--min-members", 2, "-R", "span[ptile=2]"), "elastic"),
         (("-R", "rusage[ngpus=1.5]"), "as for --gpus"),
-        (("--set", "mig=1g.10gb"), "MIG"),
+        (("--set", "mig=1g.10gb", "--gpus", 2), "MIG"),
     ],
 )
 def test_what_cannot_be_honoured_is_bad_input(tutti, flags, words):

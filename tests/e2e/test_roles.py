@@ -45,6 +45,7 @@ ALLOWED = {
     "jobs.submit": USERS,
     "jobs.plan": USERS,
     "jobs.cancel": JOBS_OWN,
+    "jobs.wake": JOBS_OWN,
     "jobs.output": JOBS_OWN,
     "jobs.exec": JOBS_OWN,
     "jobs.input": JOBS_OWN,

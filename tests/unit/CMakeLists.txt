@@ -10,13 +10,21 @@ foreach(source ${tests})
   set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endforeach()
 
-# Each fake_*.c is a shared library that stands in for one that tutti loads at run time.
+# Each fake_*.c is a shared library that stands in for one that is loaded at run time. Python loads
+# some, so they have no sanitizer.
+function(add_fake name source)
+  add_library(${name} MODULE ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all -Wl,-Bsymbolic)
+endfunction()
 file(GLOB fakes CONFIGURE_DEPENDS fake_*.c)
 foreach(source ${fakes})
   get_filename_component(name ${source} NAME_WE)
-  add_library(${name} MODULE ${source})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  add_fake(${name} ${source})
 endforeach()
+add_fake(fake_cuda_old fake_cuda.c)
+target_compile_definitions(fake_cuda_old PRIVATE FAKE_OLD)
 
 # The executable as the next two releases would be if each raised the version of RPC.
 foreach(version 2 3)

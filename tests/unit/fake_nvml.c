@@ -6,13 +6,9 @@
  *   gpuN.NAME   a value, or `status`, which every call about that GPU returns, or `xid`, an event
  *               that is delivered once
  *
- * A GPU's value of -1 is not supported. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
-#include "sense/nvml.h"
+ * A GPU's value of -1 is not supported. With `mig` it is in that mode, and `slotN` is then the
+ * number of GPU slices of the instance in that slot. fake_card.h has its processes. */
+#include "fake_card.h"
 
 #define CALL(name, ...)                                                                            \
     enum nvml_status name(__VA_ARGS__);                                                            \
@@ -28,37 +24,54 @@
 
 enum {
     GPU_LIMIT = 8,
-    PATH_SIZE = 4096
+    SLOTS = 7,
+    NOT_FOUND = 6,
+    IN_USE = 19,
+    NO_ROOM = 23,
 };
 
+/* A GPU, or any of the handles of one of its instances. */
 struct nvml_device {
     int index;
+    int slot; /* -1 for the GPU */
 };
 
-static const struct nvml_device gpus[GPU_LIMIT] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
+#define HANDLES(i)                                                                                 \
+    {                                                                                              \
+        {i, -1}, {i, 0}, {i, 1}, {i, 2}, {i, 3}, {i, 4}, {i, 5},                                   \
+        {                                                                                          \
+            i, 6                                                                                   \
+        }                                                                                          \
+    }
+static struct nvml_device handles[GPU_LIMIT][1 + SLOTS] = {
+    HANDLES(0), HANDLES(1), HANDLES(2), HANDLES(3), HANDLES(4), HANDLES(5), HANDLES(6), HANDLES(7)};
 
-static const char *path_of(char path[PATH_SIZE], const struct nvml_device *gpu, const char *name)
-{
-    const char *folder = getenv("FAKE_NVML");
-    if (!folder)
-        abort();
-    if (gpu)
-        snprintf(path, PATH_SIZE, "%s/gpu%d.%s", folder, gpu->index, name);
-    else
-        snprintf(path, PATH_SIZE, "%s/%s", folder, name);
-    return path;
-}
+/* Those of an H100, by NVML's kinds. */
+static const struct {
+    const char *name;
+    unsigned id, slices, eighths, most;
+} profiles[] = {
+    {"1g.10gb", 19, 1, 1, 7}, {"2g.20gb", 14, 2, 2, 3}, {"3g.40gb", 9, 3, 4, 2},
+    {"4g.40gb", 5, 4, 4, 1},  {"7g.80gb", 0, 7, 8, 1},
+};
 
 static long long value(const struct nvml_device *gpu, const char *name, long long otherwise)
 {
-    char path[PATH_SIZE];
-    char text[32];
-    FILE *file = fopen(path_of(path, gpu, name), "re");
-    if (!file)
-        return otherwise;
-    long long number = fgets(text, sizeof(text), file) ? strtoll(text, NULL, 10) : otherwise;
-    fclose(file);
-    return number;
+    return gpu ? fake_read(otherwise, "gpu%d.%s", gpu->index, name)
+               : fake_read(otherwise, "%s", name);
+}
+
+/* The kind of the instance in that slot, or -1. */
+static int kind_in(int gpu, int slot)
+{
+    long long slices = fake_read(0, "gpu%d.slot%d", gpu, slot);
+    return slices == 7 ? 4 : (int)slices - 1;
+}
+
+/* An instance that a test has made comes with its compute instance. */
+static bool is_bare(const struct nvml_device *instance)
+{
+    return fake_read(0, "gpu%d.bare%d", instance->index, instance->slot);
 }
 
 static void hang_if_told(void)
@@ -113,19 +126,29 @@ CALL(nvmlDeviceGetCount_v2, unsigned *count)
 
 CALL(nvmlDeviceGetHandleByIndex_v2, unsigned index, struct nvml_device **gpu)
 {
-    *gpu = (struct nvml_device *)&gpus[index % GPU_LIMIT];
+    *gpu = handles[index % GPU_LIMIT];
     return status_of(*gpu, "handle");
+}
+
+CALL(nvmlDeviceGetHandleByUUID, const char *uuid, struct nvml_device **gpu)
+{
+    return nvmlDeviceGetHandleByIndex_v2((unsigned)strtoul(strrchr(uuid, '-') + 1, NULL, 10), gpu);
 }
 
 CALL(nvmlDeviceGetName, struct nvml_device *gpu, char *text, unsigned size)
 {
-    snprintf(text, size, "NVIDIA H100 80GB HBM3");
+    int kind = gpu->slot < 0 ? -1 : kind_in(gpu->index, gpu->slot);
+    snprintf(text, size, "NVIDIA H100 80GB HBM3%s%s", kind < 0 ? "" : " MIG ",
+             kind < 0 ? "" : profiles[kind].name);
     return status_of(gpu, "name");
 }
 
 CALL(nvmlDeviceGetUUID, struct nvml_device *gpu, char *text, unsigned size)
 {
-    snprintf(text, size, "GPU-00000000-0000-0000-0000-%012d", gpu->index);
+    if (gpu->slot < 0)
+        snprintf(text, size, "GPU-00000000-0000-0000-0000-%012d", gpu->index);
+    else
+        snprintf(text, size, "MIG-%d-%d", gpu->index, gpu->slot);
     return status_of(gpu, "uuid");
 }
 
@@ -145,9 +168,10 @@ CALL(nvmlDeviceGetCudaComputeCapability, struct nvml_device *gpu, int *major, in
 
 CALL(nvmlDeviceGetMemoryInfo, struct nvml_device *gpu, struct nvml_memory *memory)
 {
-    memory->total = 81920ULL << 20;
-    memory->used = (unsigned long long)(512 + value(gpu, "used_mib", 0)) << 20;
-    memory->free = memory->total - memory->used;
+    int kind = gpu->slot < 0 ? -1 : kind_in(gpu->index, gpu->slot);
+    *memory = fake_memory(gpu->index);
+    if (kind >= 0)
+        memory->total = memory->free = profiles[kind].eighths * (9984ULL << 20);
     return status_of(gpu, "used_mib");
 }
 
@@ -168,18 +192,123 @@ CALL(nvmlDeviceGetUtilizationRates, struct nvml_device *gpu, struct nvml_utiliza
     return status_of(gpu, "util");
 }
 
-CALL(nvmlDeviceGetComputeRunningProcesses_v3, struct nvml_device *gpu, unsigned *count, void *list)
+/* With `processes`, so many more that hold nothing. */
+CALL(nvmlDeviceGetComputeRunningProcesses_v3, struct nvml_device *gpu, unsigned *count,
+     struct nvml_process *list)
 {
-    (void)list;
-    *count = (unsigned)value(gpu, "processes", 0);
+    struct nvml_process all[FAKE_MOST_PROCESSES];
+    unsigned room = *count;
+    *count = fake_list(gpu->index, gpu->slot, all);
+    for (long long more = value(gpu, "processes", 0); more > 0 && *count < FAKE_MOST_PROCESSES;
+         more--)
+        all[(*count)++] = (struct nvml_process){1000000000 + (unsigned)more};
+    if (*count && *count <= room)
+        memcpy(list, all, *count * sizeof(*all));
     enum nvml_status status = status_of(gpu, "processes");
-    return status == NVML_OK && *count ? NVML_INSUFFICIENT_SIZE : status;
+    return status == NVML_OK && *count > room ? NVML_INSUFFICIENT_SIZE : status;
 }
 
 CALL(nvmlDeviceGetMigMode, struct nvml_device *gpu, unsigned *current, unsigned *pending)
 {
     *current = *pending = (unsigned)value(gpu, "mig", 0);
     return status_of(gpu, "mig");
+}
+
+CALL(nvmlDeviceGetMigDeviceHandleByIndex, struct nvml_device *gpu, unsigned slot,
+     struct nvml_device **instance)
+{
+    if (slot >= SLOTS || kind_in(gpu->index, (int)slot) < 0 || is_bare(gpu + 1 + slot))
+        return (enum nvml_status)NOT_FOUND;
+    *instance = gpu + 1 + slot;
+    return NVML_OK;
+}
+
+CALL(nvmlDeviceGetGpuInstanceProfileInfoV, struct nvml_device *gpu, unsigned kind,
+     struct nvml_mig_profile *profile)
+{
+    if (!value(gpu, "mig", 0) || kind > 4 || profile->version != 0x02000098)
+        return NVML_NOT_SUPPORTED;
+    *profile = (struct nvml_mig_profile){profile->version, profiles[kind].id, 0,
+                                         profiles[kind].slices, profiles[kind].most};
+    snprintf(profile->name, sizeof(profile->name), "MIG %s", profiles[kind].name);
+    return NVML_OK;
+}
+
+CALL(nvmlDeviceGetGpuInstances, struct nvml_device *gpu, unsigned id, struct nvml_device **list,
+     unsigned *count)
+{
+    *count = 0;
+    for (int slot = 0; slot < SLOTS; slot++) {
+        int kind = kind_in(gpu->index, slot);
+        if (kind >= 0 && profiles[kind].id == id)
+            list[(*count)++] = gpu + 1 + slot;
+    }
+    return status_of(gpu, "repartition");
+}
+
+CALL(nvmlDeviceCreateGpuInstance, struct nvml_device *gpu, unsigned id, struct nvml_device **made)
+{
+    unsigned wanted = 0;
+    while (wanted < 4 && profiles[wanted].id != id)
+        wanted++;
+    unsigned slices = profiles[wanted].slices, eighths = profiles[wanted].eighths;
+    for (int slot = SLOTS - 1; slot >= 0; slot--) {
+        int kind = kind_in(gpu->index, slot);
+        slices += kind < 0 ? 0 : profiles[kind].slices;
+        eighths += kind < 0 ? 0 : profiles[kind].eighths;
+        if (kind < 0)
+            *made = gpu + 1 + slot;
+    }
+    if (slices > 7 || eighths > 8)
+        return (enum nvml_status)NO_ROOM;
+    fake_write(1, "gpu%d.bare%d", gpu->index, (*made)->slot);
+    fake_write(profiles[wanted].slices, "gpu%d.slot%d", gpu->index, (*made)->slot);
+    return NVML_OK;
+}
+
+CALL(nvmlGpuInstanceDestroy, struct nvml_device *instance)
+{
+    if (!is_bare(instance))
+        return (enum nvml_status)IN_USE;
+    fake_write(0, "gpu%d.slot%d", instance->index, instance->slot);
+    return NVML_OK;
+}
+
+CALL(nvmlGpuInstanceGetComputeInstanceProfileInfo, struct nvml_device *instance, unsigned kind,
+     unsigned engines, struct nvml_compute_profile *profile)
+{
+    if (engines || (int)kind > kind_in(instance->index, instance->slot))
+        return NVML_NOT_SUPPORTED;
+    *profile =
+        (struct nvml_compute_profile){kind, profiles[kind].slices, 1, 16 * profiles[kind].slices};
+    return NVML_OK;
+}
+
+CALL(nvmlGpuInstanceGetComputeInstances, struct nvml_device *instance, unsigned id,
+     struct nvml_device **list, unsigned *count)
+{
+    *list = instance;
+    *count = !is_bare(instance) && (int)id == kind_in(instance->index, instance->slot);
+    return NVML_OK;
+}
+
+/* Only one that has all of its instance. */
+CALL(nvmlGpuInstanceCreateComputeInstance, struct nvml_device *instance, unsigned id,
+     struct nvml_device **made)
+{
+    if ((int)id != kind_in(instance->index, instance->slot))
+        return NVML_NOT_SUPPORTED;
+    fake_write(0, "gpu%d.bare%d", instance->index, instance->slot);
+    *made = instance;
+    return NVML_OK;
+}
+
+CALL(nvmlComputeInstanceDestroy, struct nvml_device *instance)
+{
+    if (fake_list(instance->index, instance->slot, (struct nvml_process[FAKE_MOST_PROCESSES]){0}))
+        return (enum nvml_status)IN_USE;
+    fake_write(1, "gpu%d.bare%d", instance->index, instance->slot);
+    return NVML_OK;
 }
 
 /* clang-format off */
@@ -308,11 +437,11 @@ CALL(nvmlDeviceRegisterEvents, struct nvml_device *gpu, unsigned long long types
 CALL(nvmlEventSetWait_v2, struct nvml_events *events, struct nvml_event *event, unsigned wait_ms)
 {
     (void)events;
-    for (const struct nvml_device *gpu = gpus; gpu < gpus + GPU_LIMIT; gpu++) {
-        char path[PATH_SIZE];
-        long long xid = value(gpu, "xid", 0);
-        if (xid && unlink(path_of(path, gpu, "xid")) == 0) {
-            *event = (struct nvml_event){(struct nvml_device *)gpu, 8, (unsigned long long)xid};
+    for (int index = 0; index < GPU_LIMIT; index++) {
+        long long xid = value(handles[index], "xid", 0);
+        if (xid) {
+            fake_write(0, "gpu%d.xid", index);
+            *event = (struct nvml_event){handles[index], 8, (unsigned long long)xid};
             return NVML_OK;
         }
     }

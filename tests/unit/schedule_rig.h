@@ -43,8 +43,11 @@ static inline void rig_close(struct rig *rig)
 
 static inline void rig_take_effects(struct rig *rig)
 {
-    static const char *const verbs[] = {
-        [EFFECT_LAUNCH] = "launch", [EFFECT_STOP] = "stop", [EFFECT_FORGET] = "forget"};
+    static const char *const verbs[] = {[EFFECT_LAUNCH] = "launch",
+                                        [EFFECT_STOP] = "stop",
+                                        [EFFECT_FORGET] = "forget",
+                                        [EFFECT_SWAP] = "swap",
+                                        [EFFECT_REPARTITION] = "repartition"};
     ARRAY_EACH (effect, &rig->scheduler.effects) {
         struct member_id id = effect->member;
         const char *gap = rig->trace.size ? ", " : "";
