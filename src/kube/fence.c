@@ -347,8 +347,6 @@ struct fence *kube_fence_join(struct fence *const *parts, size_t count)
 enum bar kube_fence_check(struct kube_world *world, const struct kube_pod *pod,
                           const struct kube_node *node)
 {
-    if (!kube_can_evaluate(world, pod, &(struct error){0}))
-        return BAR_VOLUME;
     if (node->is_cordoned)
         return BAR_TAINT;
     struct fence *fence = kube_fence_of(world, pod);
@@ -362,4 +360,13 @@ enum bar kube_fence_check(struct kube_world *world, const struct kube_pod *pod,
     kube_peers_free(&peers);
     fence_drop(fence);
     return bar;
+}
+
+bool kube_may_bind(struct kube_world *world, const struct kube_pod *pod,
+                   const struct kube_node *node, struct error *error)
+{
+    if (!kube_can_evaluate(world, pod, error))
+        return error_prefix(error, "tutti cannot evaluate this");
+    enum bar bar = node ? kube_fence_check(world, pod, node) : BAR_ELSEWHERE;
+    return !bar || error_invalid(error, "that node %s", bar_phrase(bar));
 }

@@ -97,26 +97,23 @@ static bool still_fits(struct party *party, size_t rank)
     const struct machine *machine = machine_of(party, rank);
     const struct kube_node *node = machine->node ? machine->node->subject : NULL;
     struct error error;
-    if (!kube_can_evaluate(&party->cluster->world, note_pod(note), &error)) {
-        error_prefix(&error, "tutti does not bind %s, as it cannot evaluate this",
-                     note->object->key);
-        party_give_up(party, error.message);
-        return false;
-    }
-    enum bar bar =
-        node ? kube_fence_check(&party->cluster->world, note_pod(note), node) : BAR_ELSEWHERE;
-    if (!bar)
+    if (kube_may_bind(&party->cluster->world, note_pod(note), node, &error))
         return true;
-    char *reason = text_format("%s was to go to %s, which %s", note->object->key, machine->name,
-                               bar_phrase(bar));
-    party_give_up(party, reason);
-    free(reason);
+    error_prefix(&error, "%s was not bound to %s", note->object->key, machine->name);
+    party_give_up(party, error.message);
     return false;
 }
 
-static bool may_send(struct party *party, struct note *note)
+/* Its gate goes first. A binding that has passed as a trial is not looked at again. */
+static void ungate_or_bind(struct party *party, size_t rank, enum sending sending)
 {
-    return !note->call && note_is_due(note) && party_job(party)->state == JOB_RUNNING;
+    struct note *note = party->seats.items[rank].pod;
+    if (note->call || !note_is_due(note) || party_job(party)->state != JOB_RUNNING)
+        return;
+    if (note_pod(note)->has_our_gate && note->sent != SENT_UNGATING)
+        send_ungating(party, note);
+    else if (!note_pod(note)->has_our_gate && (note->sent == SENT_TRIAL || still_fits(party, rank)))
+        send_binding(party, rank, sending);
 }
 
 bool binding_try(struct party *party)
@@ -129,25 +126,15 @@ bool binding_try(struct party *party)
         if (!note || note->dock || (note->sent == SENT_TRIAL && !note->call))
             continue;
         has_passed = false;
-        if (!may_send(party, note))
-            continue;
-        if (note_pod(note)->has_our_gate && note->sent != SENT_UNGATING)
-            send_ungating(party, note);
-        else if (!note_pod(note)->has_our_gate && still_fits(party, rank))
-            send_binding(party, rank, SENT_TRIAL);
+        ungate_or_bind(party, rank, SENT_TRIAL);
     }
     return party->has_passed_trial = has_passed;
 }
 
 void binding_start(struct party *party, size_t rank)
 {
-    struct note *note = party->seats.items[rank].pod;
-    if (note->sent >= SENT_START || !may_send(party, note))
-        return;
-    if (note_pod(note)->has_our_gate && note->sent != SENT_UNGATING)
-        send_ungating(party, note);
-    else if (!note_pod(note)->has_our_gate && (note->sent == SENT_TRIAL || still_fits(party, rank)))
-        send_binding(party, rank, SENT_START);
+    if (party->seats.items[rank].pod->sent < SENT_START)
+        ungate_or_bind(party, rank, SENT_START);
 }
 
 static void on_evicted(void *context, const struct kube_reply *reply)

@@ -247,7 +247,7 @@ UNIT_TEST(where_a_pod_may_go)
             if (!node->is_cordoned)
                 assert_int_equal(fence->bars(fence, &(struct cluster_node){.subject = node}, false),
                                  bar);
-            buffer_append(&nodes, name, !bar);
+            buffer_append(&nodes, name, kube_may_bind(&rig.world, pod, node, &(struct error){0}));
         }
         fence_drop(fence);
         assert_row(&nodes, row->nodes, row->spec);
@@ -276,10 +276,10 @@ UNIT_TEST(what_cannot_be_evaluated_goes_nowhere)
     ITEM_EACH (row, rows) {
         struct error error;
         const struct kube_pod *pod = rig_pod(&rig, "a/p", "", (*row)[1], "");
-        assert_false(kube_can_evaluate(&rig.world, pod, &error));
-        assert_contains(error.message, (*row)[0]);
-        KUBE_EACH (node, &rig.world, KUBE_NODE)
-            assert_int_not_equal(kube_fence_check(&rig.world, pod, kube_node_of(node)), BAR_NONE);
+        KUBE_EACH (node, &rig.world, KUBE_NODE) {
+            assert_false(kube_may_bind(&rig.world, pod, kube_node_of(node), &error));
+            assert_contains(error.message, (*row)[0]);
+        }
     }
     rig_close(&rig);
 }
