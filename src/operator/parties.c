@@ -152,14 +152,6 @@ static struct party *gather(struct cluster *cluster, const struct job *job, enum
     return party;
 }
 
-static int64_t digest_of(enum party_kind kind, struct note *const *notes, size_t count)
-{
-    uint64_t digest = 0;
-    for (size_t i = 0; i < count; i++)
-        digest = 3 * digest + (notes[i] ? intake_digest(notes[i], kind) : 0);
-    return (int64_t)(digest >> 1);
-}
-
 /* Work that tutti could not evict may not borrow. */
 static bool may_evict(const struct cluster *cluster, enum party_kind kind)
 {
@@ -171,12 +163,12 @@ bool parties_submit(struct cluster *cluster, struct job *job, enum party_kind ki
 {
     struct msgpack_open map = msgpack_begin_map(&job->guest.record);
     msgpack_put_text(msgpack_field(map, "kind"), kind_names[kind]);
-    msgpack_put_array(msgpack_field(map, "objects"), 2 * count);
+    msgpack_put_array(msgpack_field(map, "objects"), 3 * count);
     for (size_t i = 0; i < count; i++) {
         msgpack_put_text(map.out, notes[i]->object->key);
         msgpack_put_text(map.out, notes[i]->object->uid);
+        msgpack_put_int(map.out, (int64_t)intake_digest(notes[i], kind));
     }
-    msgpack_put_int(msgpack_field(map, "digest"), digest_of(kind, notes, count));
     job->guest.role =
         kind == PARTY_WATCHED || kind == PARTY_WORKLOAD ? GUEST_WATCHED : GUEST_PLACED;
     job->guest.is_shielded = !may_evict(cluster, kind);
@@ -226,6 +218,17 @@ static bool is_leaving(const struct party *party)
     return is;
 }
 
+/* So that what has changed while it was out of sight shows as any change does. */
+static void recall_digests(struct party *party, const uint64_t *digests, size_t count)
+{
+    if (party->owner && count)
+        party->digest = digests[0];
+    for (size_t rank = 0; rank < count && rank < party->seats.count; rank++) {
+        if (party->seats.items[rank].was_unbound)
+            party->seats.items[rank].digest = digests[rank];
+    }
+}
+
 /* A stop that was decided before, and has not begun, went by what was known then. */
 static void regroup(struct cluster *cluster, struct job *job)
 {
@@ -237,8 +240,9 @@ static void regroup(struct cluster *cluster, struct job *job)
                         : kind == PARTY_WORKLOAD ? KUBE_WORKLOAD
                                                  : KUBE_POD;
     ARRAY(struct note *) notes = {0};
-    for (struct slice rest = msgpack_items(msgpack_get(record, "objects")), key, uid;
-         msgpack_take(&rest, &key) && msgpack_take(&rest, &uid);) {
+    ARRAY(uint64_t) digests = {0};
+    for (struct slice rest = msgpack_items(msgpack_get(record, "objects")), key, uid, digest;
+         msgpack_take(&rest, &key) && msgpack_take(&rest, &uid) && msgpack_take(&rest, &digest);) {
         struct kube_object *object = map_get(&cluster->world.objects[of], msgpack_bytes(key));
         struct note *note =
             object && slice_is(msgpack_bytes(uid), object->uid) ? object->note : NULL;
@@ -246,13 +250,14 @@ static void regroup(struct cluster *cluster, struct job *job)
         bool has_ended = of == KUBE_POD && job_is_active(job) && notes.count < members->count &&
                          members->items[notes.count]->ended;
         ARRAY_PUSH(&notes, note && !note->party && !has_ended ? note : NULL);
+        ARRAY_PUSH(&digests, (uint64_t)msgpack_int(digest, 0));
     }
     struct party *party = gather(cluster, job, kind, notes.items, notes.count);
     if (job->state == JOB_STOPPING && !is_leaving(party))
         scheduler_reprieve(cluster->scheduler, job, "its cluster was out of sight meanwhile",
                            clock_wall_ms());
-    party->has_changed = job->state == JOB_WAITING && digest_of(kind, notes.items, notes.count) !=
-                                                          msgpack_get_int(record, "digest", 0);
+    if (job->state == JOB_WAITING)
+        recall_digests(party, digests.items, digests.count);
     party->started_attempt = job_is_active(job) ? job->attempt : 0;
     party->may_stop = job->state == JOB_STOPPING;
     if (job->guest.role == GUEST_PLACED) {
@@ -260,6 +265,7 @@ static void regroup(struct cluster *cluster, struct job *job)
         scheduler_fence(cluster->scheduler, job, fence);
         fence_drop(fence);
     }
+    ARRAY_FREE(&digests);
     ARRAY_FREE(&notes);
 }
 

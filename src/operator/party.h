@@ -2,7 +2,7 @@
  * files that review one. Parties last only while their cluster is up, and are made again from the
  * jobs' records:
  *
- *     {kind, objects: [KEY, UID, ...], digest}    the pods by rank, or the one Job or Workload */
+ *     {kind, objects: [KEY, UID, DIGEST, ...]}    the pods by rank, or the one Job or Workload */
 #pragma once
 
 #include "operator/parties.h"
@@ -33,7 +33,6 @@ struct party {
 
     bool has_passed_trial;
     bool is_given_up;
-    bool has_changed; /* while it was out of sight */
     int64_t spared_until_ms;
     int64_t awaited_generation; /* of its Job, from the last change that was sent */
 };

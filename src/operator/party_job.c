@@ -126,8 +126,7 @@ void party_review_job(struct party *party, struct job *job)
     if (job->state == JOB_WAITING) {
         const char *upset = state == BATCH_IGNORED   ? "it has gone, or is no longer for tutti"
                             : state != BATCH_WAITING ? "it has been started by another"
-                            : party->has_changed ||
-                                    party->digest != intake_digest(party->owner, party->kind) ||
+                            : party->digest != intake_digest(party->owner, party->kind) ||
                                     !intake_still_holds(party->owner, party->kind, job)
                                 ? "it has changed, and is queued anew"
                                 : NULL;

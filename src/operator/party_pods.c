@@ -22,8 +22,7 @@ static const char *find_upset(const struct party *party, const struct job *job,
         return party->seats.count > 1 ? "one of its pods has gone" : "its pod has gone";
     if (pod->node_name.size)
         return "another scheduler has placed it";
-    return party->has_changed || has_changed(party, seat) ||
-                   !intake_still_holds(seat->pod, party->kind, job)
+    return has_changed(party, seat) || !intake_still_holds(seat->pod, party->kind, job)
                ? "it has changed, and is queued anew"
                : NULL;
 }
