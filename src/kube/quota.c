@@ -116,66 +116,84 @@ double kube_quota_round(enum quota_kind kind, int64_t gpu_milli)
     return has_fractions ? floor((double)gpu_milli / 10) / 100 : floor((double)gpu_milli / 1000);
 }
 
-static size_t find_in_cluster_queue(struct slice spec, struct buffer *path, struct slice *entry)
+/* Where an object states its GPUs: the first such place, and how many there are. */
+struct spot {
+    size_t count;
+    struct slice name;         /* of the resource */
+    size_t group, flavor, row; /* in a ClusterQueue */
+};
+
+static struct spot find_in_cluster_queue(struct slice spec)
 {
-    size_t found = 0, group_at = 0;
+    struct spot spot = {0};
+    size_t group_at = 0;
     JSON_EACH (group, json_peek(spec, "resourceGroups")) {
         size_t flavor_at = 0;
         JSON_EACH (flavor, json_peek(group.value, "flavors")) {
             size_t at = 0;
             JSON_EACH (each, json_peek(flavor.value, "resources")) {
-                if (asset_of(json_peek_word(each.value, "name")) == ASSET_GPU && !found++) {
-                    buffer_printf(path, "/spec/resourceGroups/%zu/flavors/%zu/resources/%zu",
-                                  group_at, flavor_at, at);
-                    *entry = each.value;
-                }
+                struct slice name = json_peek_word(each.value, "name");
+                if (asset_of(name) == ASSET_GPU && !spot.count++)
+                    spot = (struct spot){1, name, group_at, flavor_at, at};
                 at++;
             }
             flavor_at++;
         }
         group_at++;
     }
-    buffer_append_text(path, "/nominalQuota");
-    return found;
+    return spot;
 }
 
-static size_t find_in_quota(struct slice spec, struct buffer *path)
+static struct spot find_gpus(const struct kube_object *object)
 {
-    size_t found = 0;
-    JSON_EACH (each, json_peek(spec, "hard")) {
-        if (asset_of_limit(each.key) != ASSET_GPU || found++)
-            continue;
-        struct slice domain = slice_cut(&each.key, '/');
-        buffer_printf(path, "/spec/hard/%.*s~1%.*s", SLICE_ARGS(domain), SLICE_ARGS(each.key));
+    if (object->kind == KUBE_CLUSTER_QUEUE)
+        return find_in_cluster_queue(object->spec);
+    if (object->kind == KUBE_QUEUE)
+        return (struct spot){json_peek(object->spec, "resources.gpu").size > 0};
+    struct spot spot = {0};
+    JSON_EACH (each, json_peek(object->spec, "hard")) {
+        if (asset_of_limit(each.key) == ASSET_GPU && !spot.count++)
+            spot.name = each.key;
     }
-    return found;
+    return spot;
+}
+
+bool kube_quota_check(const struct kube_object *object, struct error *error)
+{
+    size_t count = find_gpus(object).count;
+    if (!count && object->kind == KUBE_QUOTA)
+        return error_invalid(error, "it has no requests.nvidia.com/gpu, or the like, under `hard`; "
+                                    "add that, and tutti will keep it");
+    return count == 1 ||
+           error_invalid(error, count ? "it has GPUs of several flavors or makes, and tutti writes "
+                                        "one number; give each its own"
+                                      : "it says nothing of GPUs; give it a quota of them, which "
+                                        "tutti will then keep");
 }
 
 bool kube_quota_patch(const struct kube_object *object, double gpus, struct buffer *out,
                       struct error *error)
 {
-    struct buffer path = {0};
-    struct slice entry = {0};
-    size_t found = object->kind == KUBE_QUOTA ? find_in_quota(object->spec, &path)
-                   : object->kind == KUBE_CLUSTER_QUEUE
-                       ? find_in_cluster_queue(object->spec, &path, &entry)
-                       : json_peek(object->spec, "resources.gpu").size > 0;
+    if (!kube_quota_check(object, error))
+        return false;
+    struct spot spot = find_gpus(object);
     const char *quote = object->kind == KUBE_QUEUE ? "" : "\"";
     buffer_printf(out, "[{\"op\":\"test\",\"path\":\"/metadata/uid\",\"value\":\"%s\"},",
                   object->uid);
-    if (entry.size)
-        buffer_printf(out, "{\"op\":\"test\",\"path\":\"%.*sname\",\"value\":%.*s},",
-                      (int)(path.size - strlen("nominalQuota")), path.data,
-                      SLICE_ARGS(json_peek(entry, "name")));
-    buffer_printf(out, "{\"op\":\"add\",\"path\":\"%s\",\"value\":%s%.15g%s}]",
-                  path.size ? buffer_text(&path) : "/spec/resources/gpu/quota", quote, gpus, quote);
-    buffer_free(&path);
-    if (!found && object->kind == KUBE_QUOTA)
-        return error_invalid(error, "it has no requests.nvidia.com/gpu, or the like, under `hard`; "
-                                    "add that, and tutti will keep it");
-    return found == 1 ||
-           error_invalid(error, found ? "it has GPUs of several flavors or makes, and tutti writes "
-                                        "one number; give each its own"
-                                      : "it says nothing of GPUs; give it a quota of them, which "
-                                        "tutti will then keep");
+    if (object->kind == KUBE_CLUSTER_QUEUE) {
+        char *row = text_format("/spec/resourceGroups/%zu/flavors/%zu/resources/%zu", spot.group,
+                                spot.flavor, spot.row);
+        buffer_printf(out, "{\"op\":\"test\",\"path\":\"%s/name\",\"value\":\"%.*s\"},", row,
+                      SLICE_ARGS(spot.name));
+        buffer_printf(out, "{\"op\":\"add\",\"path\":\"%s/nominalQuota", row);
+        free(row);
+    } else if (object->kind == KUBE_QUOTA) {
+        struct slice domain = slice_cut(&spot.name, '/');
+        buffer_printf(out, "{\"op\":\"add\",\"path\":\"/spec/hard/%.*s~1%.*s", SLICE_ARGS(domain),
+                      SLICE_ARGS(spot.name));
+    } else {
+        buffer_append_text(out, "{\"op\":\"add\",\"path\":\"/spec/resources/gpu/quota");
+    }
+    buffer_printf(out, "\",\"value\":%s%.15g%s}]", quote, gpus, quote);
+    return true;
 }

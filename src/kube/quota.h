@@ -24,7 +24,10 @@ struct kube_quota kube_quota_read(const struct kube_object *object);
 /* What it can hold of that many GPUs. */
 double kube_quota_round(enum quota_kind kind, int64_t gpu_milli);
 
-/* Appends a JSON Patch that has it grant so many, if it is still as it was read. It fails if the
- * object does not say which GPUs are meant. */
+/* Fails if the object does not say which GPUs are meant. */
+bool kube_quota_check(const struct kube_object *object, struct error *error);
+
+/* Appends a JSON Patch that has it grant so many, if it is still as it was read. It fails as that
+ * check does. */
 bool kube_quota_patch(const struct kube_object *object, double gpus, struct buffer *out,
                       struct error *error);

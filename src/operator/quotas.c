@@ -125,11 +125,8 @@ static bool read_granted(const struct cluster *cluster, const struct cluster_quo
         return error_set(error, ERROR_UNAVAILABLE, "it is not in sight");
     if (!object)
         return error_invalid(error, "there is none; make it, with any number of GPUs");
-    struct buffer patch = {0};
-    bool ok = kube_quota_patch(object, 0, &patch, error);
-    buffer_free(&patch);
     *gpus = kube_quota_read(object).granted[ASSET_GPU];
-    return ok;
+    return kube_quota_check(object, error);
 }
 
 static void compare(struct written *written, const struct cluster_quota *quota, int64_t due_milli)

@@ -180,8 +180,10 @@ UNIT_TEST(quotas)
         assert_row(&told, row->reading, row->object);
         bool ok = kube_quota_patch(object, kube_quota_round(quota.kind, 6259), &told, &error);
         assert_contains(ok ? buffer_text(&told) : error.message, row->patch_or_error);
-        assert_contains(buffer_text(&told),
-                        "[{\"op\":\"test\",\"path\":\"/metadata/uid\",\"value\":\"u\"},");
+        assert_int_equal(kube_quota_check(object, &error), ok);
+        if (ok)
+            assert_contains(buffer_text(&told),
+                            "[{\"op\":\"test\",\"path\":\"/metadata/uid\",\"value\":\"u\"},");
         buffer_free(&told);
     }
     rig_close(&rig);
