@@ -26,20 +26,38 @@ static struct slice driver_of(const struct kube_object *volume)
 /* INT64_MAX for none. */
 static int64_t limit_of(const struct kube_object *drivers, struct slice name)
 {
-    JSON_EACH (driver, drivers ? json_peek(drivers->spec, "drivers") : (struct slice){0}) {
+    JSON_EACH (driver, json_peek(drivers->spec, "drivers")) {
         if (slice_equal(json_peek_word(driver.value, "name"), name))
             return json_peek_count(driver.value, "allocatable.count", INT64_MAX);
     }
     return INT64_MAX;
 }
 
-static bool is_limited(const struct kube_world *world, struct slice driver)
+struct limited_driver {
+    char *name;
+    int64_t nodes;
+};
+
+void kube_disks_tally(struct kube_world *world, const struct kube_object *object, int sign)
 {
-    KUBE_EACH (drivers, world, KUBE_NODE_DRIVERS) {
-        if (limit_of(drivers, driver) != INT64_MAX)
-            return true;
+    if (object->kind != KUBE_NODE_DRIVERS)
+        return;
+    JSON_EACH (each, json_peek(object->spec, "drivers")) {
+        struct slice name = json_peek_word(each.value, "name");
+        if (!name.size || limit_of(object, name) == INT64_MAX)
+            continue;
+        struct limited_driver *driver = map_get(&world->limited_drivers, name);
+        if (!driver) {
+            driver = MEMORY_NEW(struct limited_driver);
+            driver->name = slice_copy(name);
+            map_put(&world->limited_drivers, (struct slice){driver->name, name.size}, driver);
+        }
+        if ((driver->nodes += sign))
+            continue;
+        map_remove(&world->limited_drivers, name);
+        free(driver->name);
+        free(driver);
     }
-    return false;
 }
 
 void kube_disks_write(const struct kube_world *world, const struct kube_pod *pod,
@@ -48,7 +66,7 @@ void kube_disks_write(const struct kube_world *world, const struct kube_pod *pod
     const char *before = "{";
     JSON_EACH (entry, pod->volumes) {
         const struct kube_object *volume = volume_of(world, pod, entry.value);
-        if (!driver_of(volume).size || !is_limited(world, driver_of(volume)))
+        if (!driver_of(volume).size || !map_get(&world->limited_drivers, driver_of(volume)))
             continue;
         buffer_printf(out, "%s\"%s\":\"%.*s\"", before, volume->key, SLICE_ARGS(driver_of(volume)));
         before = ",";
@@ -56,16 +74,9 @@ void kube_disks_write(const struct kube_world *world, const struct kube_pod *pod
     buffer_append_text(out, before[0] == ',' ? "}" : "");
 }
 
-/* The volumes of the pods on one node, by name. */
-struct attached {
-    struct map volumes;
-};
-
-static bool has_room(const struct kube_object *drivers, const struct attached *attached,
-                     struct slice disks)
+/* `there` has the volumes of the pods on its node, by name. */
+static bool has_room(const struct kube_object *drivers, const struct map *there, struct slice disks)
 {
-    static const struct attached none;
-    const struct map *there = &(attached ? attached : &none)->volumes;
     JSON_EACH (disk, disks) {
         struct slice driver = json_peek_word(disk.value, "");
         int64_t count = 0;
@@ -86,13 +97,13 @@ static void attach(struct map *by_node, const struct kube_world *world, const st
     const struct kube_node *node = world->listener.locate(world->listener.context, pod);
     if (!node)
         return;
-    struct attached *attached = map_get(by_node, node->object.name);
+    struct map *attached = map_get(by_node, node->object.name);
     if (!attached)
-        map_put(by_node, node->object.name, attached = MEMORY_NEW(struct attached));
+        map_put(by_node, node->object.name, attached = MEMORY_NEW(struct map));
     JSON_EACH (entry, pod->volumes) {
         const struct kube_object *volume = volume_of(world, pod, entry.value);
         if (volume)
-            map_put(&attached->volumes, volume->name, (void *)volume);
+            map_put(attached, volume->name, (void *)volume);
     }
 }
 
@@ -106,11 +117,12 @@ void kube_disks_survey(struct map *full, const struct kube_world *world, struct 
             attach(&by_node, world, pod);
     }
     KUBE_EACH (drivers, world, KUBE_NODE_DRIVERS) {
-        if (!has_room(drivers, map_get(&by_node, drivers->name), disks))
+        const struct map *there = map_get(&by_node, drivers->name);
+        if (!has_room(drivers, there ? there : &(struct map){0}, disks))
             map_put(full, drivers->name, drivers);
     }
     MAP_EACH (entry, &by_node) {
-        map_free(&((struct attached *)entry->value)->volumes);
+        map_free(entry->value);
         free(entry->value);
     }
     map_free(&by_node);

@@ -2,12 +2,17 @@
 
 #include <stdio.h>
 
+#include "kube/disks.h"
+
 enum {
     MOST_KEY_BYTES = 512
 };
 
 void kube_world_clear(struct kube_world *world)
 {
+    KUBE_EACH (drivers, world, KUBE_NODE_DRIVERS)
+        kube_disks_tally(world, drivers, -1);
+    map_free(&world->limited_drivers);
     for (enum kube_kind kind = 0; kind < KUBE_WATCHED_COUNT; kind++) {
         MAP_EACH (entry, &world->objects[kind])
             kube_object_destroy(entry->value);
@@ -27,8 +32,17 @@ struct kube_object *kube_world_find(const struct kube_world *world, enum kube_ki
     return size < MOST_KEY_BYTES ? map_get(&world->objects[kind], slice_of(key)) : NULL;
 }
 
+static void update(struct kube_world *world, struct kube_object *object,
+                   const struct kube_fields *fields)
+{
+    kube_disks_tally(world, object, -1);
+    kube_object_update(object, fields);
+    kube_disks_tally(world, object, 1);
+}
+
 static void drop(struct kube_world *world, struct kube_object *object)
 {
+    kube_disks_tally(world, object, -1);
     world->changes += object->kind <= KUBE_NODE_DRIVERS;
     map_remove(&world->objects[object->kind], slice_of(object->key));
     if (object->kind == KUBE_POD)
@@ -51,8 +65,9 @@ void kube_world_put(struct kube_world *world, enum kube_kind kind, struct slice 
     if (!object) {
         object = kube_object_create(kind, &fields);
         map_put(&world->objects[kind], slice_of(object->key), object);
+        kube_disks_tally(world, object, 1);
     } else if (is_news) {
-        kube_object_update(object, &fields);
+        update(world, object, &fields);
     }
     object->seen_in = world->listings[kind];
     if (!is_news)
@@ -72,7 +87,7 @@ void kube_world_remove(struct kube_world *world, enum kube_kind kind, struct sli
                                      : NULL;
     if (!object || !slice_is(fields.uid, object->uid))
         return;
-    kube_object_update(object, &fields);
+    update(world, object, &fields);
     drop(world, object);
 }
 

@@ -23,9 +23,10 @@ struct kube_world {
     struct kube_listener listener;
     struct map objects[KUBE_WATCHED_COUNT]; /* by key */
     uint64_t listings[KUBE_WATCHED_COUNT];
-    uint64_t changes;     /* of any object that bears on where a pod fits */
-    struct map repellers; /* the pods that have a required podAntiAffinity */
-    struct map fences;    /* see kube/fence.h */
+    uint64_t changes;           /* of any object that bears on where a pod fits */
+    struct map repellers;       /* the pods that have a required podAntiAffinity */
+    struct map limited_drivers; /* see kube/disks.h */
+    struct map fences;          /* see kube/fence.h */
 };
 
 /* Its listener hears nothing. Fences may outlast this, but not the world itself. */

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "kube/disks.h"
 #include "kube/fence.h"
 #include "kube/quantity.h"
 #include "kube_rig.h"
@@ -303,6 +304,35 @@ UNIT_TEST(a_fence_follows_the_world)
     rig_close(&rig);
 }
 
+static bool is_limited(struct rig *rig)
+{
+    struct buffer disks = {0};
+    kube_disks_write(&rig->world, rig_pod(rig, "a/p", "", CLAIM(c), ""), &disks);
+    bool is = disks.size;
+    buffer_free(&disks);
+    return is;
+}
+
+UNIT_TEST(a_driver_is_limited_while_any_node_limits_it)
+{
+    static const char limits[] = "spec: {drivers: [{name: d, allocatable: {count: 1}}]}";
+    struct rig rig;
+    rig_open(&rig, "");
+    rig_put(&rig, KUBE_CLAIM, "a/c", "", "spec: {volumeName: v}");
+    rig_put(&rig, KUBE_VOLUME, "v", "", "spec: {csi: {driver: d}}");
+    assert_false(is_limited(&rig));
+    rig_put(&rig, KUBE_NODE_DRIVERS, "1", "", limits);
+    rig_put(&rig, KUBE_NODE_DRIVERS, "2", "", limits);
+    rig_put(&rig, KUBE_NODE_DRIVERS, "1", "", "spec: {drivers: [{name: d}]}");
+    assert_true(is_limited(&rig));
+    kube_world_remove(&rig.world, KUBE_NODE_DRIVERS,
+                      rig_json(&rig, "metadata: {name: '2', uid: u, resourceVersion: '99'}"));
+    assert_false(is_limited(&rig));
+    rig_put(&rig, KUBE_NODE_DRIVERS, "1", "", limits);
+    assert_true(is_limited(&rig));
+    rig_close(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -312,6 +342,7 @@ int main(void)
         cmocka_unit_test(where_a_pod_may_go),
         cmocka_unit_test(what_cannot_be_evaluated_goes_nowhere),
         cmocka_unit_test(a_fence_follows_the_world),
+        cmocka_unit_test(a_driver_is_limited_while_any_node_limits_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
