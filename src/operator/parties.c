@@ -1,6 +1,5 @@
 #include "operator/party.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "kube/budgets.h"
@@ -11,10 +10,7 @@
 #include "schedule/guests.h"
 
 enum {
-    SPARED_MS = 15000,
-    RETELL_MS = 60000,
-    MOST_TOLD_AT_ONCE = 200,
-    MOST_TELLING_MS = 20,
+    SPARED_MS = 15000
 };
 
 static const char *const kind_names[PARTY_KIND_COUNT] = {"watched", "bound", "gated", "job",
@@ -152,12 +148,6 @@ static struct party *gather(struct cluster *cluster, const struct job *job, enum
     return party;
 }
 
-/* Work that tutti could not evict may not borrow. */
-static bool may_evict(const struct cluster *cluster, enum party_kind kind)
-{
-    return kind == PARTY_JOB || cluster_may(cluster, RIGHT_EVICT);
-}
-
 bool parties_submit(struct cluster *cluster, struct job *job, enum party_kind kind,
                     struct note *const *notes, size_t count, struct error *error)
 {
@@ -171,7 +161,7 @@ bool parties_submit(struct cluster *cluster, struct job *job, enum party_kind ki
     }
     job->guest.role =
         kind == PARTY_WATCHED || kind == PARTY_WORKLOAD ? GUEST_WATCHED : GUEST_PLACED;
-    job->guest.is_shielded = !may_evict(cluster, kind);
+    job->guest.is_shielded = !party_may_evict(cluster, kind);
     if (!request_complete(&job->request, error) ||
         !scheduler_submit(cluster->scheduler, job, clock_wall_ms(), error)) {
         job_destroy(job);
@@ -347,20 +337,20 @@ bool party_follow(struct party *party, size_t rank)
     return machine == member->grant.machine;
 }
 
-static void tell_all(struct party *party, const char *reason, const char *text)
+void party_tell_failure(struct party *party, const char *text)
 {
     if (party->owner)
-        events_tell(party->owner, true, reason, "%s", text);
+        events_tell(party->owner, true, "FailedScheduling", "%s", text);
     ARRAY_EACH (seat, &party->seats) {
         if (seat->pod && !party->owner)
-            events_tell(seat->pod, true, reason, "%s", text);
+            events_tell(seat->pod, true, "FailedScheduling", "%s", text);
     }
 }
 
 void party_give_up(struct party *party, const char *reason)
 {
     party->is_given_up = true;
-    tell_all(party, "FailedScheduling", reason);
+    party_tell_failure(party, reason);
     ARRAY_EACH (seat, &party->seats) {
         if (seat->pod && !seat->pod->dock)
             note_back_off(seat->pod);
@@ -418,16 +408,11 @@ static void review(struct party *party)
     }
     if (job->state != JOB_STOPPING)
         scheduler_shield(party->cluster->scheduler, job,
-                         !may_evict(party->cluster, party->kind) ||
+                         !party_may_evict(party->cluster, party->kind) ||
                              (job->state == JOB_RUNNING && is_shielded(party)));
     if (clock_steady_ms() < party->spared_until_ms)
         party_rest(party);
-    if (job->state != JOB_WAITING || job->guest.role != GUEST_PLACED) {
-        list_remove(&party->waiting_link);
-        party->told_at_ms = 0;
-    } else if (list_is_empty(&party->waiting_link)) {
-        list_append(party->cluster->parties->waiting.next, &party->waiting_link);
-    }
+    party_note_wait(party, job, &party->cluster->parties->waiting);
 }
 
 bool parties_settle(struct cluster *cluster)
@@ -446,31 +431,6 @@ void parties_note_budget(struct cluster *cluster, const struct kube_object *budg
     budgets_note(&cluster->parties->budgets, budget);
 }
 
-/* Newcomers stand first, and those that have been told go to the back. */
-static void explain_waits(struct cluster *cluster)
-{
-    struct list *waiting = &cluster->parties->waiting;
-    int64_t now_ms = clock_steady_ms();
-    for (int count = 0; count < MOST_TOLD_AT_ONCE && !list_is_empty(waiting); count++) {
-        struct party *party = CONTAINER_OF(waiting->next, struct party, waiting_link);
-        struct job *job = party_job(party);
-        struct buffer reason = {0};
-        if ((party->told_at_ms && now_ms - party->told_at_ms < RETELL_MS) ||
-            clock_steady_ms() - now_ms > MOST_TELLING_MS)
-            return;
-        party->told_at_ms = now_ms;
-        list_append(waiting, list_pop(waiting));
-        if (!job || job->state != JOB_WAITING)
-            continue;
-        buffer_printf(&reason, "job %" PRId64 " of %s ", job->id, job_consumer(job));
-        scheduler_explain(cluster->scheduler, job, &reason);
-        if (!may_evict(cluster, party->kind))
-            buffer_append_text(&reason, "; no pod is preemptible, as 'evict' is not allowed");
-        tell_all(party, "FailedScheduling", buffer_text(&reason));
-        buffer_free(&reason);
-    }
-}
-
 void parties_tick(struct cluster *cluster)
 {
     struct parties *parties = cluster->parties;
@@ -485,5 +445,5 @@ void parties_tick(struct cluster *cluster)
         party_stir(party);
     }
     budgets_forget_changes(&parties->budgets);
-    explain_waits(cluster);
+    party_explain_waits(&parties->waiting);
 }

@@ -37,6 +37,12 @@ struct party {
     int64_t awaited_generation; /* of its Job, from the last change that was sent */
 };
 
+/* Work that tutti could not evict may not borrow. */
+static inline bool party_may_evict(const struct cluster *cluster, enum party_kind kind)
+{
+    return kind == PARTY_JOB || cluster_may(cluster, RIGHT_EVICT);
+}
+
 /* Takes a pod out of its seat, to be looked at afresh. */
 void seat_vacate(struct seat *seat);
 
@@ -52,7 +58,10 @@ __attribute__((format(printf, 5, 6))) void party_end_member(struct party *party,
 /* Its stop has been refused, so it runs on, and is left alone for a while. */
 void party_spare(struct party *party, const char *reason);
 
-/* Says why on all its objects, and ends it. They are looked at again after a pause. */
+/* Says why it has no place, on its Job or else on all its pods. */
+void party_tell_failure(struct party *party, const char *text);
+
+/* Says that, and ends it. Its objects are looked at again after a pause. */
 void party_give_up(struct party *party, const char *reason);
 
 /* Makes its member follow a pod that has a node. False if that is no host that is up. */
@@ -64,6 +73,10 @@ void binding_start(struct party *party, size_t rank);
 /* False while a gang's bindings are being tried out, or if it has been given up. */
 bool binding_try(struct party *party);
 void binding_evict(struct party *party, struct note *note);
+
+/* `waiting` lists the parties that wait for tutti: see operator/party_waits.c. */
+void party_note_wait(struct party *party, const struct job *job, struct list *waiting);
+void party_explain_waits(struct list *waiting);
 
 /* Each does what is lacking, for a job that has not ended. */
 void party_review_pods(struct party *party, struct job *job);
