@@ -102,6 +102,12 @@ void kube_describe_node(const struct kube_world *world, const struct kube_node *
     describe(ontology, host, "cluster", value_string(settings->name));
 }
 
+void kube_describe_volume(const char *path, struct ontology *ontology, struct entity host)
+{
+    describe(ontology, host, "volume", value_boolean(true));
+    kube_describe_text(ontology, host, "volume_path", slice_of(path));
+}
+
 static void describe_pod(const struct kube_pod *pod, struct ontology *ontology,
                          struct entity entity)
 {

@@ -9,6 +9,9 @@
 void kube_describe_node(const struct kube_world *world, const struct kube_node *node,
                         const double *withheld, struct ontology *ontology, struct entity host);
 
+/* Adds that its pods have the shared volume, at that path. */
+void kube_describe_volume(const char *path, struct ontology *ontology, struct entity host);
+
 /* Adds an entity for a pod, a quota, a queue or an autoscaler, named CLUSTER/KEY. */
 struct entity kube_describe_object(const struct kube_world *world, const struct kube_object *object,
                                    struct ontology *ontology);

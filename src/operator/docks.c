@@ -181,20 +181,25 @@ static struct machine *claim(struct dock *dock)
     return NULL;
 }
 
-static bool takes_requests(const struct dock *dock)
+/* Whether a request's pod there could mount the claim; or there is none. */
+static bool reaches_claim(const struct dock *dock)
 {
     struct cluster *cluster = dock->cluster;
     const struct pod_settings *run = &cluster->settings->run;
     struct slice reach = {0};
     struct error error;
-    if (!cluster_may(cluster, RIGHT_RUN) || dock->shunned_until_ms > clock_steady_ms())
-        return false;
     bool has_volume = !run->volume_claim ||
                       kube_claim_reach(&cluster->world, slice_of(run->namespace),
                                        slice_of(run->volume_claim), &reach, &error) ||
                       error_prefix(&error, "no request runs as a pod, for lack of its volume");
     cluster_complain(cluster, "volume", has_volume ? NULL : error.message);
-    return has_volume && kube_node_fits(dock->node, reach) &&
+    return has_volume && kube_node_fits(dock->node, reach);
+}
+
+static bool takes_requests(const struct dock *dock)
+{
+    const struct pod_settings *run = &dock->cluster->settings->run;
+    return dock->shunned_until_ms <= clock_steady_ms() &&
            kube_node_is_tolerated(dock->node, json_peek(slice_of(run->spec), "tolerations")) &&
            kube_labels_include(dock->node->object.labels,
                                json_peek(slice_of(run->spec), "nodeSelector"));
@@ -227,20 +232,30 @@ static void restate(struct dock *dock)
     struct cluster *cluster = dock->cluster;
     const struct kube_node *node = dock->node;
     struct cluster_node *host = dock->machine->node;
-    struct cluster_node next = {host->cluster, host->realm,          node->allocatable,
-                                {{0}},         node->most_pods,      node->is_cordoned,
-                                false,         takes_requests(dock), node};
+    bool may_run = cluster_may(cluster, RIGHT_RUN) && reaches_claim(dock);
+    bool has_volume = may_run && cluster->settings->run.volume_claim && cluster->site->volume;
+    struct cluster_node next = {host->cluster,
+                                host->realm,
+                                node->allocatable,
+                                {{0}},
+                                node->most_pods,
+                                node->is_cordoned,
+                                false,
+                                may_run && takes_requests(dock),
+                                node};
     size_t count = cluster->settings->resources.count;
     double *extras = memory_zeroed(count, sizeof(*extras));
     withhold(dock, &next, extras);
-    uint64_t digest = XXH64(extras, count * sizeof(*extras), node->digest) | 1;
+    uint64_t digest = XXH64(extras, count * sizeof(*extras), node->digest + has_volume) | 1;
     bool has_changed = digest != dock->described || host->is_unseen ||
                        host->most_members != next.most_members ||
                        host->takes_requests != next.takes_requests ||
                        memcmp(&host->withheld, &next.withheld, sizeof(next.withheld)) != 0;
+    struct ontology *ontology = cluster->scheduler->fleet.ontology;
     if (digest != dock->described)
-        kube_describe_node(&cluster->world, node, extras, cluster->scheduler->fleet.ontology,
-                           dock->machine->entity);
+        kube_describe_node(&cluster->world, node, extras, ontology, dock->machine->entity);
+    if (digest != dock->described && has_volume)
+        kube_describe_volume(cluster->site->volume, ontology, dock->machine->entity);
     dock->described = digest;
     *host = next;
     if (has_changed)
