@@ -47,6 +47,12 @@ static inline bool kube_pod_has_ended(const struct kube_pod *pod)
     return pod->phase >= PHASE_SUCCEEDED;
 }
 
+/* Its address; or its name, if it is done and has given that up. Empty until then. */
+static inline struct slice kube_pod_whereabouts(const struct kube_pod *pod)
+{
+    return pod->address.size || pod->phase != PHASE_SUCCEEDED ? pod->address : pod->object.name;
+}
+
 /* Its queue in Kueue, KAI or Run:ai; or nothing. */
 struct slice kube_pod_queue(const struct kube_pod *pod);
 

@@ -181,7 +181,8 @@ char *clusters_address_of(const struct clusters *clusters, const struct job *job
         clusters_of_machine(clusters, job->allocation.members.items[rank]->grant.machine);
     const struct kube_pod *pod =
         cluster ? members_find_pod(cluster, (struct member_id){job->id, job->attempt, rank}) : NULL;
-    return pod && pod->address.size ? slice_copy(pod->address) : NULL;
+    struct slice address = pod ? kube_pod_whereabouts(pod) : (struct slice){0};
+    return address.size ? slice_copy(address) : NULL;
 }
 
 static void describe_cluster(const struct cluster *cluster, struct ontology *ontology)

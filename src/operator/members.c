@@ -329,10 +329,12 @@ static const struct member *member_for(const struct note *note, struct member_id
                : NULL;
 }
 
-static void tell_address(struct note *note, const struct job *job)
+/* A pod that is soon done may never be seen to run, and its gang has been waiting all the same. */
+static void tell_address(struct note *note, struct member_id id)
 {
     const struct clusters_site *site = note->cluster->site;
-    if (note->has_told_address || !note_pod(note)->address.size)
+    const struct job *job = scheduler_find(note->cluster->scheduler, id.job);
+    if (note->has_told_address || !kube_pod_whereabouts(note_pod(note)).size || !job)
         return;
     note->has_told_address = true;
     site->relaunch(site->context, job);
@@ -361,6 +363,7 @@ bool members_review(struct note *note)
     note->is_member = false;
     if (!member && !may_have_made(note, id))
         return false;
+    bool leads = member && id.rank == 0;
     struct member_report news = kube_member_report(pod, id, false);
     if (member && news.fate != MEMBER_RUNNING) {
         if (news.fate == MEMBER_LOST && !pod->object.is_deleting)
@@ -369,8 +372,8 @@ bool members_review(struct note *note)
         member = NULL;
     }
     note->is_member = member != NULL;
-    if (member && id.rank == 0)
-        tell_address(note, job_of(member->allocation));
+    if (leads && (member || pod->phase == PHASE_SUCCEEDED))
+        tell_address(note, id);
     if (kube_pod_has_ended(pod))
         clear_up(note);
     else if (!member || note->owed)

@@ -3,6 +3,7 @@
 import base64
 import os
 
+import pytest
 from harness import apply, eventually
 from kube import GPU, Kube, state_of, stays, template, wait_until_up
 
@@ -178,7 +179,8 @@ def test_a_pod_that_is_deleted_is_made_again_with_the_volume(kube, govern, tutti
         run={"namespace": "work", "volume_claim": "c"},
         chart={"run": {"namespace": "work", "volumeClaim": "c"}},
     )
-    tutti.submit("true", "--consumer", "/a", "--gpus", "1", *SMALL)
+    assert rows(tutti, "hosts")["n1"]["volume_path"] == str(volume)
+    tutti.submit("true", "--consumer", "/a", "--gpus", "1", "-R", "volume", *SMALL)
     ((key, pod),) = eventually(lambda: own_pods(kube)).items()
     assert {"claimName": "c"} in [v.get("persistentVolumeClaim") for v in pod["spec"]["volumes"]]
     (container,) = pod["spec"]["containers"]
@@ -199,6 +201,21 @@ def test_a_gang_that_waits_for_its_first_pod_outlasts_a_restart(kube, govern, cl
     kube.run_pod(first)
     eventually(lambda: len(own_pods(kube)) == 2)
     assert tutti.json("jobs")[0]["attempt"] == 1
+
+
+@pytest.mark.parametrize("address", ["10.1.2.3", None])
+def test_a_gang_goes_on_if_its_first_pod_ends_before_it_is_seen_to_run(
+    kube, govern, tutti, address
+):
+    kube.add_node("n1")
+    govern("run", **run_in(kube))
+    job = tutti.submit("true", "--consumer", "/a", "--members", "2", "--gpus", "1", *SMALL)
+    (first,) = eventually(lambda: own_pods(kube))
+    kube.patch("pods", first, "status", status={"phase": "Succeeded", "podIP": address})
+    (second,) = eventually(lambda: own_pods(kube).keys() - {first})
+    assert variables_of(own_pods(kube)[second])["MASTER_ADDR"] == (address or first.split("/")[1])
+    kube.end_pod(second)
+    assert tutti("wait", job).returncode == 0
 
 
 def test_one_tree_and_one_gang_cover_two_clusters(kube, cluster, tutti, tmp_path):
