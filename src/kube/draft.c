@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "kube/fence.h"
 #include "kube/peers.h"
+#include "kube/shares.h"
 #include "request/spec_field.h"
 
 #define PREFIX KUBE_GROUP "/"
@@ -35,13 +36,14 @@ double kube_in_unit(const struct schema *schema, resource_id resource, double am
     return bytes > 0 ? amount / bytes : amount;
 }
 
-/* A member must have some CPU, where a pod need not. */
-static struct assets amounts_of(const struct kube_pod *pod)
+/* A member must have some CPU, where a pod need not; and beyond one GPU, only whole ones. */
+static struct assets amounts_of(const struct kube_world *world, const struct kube_pod *pod)
 {
     struct assets amounts = pod->needs.assets;
     amounts.of[ASSET_CPU] += !amounts.of[ASSET_CPU];
-    if (amounts.of[ASSET_GPU] > MOST_GPU_MILLI)
-        amounts.of[ASSET_GPU] = MOST_GPU_MILLI;
+    int64_t milli = kube_pod_gpu_milli(world, pod);
+    milli = milli > 1000 ? (milli + 999) / 1000 * 1000 : milli;
+    amounts.of[ASSET_GPU] = milli < MOST_GPU_MILLI ? milli : MOST_GPU_MILLI;
     return amounts;
 }
 
@@ -49,7 +51,7 @@ static struct assets amounts_of(const struct kube_pod *pod)
 static void put_usage(const struct kube_world *world, const struct kube_pod *pod, bool in_full,
                       struct buffer *out)
 {
-    struct assets amounts = amounts_of(pod);
+    struct assets amounts = amounts_of(world, pod);
     const char *before = " rusage[";
     if (in_full) {
         buffer_printf(out, " rusage[ncpus=%.3f:ngpus=%.3f:mem=%.6f",
@@ -90,11 +92,11 @@ static void set_amounts(const struct kube_world *world, const struct kube_part *
     ARRAY_PUSH(&request->command, text_copy("pod"));
     if (count > 1)
         return;
-    struct assets amounts = amounts_of(parts->pod);
+    struct assets amounts = amounts_of(world, parts->pod);
     request->cpu_milli = amounts.of[ASSET_CPU];
     request->mem_bytes = amounts.of[ASSET_MEM] ? amounts.of[ASSET_MEM] : REQUEST_UNSET;
     request->gpu_milli = amounts.of[ASSET_GPU] ? amounts.of[ASSET_GPU] : REQUEST_UNSET;
-    if (parts->pod->needs.gpu_mem_bytes)
+    if (parts->pod->needs.gpu_mem_bytes && !amounts.of[ASSET_GPU])
         request->gpu_mem_bytes = parts->pod->needs.gpu_mem_bytes;
 }
 

@@ -13,6 +13,7 @@
 #include "kube/disks.h"
 #include "kube/peers.h"
 #include "kube/selector.h"
+#include "kube/shares.h"
 
 enum {
     REMEMBERED = 8192 /* verdicts, by the digests of nodes */
@@ -153,8 +154,7 @@ bool kube_can_evaluate(const struct kube_world *world, const struct kube_pod *po
             return error_invalid(error, "%s, which is not among the cluster's `resources`",
                                  TEXT_SHOWN(slice_of(extra->name)));
     }
-    return pod->needs.make || !(pod->needs.assets.of[ASSET_GPU] || pod->needs.gpu_mem_bytes) ||
-           error_invalid(error, "its share of a GPU");
+    return !kube_pod_has_share(pod) || error_invalid(error, "its share of a GPU");
 }
 
 static enum bar judge(const struct kube_fence *self, const struct kube_node *node)

@@ -8,7 +8,8 @@
 #include "kube/quantity.h"
 
 enum {
-    MOST_RESOURCES = 64
+    MOST_RESOURCES = 64,
+    MOST_SHARED_DEVICES = 1024,
 };
 
 /* No sum of a million such amounts overflows. */
@@ -146,7 +147,6 @@ static void take(struct kube_needs *needs, struct slice name, double amount)
     }
 }
 
-/* A share of each of several devices counts as that many devices in all, rounded up. */
 static void read_share(struct kube_needs *needs, struct slice annotations)
 {
     struct slice shares[3];
@@ -154,11 +154,15 @@ static void read_share(struct kube_needs *needs, struct slice annotations)
         annotations,
         (const char *const[]){"gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", NULL},
         shares);
-    double devices = fmax(kube_quantity(shares[2]), 1);
-    double gpus = kube_quantity(shares[0]) * devices;
-    needs->assets.of[ASSET_GPU] = kube_amount(gpus > 1 ? ceil(gpus) : gpus, 1000);
-    if (!needs->assets.of[ASSET_GPU])
+    double devices = fmin(fmax(floor(kube_quantity(shares[2])), 1), MOST_SHARED_DEVICES);
+    double fraction = kube_quantity(shares[0]);
+    if (fraction > 0)
+        needs->assets.of[ASSET_GPU] =
+            kube_amount(fmax(round(fraction * 100), 1) / 100 * devices, 1000);
+    else
         needs->gpu_mem_bytes = kube_amount(kube_quantity(shares[1]) * devices, (double)UNITS_MIB);
+    if (needs->assets.of[ASSET_GPU] || needs->gpu_mem_bytes)
+        needs->shared_devices = (int64_t)devices;
 }
 
 static int compare_extras(const void *a, const void *b)

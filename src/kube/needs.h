@@ -33,7 +33,8 @@ struct kube_port {
 /* Zeroed, it is empty. */
 struct kube_needs {
     struct assets assets;
-    int64_t gpu_mem_bytes;           /* of a GPU that KAI or Run:ai shares out */
+    int64_t shared_devices;          /* of which it has shares: see kube/shares.h */
+    int64_t gpu_mem_bytes;           /* of them all, if its shares are stated so */
     const struct kube_make *make;    /* NULL without GPUs, or for a share of one */
     ARRAY(struct kube_extra) extras; /* all other resources, by name */
     ARRAY(struct kube_port) ports;   /* on its host */

@@ -35,6 +35,7 @@ void kube_node_read(struct kube_node *node, const struct kube_fields *fields,
     json_peek_keys(fields->status,
                    (const char *const[]){"allocatable", "conditions", "nodeInfo", NULL}, parts);
     read_allocatable(node, parts[0]);
+    node->gpu_mem_mib = json_peek_count(kube_label(fields->labels, "nvidia.com/gpu.memory"), "", 0);
     node->object.status = parts[0];
     node->object.spec = json_peek(fields->spec, "taints");
     node->is_cordoned = json_peek_flag(fields->spec, "unschedulable");

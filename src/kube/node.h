@@ -9,6 +9,7 @@ struct kube_node {
     struct assets allocatable;
     int64_t most_pods;
     const struct kube_make *make; /* of its GPUs; or NULL */
+    int64_t gpu_mem_mib;          /* of each; or 0 */
     struct slice architecture;
     struct slice kernel;
     bool is_ready; /* or says nothing of it */

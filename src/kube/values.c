@@ -7,6 +7,7 @@
 #include "kube/draft.h"
 #include "kube/quantity.h"
 #include "kube/quota.h"
+#include "kube/shares.h"
 
 static void describe(struct ontology *ontology, struct entity entity, const char *resource,
                      struct value value)
@@ -108,8 +109,8 @@ void kube_describe_volume(const char *path, struct ontology *ontology, struct en
     kube_describe_text(ontology, host, "volume_path", slice_of(path));
 }
 
-static void describe_pod(const struct kube_pod *pod, struct ontology *ontology,
-                         struct entity entity)
+static void describe_pod(const struct kube_world *world, const struct kube_pod *pod,
+                         struct ontology *ontology, struct entity entity)
 {
     const struct assets *assets = &pod->needs.assets;
     struct buffer labels = {0};
@@ -128,8 +129,9 @@ static void describe_pod(const struct kube_pod *pod, struct ontology *ontology,
     if (pod->needs.gpu_mem_bytes)
         kube_describe_number(ontology, entity, "pod_gpu_mem",
                              (double)pod->needs.gpu_mem_bytes / (double)UNITS_MIB);
-    else
-        kube_describe_number(ontology, entity, "pod_gpus", (double)assets->of[ASSET_GPU] / 1000);
+    int64_t gpu_milli = kube_pod_gpu_milli(world, pod);
+    if (gpu_milli || !pod->needs.gpu_mem_bytes)
+        kube_describe_number(ontology, entity, "pod_gpus", (double)gpu_milli / 1000);
     kube_describe_text(ontology, entity, "pod_scheduler", pod->scheduler);
     kube_describe_text(ontology, entity, "pod_queue", kube_pod_queue(pod));
 }
@@ -186,7 +188,7 @@ struct entity kube_describe_object(const struct kube_world *world, const struct 
     describe(ontology, entity, "cluster", value_string(world->settings->name));
     kube_describe_text(ontology, entity, "namespace", object->namespace);
     if (kind == ENTITY_POD)
-        describe_pod(kube_pod_of(object), ontology, entity);
+        describe_pod(world, kube_pod_of(object), ontology, entity);
     else
         (kind == ENTITY_QUOTA ? describe_quota : describe_autoscaler)(object, ontology, entity);
     return entity;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "kube/fence.h"
 #include "kube/selector.h"
+#include "kube/shares.h"
 #include "kube/values.h"
 #include "operator/members.h"
 #include "operator/parties.h"
@@ -216,7 +217,7 @@ static void withhold(const struct dock *dock, struct cluster_node *host, double 
         if (note->party || note->is_member || note->is_stirred || kube_pod_has_ended(pod))
             continue;
         struct assets assets = pod->needs.assets;
-        assets.of[ASSET_GPU] *= !kube_pod_is_placeholder(pod);
+        assets.of[ASSET_GPU] *= !kube_pod_is_placeholder(pod) && !kube_pod_has_share(pod);
         assets_add(&host->withheld, &assets, 1);
         host->most_members--;
         ARRAY_EACH (extra, &pod->needs.extras) {
@@ -225,6 +226,32 @@ static void withhold(const struct dock *dock, struct cluster_node *host, double 
                     strcmp(settings->resources.items[i].name, extra->name) ? 0 : extra->amount;
         }
     }
+}
+
+/* The GPUs that are shared out, beyond what is granted to parties. Shares may be spread more thinly
+ * than the ledger has them, and no whole GPU can be had where a placeholder holds one. */
+static int64_t withhold_shared(const struct dock *dock)
+{
+    const struct cluster *cluster = dock->cluster;
+    bool is_granted[FLEET_MAX_GPU_INDEX] = {0};
+    int64_t strangers_milli = 0, unexplained = 0;
+    LIST_EACH (struct note, note, &dock->pods, dock_link) {
+        const struct kube_pod *pod = note_pod(note);
+        if (kube_pod_has_ended(pod))
+            continue;
+        unexplained += kube_pod_is_placeholder(pod) && pod->needs.make;
+        if (!kube_pod_has_share(pod))
+            continue;
+        if (!note->party && !note->is_stirred)
+            strangers_milli += kube_pod_gpu_milli(&cluster->world, pod);
+        const struct grant *grant = note->party ? parties_grant(note) : NULL;
+        for (size_t i = 0; grant && i < grant->gpus.count; i++) {
+            unexplained -= !is_granted[grant->gpus.items[i].index];
+            is_granted[grant->gpus.items[i].index] = true;
+        }
+    }
+    bool places = cluster_may(cluster, RIGHT_BIND) || cluster_may(cluster, RIGHT_RUN);
+    return places && 1000 * unexplained > strangers_milli ? 1000 * unexplained : strangers_milli;
 }
 
 static void restate(struct dock *dock)
@@ -246,6 +273,7 @@ static void restate(struct dock *dock)
     size_t count = cluster->settings->resources.count;
     double *extras = memory_zeroed(count, sizeof(*extras));
     withhold(dock, &next, extras);
+    next.withheld.of[ASSET_GPU] += withhold_shared(dock);
     uint64_t digest = XXH64(extras, count * sizeof(*extras), node->digest + has_volume) | 1;
     bool has_changed = digest != dock->described || host->is_unseen ||
                        host->most_members != next.most_members ||

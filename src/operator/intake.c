@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "kube/batch.h"
 #include "kube/fence.h"
+#include "kube/shares.h"
 #include "operator/docks.h"
 #include "operator/events.h"
 
@@ -106,7 +107,8 @@ uint64_t intake_digest(const struct note *note, enum party_kind kind)
     const struct kube_object *object = note->object;
     if (object->kind != KUBE_POD)
         return kube_batch_digest(object);
-    uint64_t digest = kube_needs_digest(&note_pod(note)->needs);
+    uint64_t digest = kube_needs_digest(&note_pod(note)->needs) +
+                      (uint64_t)kube_pod_gpu_milli(&note->cluster->world, note_pod(note));
     if (kind == PARTY_WATCHED || note->dock)
         return digest;
     const struct slice parts[] = {object->spec, object->annotations,

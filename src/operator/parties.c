@@ -186,13 +186,18 @@ bool parties_seat(struct note *pod)
     return false;
 }
 
+const struct grant *parties_grant(const struct note *pod)
+{
+    const struct job *job = party_job(pod->party);
+    return job && job_is_active(job) ? &job->allocation.members.items[pod->rank]->grant : NULL;
+}
+
 struct assets parties_excess(const struct note *pod)
 {
     struct assets excess = {0};
-    const struct job *job = pod->party->kind == PARTY_JOB ? party_job(pod->party) : NULL;
-    if (!job || !job_is_active(job))
+    const struct grant *grant = pod->party->kind == PARTY_JOB ? parties_grant(pod) : NULL;
+    if (!grant)
         return excess;
-    const struct grant *grant = &job->allocation.members.items[pod->rank]->grant;
     ASSET_EACH (asset) {
         int64_t more = note_pod(pod)->needs.assets.of[asset] - grant->amount.of[asset];
         excess.of[asset] = more > 0 ? more : 0;

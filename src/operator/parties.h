@@ -23,6 +23,9 @@ bool parties_submit(struct cluster *cluster, struct job *job, enum party_kind ki
 /* Gives a pod a seat in the party of the Job that owns it, if there is one. */
 bool parties_seat(struct note *pod);
 
+/* What is held for a pod that has a party; NULL unless its job is active. */
+const struct grant *parties_grant(const struct note *pod);
+
 /* What a pod that has a party needs beyond its Job's template, as admission may have added. */
 struct assets parties_excess(const struct note *pod);
 

@@ -32,7 +32,10 @@ static void review_waiting(struct party *party, struct job *job)
     struct scheduler *scheduler = party->cluster->scheduler;
     struct note *only = party->seats.count == 1 ? party->seats.items->pod : NULL;
     struct machine *machine = only && only->dock ? dock_machine(only->dock) : NULL;
-    if (machine && machine->up) {
+    /* Its share of a GPU's memory may come to another fraction there. */
+    bool is_as_drafted =
+        party->kind != PARTY_WATCHED || !machine || !has_changed(party, party->seats.items);
+    if (machine && machine->up && is_as_drafted) {
         scheduler_observe(scheduler, job, machine, clock_wall_ms());
         party->started_attempt = job->attempt;
         return;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "kube/quota.h"
+#include "kube/shares.h"
 #include "os/log.h"
 #include "substrate/runai.h"
 
@@ -129,11 +130,15 @@ static bool read_granted(const struct cluster *cluster, const struct cluster_quo
     return kube_quota_check(object, error);
 }
 
-static void compare(struct written *written, const struct cluster_quota *quota, int64_t due_milli)
+static void compare(struct written *written, const struct cluster_quota *quota, int64_t due_milli,
+                    bool has_shares)
 {
     struct error error;
     double granted = 0;
     written->gpus = kube_quota_round(quota->kind, due_milli);
+    /* KAI adds shares up in floating point, where three tenths are more than a quota of 0.3. */
+    if (has_shares && quota->kind == QUOTA_QUEUE && written->gpus > 0)
+        written->gpus = (round(written->gpus * 1000) + 1) / 1000;
     bool ok = read_granted(written->cluster, quota, &granted, &error);
     written->lower_ticks = ok && written->gpus < granted ? written->lower_ticks + 1 : 0;
     written->higher_ticks = ok && !(written->gpus <= granted) ? written->higher_ticks + 1 : 0;
@@ -168,9 +173,11 @@ static void write_all(struct cluster *cluster, const int64_t *due_milli)
     const struct cluster_quota *quotas = cluster->settings->quotas.items;
     struct written *all = cluster->quotas->all.items;
     bool is_any_falling = false;
+    bool has_shares =
+        cluster->world.objects[KUBE_QUEUE].count && kube_world_has_shares(&cluster->world);
     for (size_t i = 0; i < cluster->quotas->all.count; i++) {
         if (!all[i].call)
-            compare(&all[i], &quotas[i], due_milli[i]);
+            compare(&all[i], &quotas[i], due_milli[i], has_shares);
         is_any_falling |= all[i].lower_ticks > 0;
     }
     for (size_t i = 0; i < cluster->quotas->all.count; i++) {

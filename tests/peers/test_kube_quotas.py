@@ -8,7 +8,7 @@ import threading
 
 import pytest
 from harness import eventually
-from kube import GPU, GROUPS, state_of, template
+from kube import GPU, GROUPS, path_of, state_of, stays, template
 
 
 @pytest.fixture(autouse=True)
@@ -74,10 +74,39 @@ def test_kais_fractions_count_and_its_queues_are_written(kube, govern, tutti):
     add_fraction(kube, "a/1", nodeName="n1")
     add_fraction(kube, "a/2", nodeName="n1")
     add_fraction(kube, "a/3")
-    eventually(lambda: granted(tutti) == {"a": 1.5}, 15)
-    assert kube.get("queues", "a")["spec"]["resources"]["gpu"] == {**resources["gpu"], "quota": 1.5}
+    eventually(lambda: granted(tutti) == {"a": 1.501}, 15)  # with room for KAI's rounding
+    written = kube.get("queues", "a")["spec"]["resources"]["gpu"]
+    assert written == {**resources["gpu"], "quota": 1.501}
     assert len(tutti.json("pods", "select(pod_gpus == 0.5 && pod_queue == a)")) == 3
     assert not kube.node_of("a/3")
+
+
+def test_a_share_of_memory_counts_by_the_gpu_that_it_gets(kube, govern, tutti):
+    for node, mib in ("n1", "16000"), ("n2", "81559"):
+        kube.patch("nodes", node, metadata={"labels": {"nvidia.com/gpu.memory": mib}})
+    resources = {"gpu": {"quota": 0}}
+    kube.create("queues", "a", kind="Queue", spec={"resources": resources})
+    govern("quotas", quotas={"queue/a": "/a"})
+    kube.add_pod("a/p", 0, "kai-scheduler", annotations={"gpu-memory": "10000"})
+    eventually(lambda: granted(tutti) == {"a": 0.631}, 15)
+    binding = {"metadata": {"name": "p"}, "target": {"kind": "Node", "name": "n2"}}
+    kube.call("POST", path_of("pods", "a/p/binding"), binding)
+    eventually(lambda: granted(tutti) == {"a": 0.131}, 15)
+    assert tutti.json("pods", "select(pod_gpus == 0.13 && pod_gpu_mem == 10000)")
+
+
+def test_no_pod_is_bound_to_a_gpu_that_kai_holds_for_shares(kube, govern):
+    kube.delete("nodes", "n2")
+    for name in "12":  # two halves, which KAI has put on two GPUs
+        add_fraction(kube, f"b/{name}", nodeName="n1")
+        kube.add_pod(f"kai-resource-reservation/{name}", 1, "default-scheduler", nodeName="n1")
+    govern("bind", consumers={"/a": {}, "/b": {}})
+    kube.add_pod("a/seven", 7)
+    assert eventually(lambda: kube.told("a/seven", "FailedScheduling") or kube.node_of("a/seven"))
+    stays(lambda: not kube.node_of("a/seven"), 0.5)
+    for namespace in "b", "kai-resource-reservation":
+        kube.delete("pods", f"{namespace}/2")
+    eventually(lambda: kube.node_of("a/seven"))
 
 
 def test_a_resource_quota_has_what_is_owned_and_what_nobody_wants(kube, govern, tutti):

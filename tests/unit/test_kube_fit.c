@@ -5,6 +5,7 @@
 #include "kube/disks.h"
 #include "kube/fence.h"
 #include "kube/quantity.h"
+#include "kube/shares.h"
 #include "kube_rig.h"
 
 UNIT_TEST(quantities)
@@ -95,7 +96,9 @@ UNIT_TEST(shares_of_gpus)
         int64_t milli, bytes;
     } rows[] = {
         {"annotations: {gpu-fraction: '0.25'}", 250},
-        {"annotations: {gpu-fraction: '0.6', gpu-fraction-num-devices: '2'}", 2000},
+        {"annotations: {gpu-fraction: '0.6', gpu-fraction-num-devices: '2'}", 1200},
+        {"annotations: {gpu-fraction: '0.125'}", 130},
+        {"annotations: {gpu-fraction: '0.333'}", 330},
         {"annotations: {gpu-memory: '2000'}", 0, INT64_C(2000) << 20},
         {"annotations: {gpu-fraction: half}"},
     };
@@ -304,6 +307,31 @@ UNIT_TEST(a_fence_follows_the_world)
     rig_close(&rig);
 }
 
+UNIT_TEST(memory_counts_as_a_fraction_of_its_gpu)
+{
+    static const struct {
+        const char *annotations, *node;
+        int64_t milli;
+    } rows[] = {
+        {"annotations: {gpu-memory: '10000'}", "spec: {nodeName: large}", 130},
+        {"annotations: {gpu-memory: '10000'}", "spec: {}", 630},
+        {"annotations: {gpu-memory: '20000'}", "spec: {}", 250},
+        {"annotations: {gpu-memory: '50000', gpu-fraction-num-devices: '2'}", "spec: {}", 1240},
+        {"annotations: {gpu-memory: '90000'}", "spec: {}", 0},
+        {"annotations: {gpu-memory: '10000'}", "spec: {nodeName: unknown}", 0},
+    };
+    struct rig rig;
+    rig_open(&rig, "");
+    rig_put(&rig, KUBE_NODE, "large", "labels: {nvidia.com/gpu.memory: '81559'}", "");
+    rig_put(&rig, KUBE_NODE, "small", "labels: {nvidia.com/gpu.memory: '16099'}", "");
+    rig_put(&rig, KUBE_NODE, "unknown", "", "");
+    ITEM_EACH (row, rows) {
+        const struct kube_object *pod = rig_put(&rig, KUBE_POD, "a/p", row->annotations, row->node);
+        assert_int_equal(kube_pod_gpu_milli(&rig.world, kube_pod_of(pod)), row->milli);
+    }
+    rig_close(&rig);
+}
+
 static bool is_limited(struct rig *rig)
 {
     struct buffer disks = {0};
@@ -339,6 +367,7 @@ int main(void)
         cmocka_unit_test(quantities),
         cmocka_unit_test(effective_requests),
         cmocka_unit_test(shares_of_gpus),
+        cmocka_unit_test(memory_counts_as_a_fraction_of_its_gpu),
         cmocka_unit_test(where_a_pod_may_go),
         cmocka_unit_test(what_cannot_be_evaluated_goes_nowhere),
         cmocka_unit_test(a_fence_follows_the_world),
