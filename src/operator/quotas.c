@@ -13,6 +13,9 @@ enum {
     /* A rise waits this long for others' falls. While quotas added up to more than there is, Kueue
      * would admit the owner's work and preempt nothing for it. */
     MOST_TICKS_BEFORE_RISING = 4,
+    /* KAI may take a share for a hundredth more while it admits it than afterwards. It also adds in
+     * floating point, where three tenths are more than 0.3. */
+    KAI_HEADROOM_MILLI = 11,
 };
 
 struct written {
@@ -136,9 +139,8 @@ static void compare(struct written *written, const struct cluster_quota *quota, 
     struct error error;
     double granted = 0;
     written->gpus = kube_quota_round(quota->kind, due_milli);
-    /* KAI adds shares up in floating point, where three tenths are more than a quota of 0.3. */
     if (has_shares && quota->kind == QUOTA_QUEUE && written->gpus > 0)
-        written->gpus = (round(written->gpus * 1000) + 1) / 1000;
+        written->gpus = (round(written->gpus * 1000) + KAI_HEADROOM_MILLI) / 1000;
     bool ok = read_granted(written->cluster, quota, &granted, &error);
     written->lower_ticks = ok && written->gpus < granted ? written->lower_ticks + 1 : 0;
     written->higher_ticks = ok && !(written->gpus <= granted) ? written->higher_ticks + 1 : 0;

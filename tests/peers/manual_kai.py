@@ -132,9 +132,9 @@ def start_pod(kube, key, *args, **more):
 
 
 def granted(kube):
-    """In hundredths, which are all that KAI gives out."""
+    """To a tenth, which leaves out the headroom for KAI's rounding."""
     quotas = (kube.get("queues", name)["spec"]["resources"]["gpu"].get("quota", 0) for name in "ab")
-    return [round(quota, 2) for quota in quotas]
+    return [round(quota, 1) for quota in quotas]
 
 
 def used(tutti):
@@ -181,6 +181,7 @@ def test_fractions_count_and_are_reclaimed(kube, kai, tutti):
     [
         ({"gpu-fraction": "0.25"}, 0.25),
         ({"gpu-fraction": "0.1"}, 0.1),
+        ({"gpu-fraction": "0.28"}, 0.28),
         ({"gpu-fraction": "0.125"}, 0.13),
         ({"gpu-fraction": "0.333"}, 0.33),
         ({"gpu-memory": "10000"}, 0.13),

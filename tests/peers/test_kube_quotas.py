@@ -74,9 +74,9 @@ def test_kais_fractions_count_and_its_queues_are_written(kube, govern, tutti):
     add_fraction(kube, "a/1", nodeName="n1")
     add_fraction(kube, "a/2", nodeName="n1")
     add_fraction(kube, "a/3")
-    eventually(lambda: granted(tutti) == {"a": 1.501}, 15)  # with room for KAI's rounding
+    eventually(lambda: granted(tutti) == {"a": 1.511}, 15)  # with room for KAI's rounding
     written = kube.get("queues", "a")["spec"]["resources"]["gpu"]
-    assert written == {**resources["gpu"], "quota": 1.501}
+    assert written == {**resources["gpu"], "quota": 1.511}
     assert len(tutti.json("pods", "select(pod_gpus == 0.5 && pod_queue == a)")) == 3
     assert not kube.node_of("a/3")
 
@@ -88,10 +88,10 @@ def test_a_share_of_memory_counts_by_the_gpu_that_it_gets(kube, govern, tutti):
     kube.create("queues", "a", kind="Queue", spec={"resources": resources})
     govern("quotas", quotas={"queue/a": "/a"})
     kube.add_pod("a/p", 0, "kai-scheduler", annotations={"gpu-memory": "10000"})
-    eventually(lambda: granted(tutti) == {"a": 0.631}, 15)
+    eventually(lambda: granted(tutti) == {"a": 0.641}, 15)
     binding = {"metadata": {"name": "p"}, "target": {"kind": "Node", "name": "n2"}}
     kube.call("POST", path_of("pods", "a/p/binding"), binding)
-    eventually(lambda: granted(tutti) == {"a": 0.131}, 15)
+    eventually(lambda: granted(tutti) == {"a": 0.141}, 15)
     assert tutti.json("pods", "select(pod_gpus == 0.13 && pod_gpu_mem == 10000)")
 
 
