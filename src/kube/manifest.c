@@ -143,6 +143,27 @@ static void put_container(const struct kube_launch *launch, struct buffer *out)
     buffer_append_text(out, "]}");
 }
 
+/* The cluster's own, with the user's groups added to any that it names. */
+static void put_security(const struct kube_launch *launch, struct buffer *out)
+{
+    struct slice stated = json_peek(slice_of(launch->cluster->run.spec), "securityContext");
+    buffer_append_text(out, "\"securityContext\":{");
+    JSON_EACH (field, stated) {
+        if (field.value.size && !slice_is(field.key, "supplementalGroups"))
+            buffer_printf(out, "\"%.*s\":%.*s,", SLICE_ARGS(field.key), SLICE_ARGS(field.value));
+    }
+    buffer_append_text(out, "\"supplementalGroups\":[");
+    size_t start = out->size;
+    JSON_EACH (group, json_peek(stated, "supplementalGroups"))
+        buffer_printf(out, "%.*s,", SLICE_ARGS(group.value));
+    for (size_t i = 0; i < launch->group_count; i++) {
+        if (launch->groups[i] != launch->group && launch->groups[i] <= INT32_MAX) /* a pod's most */
+            buffer_printf(out, "%u,", launch->groups[i]);
+    }
+    out->size -= out->size > start;
+    buffer_append_text(out, "]},");
+}
+
 void kube_write_pod(const struct kube_launch *launch, struct buffer *out)
 {
     const struct pod_settings *settings = &launch->cluster->run;
@@ -160,9 +181,10 @@ void kube_write_pod(const struct kube_launch *launch, struct buffer *out)
     if (!json_peek(slice_of(settings->spec), "serviceAccountName").size)
         buffer_append_text(out, "\"automountServiceAccountToken\":false,");
     JSON_EACH (field, slice_of(settings->spec)) {
-        if (field.value.size)
+        if (field.value.size && !slice_is(field.key, "securityContext"))
             buffer_printf(out, "\"%.*s\":%.*s,", SLICE_ARGS(field.key), SLICE_ARGS(field.value));
     }
+    put_security(launch, out);
     buffer_append_text(out, "\"volumes\":[{\"name\":\"shm\",\"emptyDir\":{\"medium\":\"Memory\"}}");
     if (launch->volume)
         buffer_printf(out,

@@ -1,18 +1,15 @@
 #include "operator/members.h"
 
-#include <pwd.h>
-
 #include "base/text.h"
-#include "base/units.h"
 #include "kube/draft.h"
 #include "kube/fence.h"
 #include "kube/manifest.h"
 #include "kube/selector.h"
 #include "operator/docks.h"
+#include "operator/pod_user.h"
 #include "os/clock.h"
 
 enum {
-    ENTRY_BYTES = 16384,
     MOST_TRIES = 30, /* a second apart */
 };
 
@@ -154,26 +151,6 @@ void members_tick(struct cluster *cluster)
     }
 }
 
-/* On the shared volume, files go by who it is. */
-static bool find_user(const struct job *job, struct kube_launch *launch, struct error *error)
-{
-    char room[ENTRY_BYTES];
-    struct passwd entry, *found = NULL;
-    if (!launch->volume || launch->keeps_workdir || !job->user)
-        return true;
-    getpwnam_r(job->user, &entry, room, sizeof(room), &found);
-    if (found) {
-        launch->user = found->pw_uid;
-        launch->group = found->pw_gid;
-    } else if (units_parse_integer(slice_of(job->user), 0, INT32_MAX, &launch->user, error)) {
-        launch->group = launch->user;
-    } else {
-        return error_invalid(error, "the broker's host has no account '%s', to use the volume as",
-                             job->user);
-    }
-    return true;
-}
-
 static void put_extras(const struct cluster *cluster, const struct grant *grant, struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);
@@ -200,7 +177,6 @@ static bool write_pod(struct launch *launch, const struct member *member, struct
                               launch->name,
                               member->grant.machine->node->subject,
                               cluster->settings,
-                              .user = -1,
                               .keeps_workdir = cluster_has_job(cluster, job)};
     if (claim &&
         kube_claim_reach(&cluster->world, slice_of(launch->namespace), slice_of(claim), &reach,
@@ -213,11 +189,17 @@ static bool write_pod(struct launch *launch, const struct member *member, struct
     if (msgpack_get_bytes(msgpack_get(own.order, "server"), "model").size && !own.volume)
         return error_invalid(error,
                              "its model is on the volume; give the cluster run.volume_claim");
-    if (!find_user(job, &own, error))
+    struct pod_user user = {.id = -1};
+    if (own.volume && !own.keeps_workdir && job->user && !pod_user_find(&user, job->user, error))
         return false;
+    own.user = user.id;
+    own.group = user.group;
+    own.groups = user.groups.items;
+    own.group_count = user.groups.count;
     put_extras(cluster, &member->grant, &extras);
     own.extras = buffer_slice(&extras);
     kube_write_pod(&own, &launch->pod);
+    ARRAY_FREE(&user.groups);
     buffer_free(&extras);
     return true;
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import tiny_model
 from fleet import Fleet
-from hall import Hall, post
+from hall import Hall, Traffic, post
 from harness import Tutti, chat, eventually
 from kube import state_of, wait_until_up
 from kubelet import IMAGE, NODE_ADDRESS, run, under_a_kubelet
@@ -22,7 +22,7 @@ from rooted import SMALL
 METAL_ADDRESS = "10.202.0.2"
 # Only the node's mount namespace has these. The claim's folder is mounted as the volume.
 DISK, VOLUME = Path("/var/lib/disk"), Path("/var/lib/shared")
-NOBODY = 65534
+NOBODY, TEAM = 65534, 4242
 IN_POD, ON_METAL = "select(cluster == k)", "select(!defined(cluster))"
 LLAMA = [str(VOLUME / "llama/bin/llama-server"), "--threads", "1", "--threads-http", "8"]
 LLAMA += ["--chat-template", "chatml", "--ctx-size", "2048", "--ubatch-size", "16"]
@@ -121,6 +121,14 @@ def test_a_pod_reads_and_writes_the_volume_as_its_submitter(node):
         done = site.launch(*in_pod, "cat", "private", env=nobody)
         assert done.returncode == 1 and "Permission denied" in done.stdout, done
         assert site.launch(*in_pod, "cat", "private").returncode == 0
+
+        Path("/run/group").write_text(f"team:x:{TEAM}:nobody\n")
+        run("mount", "--bind", "/run/group", "/etc/group")
+        (VOLUME / "team").mkdir()
+        os.chown(VOLUME / "team", 0, TEAM)
+        (VOLUME / "team").chmod(0o770)
+        done = site.launch(*in_pod, "touch", "team/notes", env=nobody)
+        assert done.returncode == 0 and (VOLUME / "team/notes").exists(), done
         assert "cluster_problem" not in state_of(site.tutti)
 
 
@@ -191,8 +199,10 @@ def test_llama_servers_are_found_through_an_endpoint_slice(node):
         assert min(served[name] for name in both) >= 5, served
         assert len(site.tutti.json("instances", "select(context_tokens > 0 && cluster == k)")) == 2
 
-        node.patch("deployments", "work/chat", spec={"replicas": 1})
-        eventually(lambda: len(node.list("pods", "work")) == 1, 60)
+        with Traffic(gateway.address, chat(model="chat", max_tokens=50), 3) as traffic:
+            node.patch("deployments", "work/chat", spec={"replicas": 1})
+            eventually(lambda: len(node.list("pods", "work")) == 1, 60)
+        assert traffic.replies
         assert list(spread(gateway)) == healthy(site.tutti)
 
 

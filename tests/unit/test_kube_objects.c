@@ -1,9 +1,10 @@
-/* Disruption budgets, EndpointSlices, quotas and Jobs. */
+/* Disruption budgets, EndpointSlices, quotas, Jobs, and the pods that tutti makes. */
 #include <inttypes.h>
 
 #include "kube/batch.h"
 #include "kube/budgets.h"
 #include "kube/endpoints.h"
+#include "kube/manifest.h"
 #include "kube/quota.h"
 #include "kube_rig.h"
 
@@ -189,6 +190,34 @@ UNIT_TEST(quotas)
     rig_close(&rig);
 }
 
+UNIT_TEST(a_pod_has_its_users_groups_and_the_clusters)
+{
+    static const char *const rows[][2] = {
+        {"", "{\"supplementalGroups\":[7]}"},
+        {"securityContext: {supplementalGroups: [3], fsGroup: 4}",
+         "{\"fsGroup\":4,\"supplementalGroups\":[3,7]}"},
+    };
+    ITEM_EACH (row, rows) {
+        struct rig rig;
+        struct buffer order = {0}, pod = {0}, told = {0};
+        msgpack_put_array(msgpack_field(msgpack_begin_map(&order), "command"), 1);
+        msgpack_put_text(&order, "true");
+        char *cluster = text_format("allow: [run], run: {pod: {%s}}", (*row)[0]);
+        rig_open(&rig, cluster);
+        const struct kube_node *node = kube_node_of(rig_put(&rig, KUBE_NODE, "n", "", ""));
+        struct kube_launch launch = {
+            buffer_slice(&order),  "s", "p", node, rig.world.settings, .user = 5, 6,
+            (const gid_t[]){6, 7}, 2};
+        kube_write_pod(&launch, &pod);
+        buffer_append_slice(&told, json_peek(buffer_slice(&pod), "spec.securityContext"));
+        assert_row(&told, (*row)[1], cluster);
+        buffer_free(&order);
+        buffer_free(&pod);
+        free(cluster);
+        rig_close(&rig);
+    }
+}
+
 UNIT_TEST(jobs_and_workloads)
 {
     static const char governed[] = "labels: {tutti.dev/governed: 'true'}";
@@ -234,6 +263,7 @@ int main(void)
         cmocka_unit_test(endpoint_slices),
         cmocka_unit_test(servers_by_selector),
         cmocka_unit_test(quotas),
+        cmocka_unit_test(a_pod_has_its_users_groups_and_the_clusters),
         cmocka_unit_test(jobs_and_workloads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
