@@ -198,6 +198,22 @@ def test_an_outage_beyond_lost_after_requeues_only_tuttis_own_jobs(kube, govern,
     eventually(lambda: running(tutti) == ["b/guest", "own"], 10)
 
 
+def test_only_a_pod_that_changed_out_of_sight_is_queued_anew(kube, govern, cluster, tutti):
+    def waiting():
+        return {job["name"]: job["id"] for job in tutti.json("jobs") if job["state"] == "waiting"}
+
+    for key in "a/same", "a/changed":
+        kube.add_pod(key)
+    govern("bind", "evict")
+    eventually(lambda: len(waiting()) == 2)
+    before = waiting()
+    cluster.crash()
+    kube.patch("pods", "a/changed", metadata={"annotations": {"tutti.dev/priority": "low"}})
+    govern("bind", "evict")
+    eventually(lambda: waiting().get("a/changed") not in (None, before["a/changed"]))
+    assert waiting()["a/same"] == before["a/same"]
+
+
 def test_a_missing_permission_is_named(kube, cluster, tutti):
     def problems(*allow):
         cluster.up(kubernetes={"k": {**kube.settings("bind"), "allow": allow}})
