@@ -162,6 +162,11 @@ static enum call_outcome relay_output(struct call *call, struct slice params, st
                                                         msgpack_get_flag(params, "follow")},
                                     error);
     bool is_past = id.attempt < job->attempt;
+    /* Its agent has yet to hear of it, and would say that its output is gone. */
+    if (!is_past && clusters_awaits_address(call->broker->clusters, job))
+        return msgpack_get_flag(params, "follow")
+                   ? error_set(error, ERROR_UNAVAILABLE, "rank 0's pod has no address yet")
+                   : CALL_ANSWERED;
     struct relay *relay = create(call, job, id, "member.output", params,
                                  (const char *[]){"offset", is_past ? NULL : "follow", NULL});
     relay->may_miss = is_past && msgpack_get_flag(params, "follow");

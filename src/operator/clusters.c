@@ -185,6 +185,19 @@ char *clusters_address_of(const struct clusters *clusters, const struct job *job
     return address.size ? slice_copy(address) : NULL;
 }
 
+bool clusters_awaits_address(const struct clusters *clusters, const struct job *job)
+{
+    const struct member *first =
+        job->state == JOB_RUNNING ? job->allocation.members.items[0] : NULL;
+    const struct cluster *cluster =
+        first && !first->ended ? clusters_of_machine(clusters, first->grant.machine) : NULL;
+    if (!cluster || cluster->state != CLUSTER_UP)
+        return false;
+    const struct kube_pod *pod =
+        members_find_pod(cluster, (struct member_id){job->id, job->attempt, 0});
+    return !pod || !note_of(&pod->object)->has_told_address;
+}
+
 static void describe_cluster(const struct cluster *cluster, struct ontology *ontology)
 {
     static const char *const states[] = {"connecting", "up", "away"};

@@ -90,6 +90,9 @@ void clusters_note_job(struct clusters *clusters, const struct job *job);
 /* Of a member that is a pod; NULL until it has one. The caller frees it. */
 char *clusters_address_of(const struct clusters *clusters, const struct job *job, int64_t rank);
 
+/* Whether a running job's other members are held back until rank 0's pod has an address. */
+bool clusters_awaits_address(const struct clusters *clusters, const struct job *job);
+
 /* Adds the servers that have been found to the `services` of config/cast.h. */
 void clusters_put_cast(const struct clusters *clusters, struct msgpack_open services);
 

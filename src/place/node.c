@@ -74,7 +74,8 @@ uint64_t node_realm_of_account(const char *account)
 static enum bar find_unkeepable(const struct demand *demand, const struct cluster_node *node)
 {
     const struct needs *needs = demand->needs;
-    if (demand->gpu_mem_bytes || demand->gpu_milli % 1000)
+    /* A guest that has a share is never bound, but let go to a scheduler that can share GPUs. */
+    if (!demand->launching.is_guest && (demand->gpu_mem_bytes || demand->gpu_milli % 1000))
         return BAR_FRACTION;
     if (!needs)
         return BAR_NONE;

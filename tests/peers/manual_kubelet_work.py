@@ -140,10 +140,8 @@ def test_torchrun_reduces_between_a_pod_and_a_host(node):
         torchrun = (VOLUME / "torch/bin/python", "-m", "torch.distributed.run", "reduce.py")
         for places in (IN_POD, ON_METAL), (ON_METAL, IN_POD):
             resreq = " + ".join(f"1*{{{each}}}" for each in places)
-            assert site.launch("submit", *SMALL, "-R", resreq, "--", *torchrun).returncode == 0
-            status = site.tutti("wait", "last", timeout=180).returncode
-            done = site.tutti("logs", "last")
-            assert status == 0, done
+            done = site.launch("run", *SMALL, "-R", resreq, "--", *torchrun)
+            assert done.returncode == 0, done
             told = sorted(line for line in done.stdout.splitlines() if line.startswith("rank"))
             for rank, (line, place) in enumerate(zip(told, places, strict=True)):
                 host = "tutti-" if place == IN_POD else "metal"

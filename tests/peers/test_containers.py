@@ -216,6 +216,8 @@ def test_a_gang_spans_a_host_and_a_cluster(site, tutti, files, kube):
         job = site.submit("root", script, "--image", image, "--members", 2, "-R", resreq, *SMALL)
         (pod,) = eventually(lambda: kube.list("pods"))
         key = f"default/{pod['metadata']['name']}"
+        early = tutti("logs", job, "--rank", 1)  # which may not have been launched yet
+        assert (early.returncode, early.stderr) == (0, "")
         kube.run_pod(key, "10.1.2.3")
         told = {v["name"]: v.get("value") for v in pod["spec"]["containers"][0]["env"]}
         rank, master = ("1", "10.1.2.3") if told["RANK"] == "0" else ("0", told["MASTER_ADDR"])

@@ -109,6 +109,12 @@ def test_no_pod_is_bound_to_a_gpu_that_kai_holds_for_shares(kube, govern):
     eventually(lambda: kube.node_of("a/seven"))
 
 
+def test_a_gated_pod_with_a_share_is_let_go(kube, govern, tutti):
+    govern("bind", "evict")
+    add_fraction(kube, "a/p", schedulingGates=[{"name": "tutti.dev/admission"}])
+    eventually(lambda: not kube.get("pods", "a/p")["spec"].get("schedulingGates"))
+
+
 def test_a_resource_quota_has_what_is_owned_and_what_nobody_wants(kube, govern, tutti):
     for name in "ab":
         kube.create("resourcequotas", f"{name}/{name}", spec={"hard": {f"requests.{GPU}": "1"}})
