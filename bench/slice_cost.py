@@ -49,7 +49,9 @@ def time_steps(line: TextIO) -> float:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--trainer", type=int, help="the port to report to; for the benchmark's use")
+    parser.add_argument(
+        "--trainer", type=int, help="the port to report to; for the benchmark's use"
+    )
     options = parser.parse_args()
     if options.trainer:
         return train(options.trainer)

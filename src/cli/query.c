@@ -1,4 +1,5 @@
 /* The commands that list entities, and schema: from a broker, or from a file. */
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/listing_view.h"
 #include "cli/session.h"
@@ -64,6 +65,15 @@ static bool list_from_file(const struct invocation *invocation, enum entity_kind
     return ok;
 }
 
+static bool any_has(struct slice entities, const char *name)
+{
+    for (struct slice entity; msgpack_take(&entities, &entity);) {
+        if (msgpack_get(msgpack_get(entity, "values"), name).size)
+            return true;
+    }
+    return false;
+}
+
 static bool list_from_broker(const struct invocation *invocation, enum entity_kind kind,
                              struct error *error)
 {
@@ -78,8 +88,12 @@ static bool list_from_broker(const struct invocation *invocation, enum entity_ki
     session_close(&session);
     if (ok) {
         struct listing_view view;
-        ok = listing_view_begin(&view, invocation, kinds[kind].live_columns, buffer_slice(&schema),
+        char *columns =
+            text_format("%s%s", kinds[kind].live_columns,
+                        any_has(buffer_slice(&rows), "gpu_mig_profile") ? ",gpu_mig_profile" : "");
+        ok = listing_view_begin(&view, invocation, columns, buffer_slice(&schema),
                                 buffer_slice(&summary), error);
+        free(columns);
         if (ok)
             listing_view_add(&view, buffer_slice(&rows));
         listing_view_end(&view, ok);

@@ -361,9 +361,7 @@ static bool hunt_for(struct ask *ask, bool only_moves)
     if (found) {
         int64_t work = hunt.work - (leisure - scheduler->leisure);
         *patience -= ask->tier != TIER_OWNED && work > 0 ? work : 0;
-        choice_draft(&hunt.choice); /* so that no victim is swapped out into its memory */
-        purge_carry_out(&hunt.purge, ask->allocation);
-        choice_withdraw(&hunt.choice);
+        purge_carry_out(&hunt.purge, ask->allocation, &hunt.choice);
         ask_accept(ask, &hunt.choice);
     } else {
         purge_truncate(&hunt.purge, 0);

@@ -90,7 +90,7 @@ static void trim(struct scheduler *scheduler, struct board *board, struct trimmi
     }
     purge_trim(&purge, 0, is_no_worse, trimming);
     if (purge.victims.count)
-        purge_carry_out(&purge, NULL);
+        purge_carry_out(&purge, NULL, NULL);
     purge_free(&purge);
     lineup_free(&lineup);
 }

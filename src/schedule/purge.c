@@ -132,7 +132,8 @@ bool purge_evicts(const struct purge *purge)
     return false;
 }
 
-void purge_carry_out(struct purge *purge, const struct allocation *beneficiary)
+void purge_carry_out(struct purge *purge, const struct allocation *beneficiary,
+                     struct choice *claim)
 {
     struct scheduler *scheduler = purge->scheduler;
     if (scheduler->auditor.purge)
@@ -145,7 +146,7 @@ void purge_carry_out(struct purge *purge, const struct allocation *beneficiary)
         /* It kept others out of more lots than its own, which searches have since passed over. */
         scheduler->round += traits_restrict(&victim->allocation->traits);
         transition_evict(scheduler, job_of(victim->allocation), victim->only,
-                         beneficiary ? job_of(beneficiary) : NULL, victim->verdict.ruling);
+                         beneficiary ? job_of(beneficiary) : NULL, claim, victim->verdict.ruling);
     }
     purge->victims.count = 0;
 }

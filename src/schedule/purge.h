@@ -62,5 +62,6 @@ void purge_trim(struct purge *purge, size_t first, bool (*suffices)(void *contex
 /* Whether any victim has started, rather than merely holding room. */
 bool purge_evicts(const struct purge *purge);
 
-/* Stops the victims, for a beneficiary that may be NULL. */
-void purge_carry_out(struct purge *purge, const struct allocation *beneficiary);
+/* Stops the victims, for a beneficiary that is about to hold `claim`. Both may be NULL. */
+void purge_carry_out(struct purge *purge, const struct allocation *beneficiary,
+                     struct choice *claim);

@@ -30,7 +30,7 @@ static bool has_memory(const struct fleet *fleet, const struct member *member, i
            !accounts_admit(accounts, allocation->stake.account, BOOK_PRESENT, &more).kind;
 }
 
-static bool can_swap(const struct scheduler *scheduler, const struct job *job)
+static bool can_swap(const struct scheduler *scheduler, const struct job *job, struct choice *claim)
 {
     if (!job->allocation.may_swap || job->state != JOB_RUNNING || job_is_swapped(job))
         return false;
@@ -39,7 +39,12 @@ static bool can_swap(const struct scheduler *scheduler, const struct job *job)
     bool can = grant->machine->up && !member->is_stuck && grant->gpus.count;
     ARRAY_EACH (share, &grant->gpus)
         can &= share->mem_bytes > 0 && share->index < DEMAND_MOST_PINNED;
-    return can && has_memory(&scheduler->fleet, member, grant_gpu_bytes(grant));
+    if (claim)
+        choice_draft(claim);
+    can = can && has_memory(&scheduler->fleet, member, grant_gpu_bytes(grant));
+    if (claim)
+        choice_withdraw(claim);
+    return can;
 }
 
 static void take_turn(struct scheduler *scheduler, struct job *job)
@@ -58,9 +63,9 @@ static void take_turn(struct scheduler *scheduler, struct job *job)
                                                     .turn = swap->turn});
 }
 
-bool swap_out(struct scheduler *scheduler, struct job *job, bool parks)
+bool swap_out(struct scheduler *scheduler, struct job *job, struct choice *claim, bool parks)
 {
-    if (!can_swap(scheduler, job))
+    if (!can_swap(scheduler, job, claim))
         return false;
     transition_mark_leaving(scheduler, allocation_make_husk(&job->allocation));
     job->allocation.swap.is_parked = parks;
@@ -95,7 +100,7 @@ bool swap_park(struct scheduler *scheduler, struct job *job, int64_t now_ms)
     scheduler_advance(scheduler, now_ms);
     if (job_is_swapped(job))
         set_parked(scheduler, job, true);
-    else if (swap_out(scheduler, job, true))
+    else if (swap_out(scheduler, job, NULL, true))
         scheduler->era++;
     return job_is_swapped(job);
 }

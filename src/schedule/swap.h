@@ -23,8 +23,8 @@ bool swap_contends(const struct job *swapped, const struct job *running);
 
 /* The rest is private to the scheduler. */
 
-/* False as swap_park() is. The drafts in its lot are taken to be planned. */
-bool swap_out(struct scheduler *scheduler, struct job *job, bool parks);
+/* False as swap_park() is. It leaves the memory of `claim`, which may be NULL. */
+bool swap_out(struct scheduler *scheduler, struct job *job, struct choice *claim, bool parks);
 
 /* If its hold fits the present. */
 void swap_in(struct scheduler *scheduler, struct job *job);

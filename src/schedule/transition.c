@@ -301,7 +301,7 @@ static void evict_whole(struct scheduler *scheduler, struct job *job, char *reas
 }
 
 void transition_evict(struct scheduler *scheduler, struct job *job, struct member *only,
-                      const struct job *beneficiary, enum ruling ruling)
+                      const struct job *beneficiary, struct choice *claim, enum ruling ruling)
 {
     turn_note_loss(&job->allocation, scheduler->now_ms);
     if (only ? only->rank == MEMBER_NO_RANK : job->state == JOB_WAITING) {
@@ -312,7 +312,7 @@ void transition_evict(struct scheduler *scheduler, struct job *job, struct membe
     job->evicted_by = beneficiary ? beneficiary->id : 0;
     if (only)
         shed(scheduler, only, reason);
-    else if (!swap_out(scheduler, job, false))
+    else if (!swap_out(scheduler, job, claim, false))
         evict_whole(scheduler, job, reason);
     else
         set_text(&job->setback, reason);

@@ -30,9 +30,9 @@ void transition_end(struct scheduler *scheduler, struct job *job, enum job_state
 void transition_stop(struct scheduler *scheduler, struct job *job, enum job_state verdict,
                      char *reason, enum stop_mode mode);
 
-/* Takes one member's room, or with NULL all of the job's, for a beneficiary that may be NULL. */
+/* Takes one member's room, or with NULL all of the job's. See purge_carry_out() for the rest. */
 void transition_evict(struct scheduler *scheduler, struct job *job, struct member *only,
-                      const struct job *beneficiary, enum ruling ruling);
+                      const struct job *beneficiary, struct choice *claim, enum ruling ruling);
 
 /* For a running job's member that cannot go on. It is shed, or else the job is requeued. */
 void transition_lose(struct scheduler *scheduler, struct member *member, const char *detail);

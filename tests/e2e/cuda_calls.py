@@ -22,10 +22,7 @@ from pathlib import Path
 
 MIB = 1 << 20
 FLOAT, PINNED, DEVICE, HOST_NUMA = 0x20, 1, 1, 3
-SECOND_VERSIONS = (
-    "cuMemAlloc cuMemAllocPitch cuMemFree cuArrayCreate cuArray3DCreate cuMemGetInfo "
-    "cuDeviceTotalMem cuDevicePrimaryCtxReset"
-).split()
+SECOND_VERSIONS = ["cuMemAlloc", "cuMemAllocPitch", "cuMemFree", "cuArrayCreate", "cuArray3DCreate", "cuMemGetInfo", "cuDeviceTotalMem", "cuDevicePrimaryCtxReset"]
 
 
 class Flat(Structure):
@@ -53,7 +50,9 @@ class Driver:
         finder, found = c_void_p(), c_void_p()  # as the runtime does, it asks for the finder first
         flags = c_uint64(2 * (self.way == "ptsz"))
         self.library.cuGetProcAddress_v2(b"cuGetProcAddress", byref(finder), 12000, flags, None)
-        form = ctypes.CFUNCTYPE(c_int, ctypes.c_char_p, POINTER(c_void_p), c_int, c_uint64, c_void_p)
+        form = ctypes.CFUNCTYPE(
+            c_int, ctypes.c_char_p, POINTER(c_void_p), c_int, c_uint64, c_void_p
+        )
         assert form(finder.value)(name.encode(), byref(found), 12000, flags, None) == 0, name
         return ctypes.CFUNCTYPE(c_int)(found.value)(*arguments)
 

@@ -32,6 +32,7 @@ def allow(card):
 
 def layout(card):
     rows = card.tutti.json("devices", "device_type == mig")
+    rows.sort(key=lambda row: row["values"]["device_index"])
     return [row["values"]["gpu_mig_profile"] for row in rows]
 
 
@@ -90,7 +91,9 @@ def test_an_instance_that_is_used_outside_is_left_alone(divided, tutti):
 def test_an_idle_card_is_divided_anew_for_what_waits(divided, tutti):
     card = divided
     allow(card)
-    holder = card.submit(profile("1g.10gb"), command=["sh", "-c", "until [ -e end ]; do sleep .05; done"])
+    holder = card.submit(
+        profile("1g.10gb"), command=["sh", "-c", "until [ -e end ]; do sleep .05; done"]
+    )
     waiting = [card.submit(profile(name), "await:last") for name in ("4g.40gb", "2g.20gb")]
     assert [card.job(job)["state"] for job in waiting] == ["waiting"] * 2
     assert layout(card) == ["3g.40gb", "1g.10gb", "1g.10gb"]

@@ -1,5 +1,6 @@
 """Slices of a GPU hold: by the preloaded library, and by the agent behind it."""
 
+import json
 import os
 import signal
 import subprocess
@@ -63,7 +64,9 @@ for index in 0, 1:
     job = card.submit(SLICE, command=[sys.executable, "-c", script])
     assert card.said(job) == ["2 0 2", "0", "True", "2048 1088", f"{CARD_MIB} 512"]
     logs = tutti("logs", job)
-    notice = "tutti: refused 4096 MiB of GPU memory, with 64 in use: this job is limited to 2048 MiB"
+    notice = (
+        "tutti: refused 4096 MiB of GPU memory, with 64 in use: this job is limited to 2048 MiB"
+    )
     assert (logs.stdout + logs.stderr).count("tutti:") == 1 and notice in logs.stdout + logs.stderr
 
 
@@ -114,8 +117,10 @@ def test_a_job_that_a_slice_submits_has_only_its_own_limit(card):
     card.up()
     request = {"command": ["sh", "-c", "echo $LD_PRELOAD"], "cpus": 0.1}
     environment = {"LD_PRELOAD": "/gone/libtutti_slice.so:libm.so.6"}
-    status, _ = card.cluster.call_api("POST", "/api/v1/jobs", {"request": request, "env": environment})
-    assert (status // 100, card.said("last")) == (2, ["libm.so.6"])
+    status, job = card.cluster.call_api(
+        "POST", "/api/v1/jobs", {"request": request, "env": environment}
+    )
+    assert (status // 100, card.said(json.loads(job)["id"])) == (2, ["libm.so.6"])
 
 
 def test_a_burst_takes_only_what_is_free(card):

@@ -88,7 +88,7 @@ def test_its_time_limit_stands_still_and_it_pays_for_no_gpu(card, tutti):
     assert tutti("wait", job).returncode != 0
     row = card.job(job)
     assert "time limit" in row["reason"] and row["ended_at"] - row["started_at"] > 8
-    (used,) = [row for row in tutti.json("usage", "--by", "job") if row["job"] == job]
+    (used,) = [row for row in tutti.json("usage", "--attempts") if row["job"] == job]
     assert used["gpu_hours"] * 3600 < 0.513 * 6
 
 
@@ -131,7 +131,7 @@ def test_one_that_is_out_can_be_ended(card, tutti, how):
     if how == "kill":
         os.kill(os.getpgid(pids[0]), signal.SIGKILL)
     elif how == "drain":
-        tutti.json("drain", tutti.json("hosts")[0]["name"], "--reason", "mend")
+        tutti.json("drain", tutti.json("hosts")[0]["name"], "--no-wait")
     else:
         assert tutti("cancel", job).returncode == 0
     state = {"kill": "failed", "drain": "waiting"}.get(how, "cancelled")

@@ -41,7 +41,7 @@ static void announce(void *context)
     const struct run *run = context;
     const struct members_options *options = &run->host->members->options;
     if (run->is_known)
-        options->ended(options->sink.context, &run->report);
+        options->changed(options->sink.context, &run->report);
 }
 
 static void end(struct run *run)

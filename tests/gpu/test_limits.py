@@ -111,4 +111,6 @@ def test_mps_gives_a_slice_its_share_of_the_multiprocessors(cluster, tutti):
         assert words(output(tutti, job)) == ["2", "0"]
         eventually(lambda: cluster.values("devices", "gpu0")["gpu_processes"] == 0)
     finally:
-        subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", env=own, timeout=30, check=True)
+        subprocess.run(
+            ["nvidia-cuda-mps-control"], input=b"quit\n", env=own, timeout=30, check=True
+        )

@@ -1,9 +1,9 @@
 """Programs for a real GPU. Each prints lines of JSON.
 
-    workload.py probe FRAMEWORK GIB...   asks for each size in turn, and frees it
-    workload.py hold GIB NAME            holds so much, and makes the file NAME, until NAME.end
-    workload.py train STEPS NAME         makes NAME half way, and trains on once there is NAME.on
-    workload.py serve SEED               a language model behind /v1/chat/completions
+workload.py probe FRAMEWORK GIB...   asks for each size in turn, and frees it
+workload.py hold GIB NAME            holds so much, and makes the file NAME, until NAME.end
+workload.py train STEPS NAME         makes NAME half way, and trains on once there is NAME.on
+workload.py serve SEED               a language model behind /v1/chat/completions
 """
 
 import hashlib

@@ -136,6 +136,19 @@ static inline const char *rig_exit(struct rig *rig, const char *host, struct mem
     return rig_step(rig);
 }
 
+#define RIG_SWAPS "'spec': {'hardware': {'compute': {'accelerator': {'swap': true}}}}"
+
+/* Its host reports that it has done as it was last told. */
+static inline const char *rig_finish_swap(struct rig *rig, int64_t id)
+{
+    const struct job *job = scheduler_find(&rig->scheduler, id);
+    struct member_report report = {
+        {id, job->attempt}, MEMBER_RUNNING, .swap_turn = job->allocation.swap.turn};
+    scheduler_report(&rig->scheduler, job->allocation.members.items[0]->grant.machine, &report,
+                     rig->now_ms);
+    return rig_step(rig);
+}
+
 static inline const char *rig_pass(struct rig *rig, int64_t ms)
 {
     scheduler_tick(&rig->scheduler, rig->now_ms += ms);

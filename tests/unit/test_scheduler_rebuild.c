@@ -2,9 +2,11 @@
  * after every single one of them, and after each event that rebuild equals the live state. */
 #include "schedule_rig.h"
 
+#include "schedule/swap.h"
+
 enum {
     SEEDS = 15,
-    EVENTS = 120,
+    EVENTS = 160,
 };
 
 static const char *const hosts[] = {"a", "b", "c"};
@@ -14,6 +16,7 @@ struct world {
     struct buffer submissions[EVENTS + 1]; /* by id */
     struct buffer outcomes[EVENTS + 1];
     uint32_t random;
+    int64_t returns; /* from being swapped out */
 };
 
 static size_t pick(struct world *world, size_t count)
@@ -48,6 +51,7 @@ static void store(struct rig *rig, const struct effect *effect)
     const struct job *job = scheduler_find(&rig->scheduler, effect->member.job);
     if (effect->type == EFFECT_SUBMITTED)
         job_encode_submission(job, &world->submissions[job->id]);
+    world->returns += effect->type == EFFECT_SWAP && !swap_turn_is_out(effect->turn);
     if (effect->type != EFFECT_CHANGED)
         return;
     world->outcomes[job->id].size = 0;
@@ -87,6 +91,13 @@ static void submit_any(struct world *world)
                                        "'mem': '7GB'",  "'requeue': false", "'wait_limit': '2s'",
                                        "'priority': -1"};
     char fields[200];
+    if (pick(world, 3) == 0) {
+        snprintf(fields, sizeof(fields),
+                 "'cpus': %s, 'gpu_mem': '%zuGiB', 'priority': -2, " RIG_SWAPS,
+                 cpus[pick(world, COUNT_OF(cpus))], 1 + pick(world, 7));
+        rig_submit(&world->rig, fields);
+        return;
+    }
     const char *cpu = cpus[pick(world, COUNT_OF(cpus))];
     const char *extra = more[pick(world, COUNT_OF(more))];
     snprintf(fields, sizeof(fields), "'cpus': %s, %s, 'members': %zu", cpu, extra,
@@ -100,6 +111,14 @@ static void disturb_a_job(struct world *world)
     struct job *job = rig->scheduler.jobs.items[pick(world, rig->scheduler.jobs.count)];
     if (pick(world, 5) == 0) {
         scheduler_cancel(&rig->scheduler, job, STOP_SIGNAL, rig->now_ms);
+        rig_step(rig);
+    } else if (job->state == JOB_RUNNING && job->allocation.may_swap && pick(world, 8)) {
+        if (allocation_is_going_out(&job->allocation))
+            rig_finish_swap(rig, job->id);
+        else if (job->allocation.swap.is_parked)
+            swap_wake(&rig->scheduler, job, rig->now_ms);
+        else
+            swap_park(&rig->scheduler, job, rig->now_ms);
         rig_step(rig);
     } else if (job_is_active(job)) {
         size_t rank = pick(world, job->allocation.members.count);
@@ -127,13 +146,15 @@ static void play(struct world *world)
 
 UNIT_TEST(the_store_always_rebuilds_the_live_state)
 {
-    int64_t requeues = 0;
+    int64_t requeues = 0, returns = 0;
     for (uint32_t seed = 1; seed <= SEEDS; seed++) {
         struct world world = {.random = seed};
         rig_open(&world.rig);
         world.rig.observe = store;
-        for (size_t i = 0; i < COUNT_OF(hosts); i++)
+        for (size_t i = 0; i < COUNT_OF(hosts); i++) {
+            rig_set(&world.rig, hosts[i], NULL, "gpu_swap", value_boolean(true));
             rig_register(&world.rig, hosts[i], "one boot", NULL, 0);
+        }
         for (int event = 0; event < EVENTS; event++) {
             play(&world);
             struct scheduler copy;
@@ -147,13 +168,14 @@ UNIT_TEST(the_store_always_rebuilds_the_live_state)
         }
         ARRAY_EACH (job, &world.rig.scheduler.jobs)
             requeues += (*job)->attempt > 1;
+        returns += world.returns;
         for (size_t id = 0; id <= EVENTS; id++) {
             buffer_free(&world.submissions[id]);
             buffer_free(&world.outcomes[id]);
         }
         rig_close(&world.rig);
     }
-    assert_true(requeues > SEEDS); /* or the events are too tame to show anything */
+    assert_true(requeues > SEEDS && returns > 0); /* or the events are too tame to show anything */
 }
 
 int main(void)
