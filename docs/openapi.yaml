@@ -891,7 +891,7 @@ components:
         job: {type: string}
         host: {type: [string, "null"]}
         revision: {type: integer}
-        state: {enum: [waiting, starting, idle, busy, stopping, ready, down, draining]}
+        state: {enum: [waiting, starting, idle, busy, stopping, ready, down, draining, swapped]}
         phase: {type: [string, "null"]}
         tasks: {type: integer}
         values: {type: object, description: Those that it has published.}

@@ -1,8 +1,6 @@
 /* The pod that runs one member of a request, and what its status says of that member. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "kube/world.h"
 #include "schedule/report.h"
 
@@ -21,7 +19,7 @@ struct kube_launch {
     const char *volume; /* the path at which its claim is mounted; or NULL */
     int64_t user;       /* and group, to run as; or -1 */
     int64_t group;
-    const gid_t *groups; /* all that the user is in */
+    const uint32_t *groups; /* all that the user is in */
     size_t group_count;
     struct slice extras; /* a MessagePack map from extended resources to amounts */
     bool keeps_workdir;  /* even if that is not on the volume */

@@ -22,7 +22,16 @@ from pathlib import Path
 
 MIB = 1 << 20
 FLOAT, PINNED, DEVICE, HOST_NUMA = 0x20, 1, 1, 3
-SECOND_VERSIONS = ["cuMemAlloc", "cuMemAllocPitch", "cuMemFree", "cuArrayCreate", "cuArray3DCreate", "cuMemGetInfo", "cuDeviceTotalMem", "cuDevicePrimaryCtxReset"]
+SECOND_VERSIONS = [
+    "cuMemAlloc",
+    "cuMemAllocPitch",
+    "cuMemFree",
+    "cuArrayCreate",
+    "cuArray3DCreate",
+    "cuMemGetInfo",
+    "cuDeviceTotalMem",
+    "cuDevicePrimaryCtxReset",
+]
 
 
 class Flat(Structure):

@@ -114,13 +114,14 @@ def test_a_fraction_is_its_part_and_a_whole_gpu_has_no_library(card, tutti):
 
 
 def test_a_job_that_a_slice_submits_has_only_its_own_limit(card):
-    card.up()
+    card.cluster.up("--root-token")
     request = {"command": ["sh", "-c", "echo $LD_PRELOAD"], "cpus": 0.1}
     environment = {"LD_PRELOAD": "/gone/libtutti_slice.so:libm.so.6"}
     status, job = card.cluster.call_api(
         "POST", "/api/v1/jobs", {"request": request, "env": environment}
     )
-    assert (status // 100, card.said(json.loads(job)["id"])) == (2, ["libm.so.6"])
+    assert status // 100 == 2, job
+    assert card.said(json.loads(job)["id"]) == ["libm.so.6"]
 
 
 def test_a_burst_takes_only_what_is_free(card):

@@ -95,7 +95,7 @@ UNIT_TEST(a_burst_leaves_what_neighbours_are_owed)
 UNIT_TEST(a_profile_names_its_memory)
 {
     assert_int_equal(mig_profile_bytes("3g.40gb"), 40 * INT64_C(1000000000));
-    assert_int_equal(mig_profile_bytes("1c.3g.40gb"), 40 * INT64_C(1000000000));
+    assert_int_equal(mig_profile_bytes("1c.4g.40gb"), 10 * INT64_C(1000000000));
     assert_int_equal(mig_profile_bytes("1g.10gb+me"), 10 * INT64_C(1000000000));
     assert_int_equal(mig_profile_bytes("40gb"), 0);
     assert_int_equal(mig_profile_bytes("3g."), 0);
