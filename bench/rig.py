@@ -180,10 +180,11 @@ def report(title: str, unit: str, rounds: Mapping[str, list[float]]) -> None:
 
 def compare(
     title: str, unit: str, contenders: Mapping[str, Callable[[], float]], rounds: int
-) -> None:
-    """Reports on rounds in which the contenders take turns."""
+) -> list[float]:
+    """Reports on rounds in which the contenders take turns, and returns each one's median."""
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             figures[name].append(round(measure(), 3))
     report(title, unit, figures)
+    return [statistics.median(values) for values in figures.values()]

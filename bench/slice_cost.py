@@ -16,6 +16,7 @@ from rig import compare, make_parser, open_rig, start_up
 
 ALLOCATORS = {"default": "", "asynchronous": "backend:cudaMallocAsync"}
 STEPS = 20
+MOST_COST = 0.01
 
 
 def train(port: int) -> None:
@@ -71,12 +72,17 @@ def main() -> None:
         for line in lines.values():
             rig.stack.enter_context(line)
             time_steps(line)
+        costs = []
         for allocator in ALLOCATORS:
             contenders = {
                 f"{name} the library": functools.partial(time_steps, lines[allocator, name])
                 for name in ("with", "without")
             }
-            compare(f"A step, with the {allocator} allocator", "ms", contenders, options.rounds)
+            title = f"A step, with the {allocator} allocator"
+            limited, free = compare(title, "ms", contenders, options.rounds)
+            costs.append(limited / free - 1)
+    if max(costs) >= MOST_COST:
+        sys.exit(f"the library slows a step by {max(costs):.1%}")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ enum {
     CUDA_POOL_RESERVED = 5,
     CUDA_POOL_USED = 7,
     CUDA_GRAPHS_RESERVED = 2,
+    CUDA_CAPTURE_RELAXED = 2,
     CUDA_LEGACY_STREAM = 1, /* two flags of cuGetProcAddress */
     CUDA_PER_THREAD_STREAM = 2,
     CUDA_ARRAY_IS_LAYERED = 0x01 | 0x04,
@@ -101,10 +102,14 @@ enum cuda_status cuMemPoolGetAttribute(void *pool, int attribute, uint64_t *valu
 enum cuda_status cuDeviceGetGraphMemAttribute(int device, int attribute, uint64_t *value);
 enum cuda_status cuDeviceGraphMemTrim(int device);
 enum cuda_status cuStreamIsCapturing(void *stream, int *is_capturing);
+enum cuda_status cuThreadExchangeStreamCaptureMode(int *mode);
 enum cuda_status cuStreamSynchronize(void *stream);
 enum nvml_status nvmlDeviceGetUUID(struct nvml_device *device, char *text, unsigned size);
 
 #pragma GCC visibility pop
+
+#define CUDA_LIBRARY "libcuda.so.1"
+#define NVML_LIBRARY "libnvidia-ml.so.1"
 
 /* A function of the library with that file name, if the program has loaded it; else NULL. */
 void *driver_find(const char *library, const char *name, void *_Atomic *cache);
@@ -117,5 +122,5 @@ void *driver_find(const char *library, const char *name, void *_Atomic *cache);
     })
 
 /* Each calls the driver's own function, and never the replacement. */
-#define CUDA(name, ...) DRIVER_CALL("libcuda.so.1", CUDA_NOT_SUPPORTED, name, __VA_ARGS__)
-#define NVML(name, ...) DRIVER_CALL("libnvidia-ml.so.1", NVML_NOT_SUPPORTED, name, __VA_ARGS__)
+#define CUDA(name, ...) DRIVER_CALL(CUDA_LIBRARY, CUDA_NOT_SUPPORTED, name, __VA_ARGS__)
+#define NVML(name, ...) DRIVER_CALL(NVML_LIBRARY, NVML_NOT_SUPPORTED, name, __VA_ARGS__)

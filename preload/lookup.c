@@ -58,12 +58,15 @@ static const struct replacement replacements[] = {
 
 typedef void *dlsym_function(void *handle, const char *name);
 
+/* musl has none. CUDA does not run there, but a shell still should. */
+#pragma weak dlvsym
+
 /* glibc keeps the version that dlsym() first had on each architecture. */
 static dlsym_function *libc_dlsym(void)
 {
     static const char *const versions[] = {"GLIBC_2.2.5", "GLIBC_2.17", "GLIBC_2.34", NULL};
     static void *_Atomic found;
-    for (const char *const *version = versions; !found && *version; version++)
+    for (const char *const *version = versions; !found && dlvsym && *version; version++)
         found = dlvsym(RTLD_NEXT, "dlsym", *version);
     return (dlsym_function *)found;
 }
@@ -89,9 +92,17 @@ static void *replacement_for(const char *symbol)
 __attribute__((visibility("default"))) void *dlsym(void *handle, const char *name)
 {
     void *ours = replacement_for(name);
-    if (ours)
-        return libc_dlsym()(handle, name) ? ours : NULL;
-    return libc_dlsym()(handle, name);
+    dlsym_function *theirs = libc_dlsym();
+    if (!theirs)
+        return NULL;
+    if (!ours)
+        return theirs(handle, name);
+    void *found = theirs(handle, name);
+    const char *library = name[0] == 'c' ? CUDA_LIBRARY : NVML_LIBRARY;
+    /* A search of the whole program finds ours with no driver loaded. Callers need a dlerror(). */
+    if (found == ours && !driver_find(library, name, &(void *_Atomic){0}))
+        return theirs(handle, library);
+    return found ? ours : NULL;
 }
 
 /* The driver is asked which form it has just given, so one that is newer than these is never

@@ -5,6 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* While a graph is being captured, a look at a pool would spoil it, unless the thread has relaxed
+ * its rules. This returns the mode to restore. Counting and measuring need it of their caller. */
+int pools_relax(void);
+void pools_restore(int mode);
+
 /* Whether its memory is on the device, and so is charged. */
 bool pools_count(void *pool);
 

@@ -26,11 +26,12 @@ enum cuda_status cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     return CUDA_OK;
 }
 
+/* PyTorch sizes its address space by this, so it must cover a burst. */
 enum cuda_status cuDeviceTotalMem_v2(size_t *bytes, int device)
 {
     enum cuda_status status = CUDA(cuDeviceTotalMem_v2, bytes, device);
     if (status == CUDA_OK)
-        *bytes = (size_t)account_add(0).terms.slice_bytes;
+        *bytes = (size_t)account_add(0).terms.burst_bytes;
     return status;
 }
 

@@ -70,7 +70,7 @@ static enum cuda_status capture(const struct order *order)
                : CUDA_OUT_OF_MEMORY;
 }
 
-static enum cuda_status allocate(struct order order)
+static enum cuda_status place_and_count(struct order order)
 {
     if ((!order.names_pool && CUDA(cuDeviceGetMemPool, &order.pool, 0) != CUDA_OK) ||
         !pools_count(order.pool))
@@ -83,6 +83,14 @@ static enum cuda_status allocate(struct order order)
     return status != CUDA_OK || pools_is_settled(order.pool) || is_capturing(order.stream)
                ? status
                : keep_if_allowed(&order, 0);
+}
+
+static enum cuda_status allocate(struct order order)
+{
+    int mode = pools_relax();
+    enum cuda_status status = place_and_count(order);
+    pools_restore(mode);
+    return status;
 }
 
 enum cuda_status cuMemAllocAsync(uint64_t *address, size_t size, void *stream)

@@ -110,6 +110,8 @@ enum call_outcome jobs_resume(struct call *call, struct slice params, struct err
         return error_invalid(
             error, "job %" PRId64 " is an instance of the service %s; send that a request",
             subject.job->id, subject.job->request.name);
+    if (!subject.array && job_has_ended(subject.job))
+        return error_invalid(error, "job %" PRId64 " has ended; submit it again", subject.job->id);
     int64_t now_ms = clock_wall_ms();
     call_describe(call, "job %s, of %s", TEXT_SHOWN(msgpack_get_bytes(params, "id")),
                   subject.job->user);

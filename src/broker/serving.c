@@ -110,8 +110,10 @@ static void follow_job(struct deployment *deployment, struct server *server, con
         server->standing.was_ready = false;
     }
     enum rollout_phase phase = phase_of(server, job);
+    if (phase != server->standing.phase || server->standing.is_asleep)
+        server->standing.since_ms = now_ms;
     if (phase != server->standing.phase)
-        server->standing.since_ms = deployment->serving->calm_since_ms = now_ms;
+        deployment->serving->calm_since_ms = now_ms;
     if (phase == ROLLOUT_WAITING) /* which is no part of the time that a start takes */
         server->ordered_at_ms = now_ms;
     if (job_is_swapped(job))
@@ -168,12 +170,10 @@ static void see_out(struct deployment *deployment, struct server *server, int64_
     const struct job *job = serving_job(deployment, server);
     if (server->swap_at_ms && (server->is_drained || now_ms >= server->swap_at_ms)) {
         server->swap_at_ms = 0;
-        if (job_is_swapped(job))
-            step_give_order(deployment->broker,
-                            &(struct effect){EFFECT_SWAP,
-                                             {job->id, job->attempt, 0},
-                                             job->allocation.members.items[0]->grant.machine,
-                                             .turn = job->allocation.swap.turn});
+        if (job_is_swapped(job)) {
+            struct effect order = swap_order(job);
+            step_give_order(deployment->broker, &order);
+        }
     }
     if (job->state != JOB_STOPPING || !server->kill_at_ms)
         return;
@@ -195,6 +195,11 @@ static void judge(struct deployment *deployment, struct server *server, int64_t 
         give_up(deployment, server,
                 server->has_been_ready ? "failed its health checks for " : "was not ready within ",
                 limit_ms);
+    /* One that is swapped out can return only to its own GPUs, and a new one may have any. */
+    if (standing->phase == ROLLOUT_WAITING && !standing->is_asleep &&
+        now_ms - standing->since_ms >= ROLLOUT_PATIENCE_MS &&
+        swap_could_start_afresh(&deployment->broker->scheduler, job))
+        stop(deployment, server, STOP_SIGNAL);
 }
 
 /* Puts a server that is not needed to sleep, if it could be of use again. */

@@ -11,6 +11,11 @@
 #include "os/clock.h"
 #include "request/labels.h"
 
+static struct slice state_of(struct slice job)
+{
+    return msgpack_get_flag(job, "swapped") ? SLICE("swapped") : msgpack_get_bytes(job, "state");
+}
+
 static int64_t time_ms(struct slice job, const char *key, int64_t fallback)
 {
     struct slice seconds = msgpack_get(job, key);
@@ -58,8 +63,7 @@ static void print_jobs(struct slice jobs)
     for (struct slice job; msgpack_take(&jobs, &job);) {
         for (size_t i = 0; i < COUNT_OF(keys); i++)
             table_add(&table, msgpack_get_bytes(job, keys[i]));
-        table_add(&table, msgpack_get_flag(job, "swapped") ? SLICE("swapped")
-                                                           : msgpack_get_bytes(job, "state"));
+        table_add(&table, state_of(job));
         add_run_time(&table, job);
         add_exit_code(&table, job);
         add_hosts(&table, job);
@@ -183,7 +187,8 @@ static void print_job(struct slice job)
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (msgpack_get_bytes(job, keys[i]).size) {
             table_add(&table, slice_of(keys[i]));
-            table_add(&table, msgpack_get_bytes(job, keys[i]));
+            table_add(&table,
+                      strcmp(keys[i], "state") ? msgpack_get_bytes(job, keys[i]) : state_of(job));
         }
     }
     struct buffer labels = {0};

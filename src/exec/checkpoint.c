@@ -110,7 +110,8 @@ static void continue_all(struct checkpoint *checkpoint)
     ARRAY_FREE(&pids);
 }
 
-/* Of the stopped, those that hold GPU memory and have not been saved. */
+/* Of the stopped, those that hold GPU memory and have not been saved. NVML also lists one that has
+ * only counted the devices, which cannot be locked. */
 static bool find_holders(struct checkpoint *checkpoint, pid_array *holders, struct error *error)
 {
     nvml_process_array processes = {0};
@@ -120,7 +121,8 @@ static bool find_holders(struct checkpoint *checkpoint, pid_array *holders, stru
         status = nvidia_use_list(&checkpoint->nvml, gpu->handle, &processes);
         ARRAY_EACH (process, &processes) {
             pid_t pid = (pid_t)process->pid;
-            if (!is_among(checkpoint->stopped.items, checkpoint->stopped.count, pid) ||
+            if (!process->used_bytes ||
+                !is_among(checkpoint->stopped.items, checkpoint->stopped.count, pid) ||
                 is_among(checkpoint->saved.items, checkpoint->saved.count, pid))
                 continue;
             gpu->saved_bytes += (int64_t)process->used_bytes;

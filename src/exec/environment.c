@@ -140,6 +140,13 @@ static void preload(struct builder *builder, const struct cell *cell)
     }
     if (list.size || theirs.size)
         put(builder, SLICE("LD_PRELOAD"), buffer_slice(&list));
+    if (cell->slice_folder) { /* a sanitized program would refuse to start behind any library */
+        struct slice own = msgpack_get_bytes(msgpack_get(cell->launch, "env"), "ASAN_OPTIONS");
+        list.size = 0;
+        buffer_printf(&list, "verify_asan_link_order=0%s%.*s", own.size ? ":" : "",
+                      SLICE_ARGS(own));
+        put(builder, SLICE("ASAN_OPTIONS"), buffer_slice(&list));
+    }
     buffer_free(&list);
 }
 

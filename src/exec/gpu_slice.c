@@ -121,7 +121,8 @@ bool gpu_slice_keep_free(const char *state_dir, struct member_id id, int64_t byt
 bool gpu_slice_finds_mps(struct slice folder)
 {
     char *pipe = text_format("%.*s/control", SLICE_ARGS(folder));
-    bool is_there = access(pipe, F_OK) == 0;
+    struct stat status; /* anyone may make the usual folder */
+    bool is_there = stat(pipe, &status) == 0 && (status.st_uid == 0 || status.st_uid == getuid());
     free(pipe);
     return is_there;
 }

@@ -18,7 +18,8 @@ void gpu_slice_remove(const char *state_dir, struct member_id id);
 /* Tells its processes how much of the card a burst must leave free. False if it has no account. */
 bool gpu_slice_keep_free(const char *state_dir, struct member_id id, int64_t bytes);
 
-/* Whether a control daemon of NVIDIA's Multi-Process Service has its pipes there. */
+/* Whether a control daemon of NVIDIA's Multi-Process Service has its pipes there, as root or this
+ * user. */
 bool gpu_slice_finds_mps(struct slice folder);
 
 /* Whether the member is to be one of its clients. */

@@ -151,7 +151,7 @@ void company_enter(struct company *company, const struct grant *grant, int sign)
 {
     const struct traits *ours = search_traits(company->search);
     const struct needs *needs = company->search->demand->needs;
-    company->clashes += !grant->is_dormant && traits_clash(ours, grant->traits) ? sign : 0;
+    company->clashes += traits_clash(ours, grant->traits, grant->is_dormant) ? sign : 0;
     enter_memory(company, grant, sign);
     if (!needs || grant->is_dormant)
         return;
@@ -176,8 +176,8 @@ static int clashes_on(const struct search *search, const struct machine *machine
     if (!ours->keeps_domain && !machine->domain_keepers)
         return 0;
     GRANT_EACH (grant, machine)
-        clashes += counts(grant, search->horizon) && !grant->is_dormant &&
-                   traits_clash_across(ours, grant->traits, domain);
+        clashes +=
+            counts(grant, search->horizon) && traits_clash_across(ours, grant->traits, domain);
     return clashes;
 }
 

@@ -98,8 +98,9 @@ enum cause filter_gpu(const struct search *search, const struct machine_gpu *gpu
     if (demand->mig &&
         !(gpu->mig && mig_count(gpu->mig, demand->mig) + mig_offers(gpu->mig, demand->mig)))
         return CAUSE_GPU_MIG;
+    int64_t mem_bytes = demand->mig ? mig_profile_bytes(demand->mig) : gpu->mem_bytes;
     if (!bound_admits(hardware->gpu_mem_mib,
-                      gpu->mem_bytes ? (double)gpu->mem_bytes / (double)UNITS_MIB : NAN))
+                      mem_bytes ? (double)mem_bytes / (double)UNITS_MIB : NAN))
         return CAUSE_GPU_MEM;
     if (gpu->mem_bytes < hardware->gpu_burst_bytes)
         return CAUSE_GPU_BURST;

@@ -178,7 +178,7 @@ struct grant {
     bool is_in[TENSE_COUNT];
     bool binds;      /* it is to have CPUs of its own, which it may be given only as it starts */
     bool is_clear;   /* its room was idle when it was chosen */
-    bool is_dormant; /* it is swapped out, so only its memory is in anyone's way */
+    bool is_dormant; /* it is swapped out, so it strains nothing */
 };
 
 typedef ARRAY(struct lot *) lot_array;

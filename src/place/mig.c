@@ -89,13 +89,13 @@ static void read_instance(const struct fleet *fleet, struct machine *machine, st
                            !machine_gpu_may_linger(gpu, now_ms);
 }
 
-/* The old instances go before any new one is made, and it had none of the plan's first profile. */
+/* The old instances go before any new one is made. */
 static int64_t review_plan(struct mig_card *card, int64_t now_ms)
 {
     char first[MIG_NAME_SIZE];
     snprintf(first, sizeof(first), "%.*s", (int)strcspn(card->plan, " "), card->plan);
     if (card->plan[0] &&
-        (mig_count(card, first) || now_ms >= card->planned_at_ms + PLAN_PATIENCE_MS))
+        (mig_count(card, first) > card->had || now_ms >= card->planned_at_ms + PLAN_PATIENCE_MS))
         card->plan[0] = '\0';
     return card->plan[0] ? card->planned_at_ms + PLAN_PATIENCE_MS : INT64_MAX;
 }

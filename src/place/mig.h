@@ -24,6 +24,7 @@ struct mig_card {
     /* See schedule/repartition.h. While it is being divided anew, this has the profiles. */
     char plan[LAYOUT_MIG_SLOTS * MIG_NAME_SIZE];
     int64_t planned_at_ms;
+    int64_t had; /* of its first profile then, which is fewer than it will have */
 };
 
 /* As `instances` of a gpu_share has it. */

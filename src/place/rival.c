@@ -11,7 +11,7 @@ static const struct traits *find_rival(const struct search *search, const struct
         return NULL;
     const struct traits *rival = NULL;
     GRANT_EACH (grant, lot->machine) {
-        if (traits_clash(search_traits(search), grant->traits))
+        if (traits_clash(search_traits(search), grant->traits, grant->is_dormant))
             return grant->traits;
         if (!rival && traits_contend(search_traits(search), grant->traits))
             rival = grant->traits;

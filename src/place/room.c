@@ -136,7 +136,7 @@ static int64_t count_instances(const struct room_gpu *gpu, const char *profile)
     if (!gpu->is_eventual)
         return __builtin_popcount(mig_find(gpu->mig, gpu->taken, profile));
     int64_t has = mig_count(gpu->mig, profile), could = mig_offers(gpu->mig, profile);
-    return has ? has : could;
+    return has > could ? has : could;
 }
 
 int64_t room_gpu_shares(const struct room_gpu *gpu, const struct demand *demand)

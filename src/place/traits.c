@@ -13,9 +13,9 @@ static bool may_be_one(const struct traits *ours, const struct traits *theirs)
                              ours->keeps_domain == theirs->keeps_domain;
 }
 
-bool traits_clash(const struct traits *ours, const struct traits *theirs)
+bool traits_clash(const struct traits *ours, const struct traits *theirs, bool is_dormant)
 {
-    if (traits_friction(ours, theirs, STRAIN_DISK_IOPS) == DEGREE_CRITICAL)
+    if (!is_dormant && traits_friction(ours, theirs, STRAIN_DISK_IOPS) == DEGREE_CRITICAL)
         return true;
     if (may_be_one(ours, theirs))
         return false;
@@ -50,7 +50,7 @@ enum degree traits_friction(const struct traits *a, const struct traits *b, enum
 
 bool traits_contend(const struct traits *ours, const struct traits *theirs)
 {
-    bool any = traits_clash(ours, theirs);
+    bool any = traits_clash(ours, theirs, false);
     for (enum strain strain = 0; strain < STRAIN_COUNT; strain++)
         any |= traits_friction(ours, theirs, strain) == DEGREE_CRITICAL;
     return any;

@@ -24,8 +24,9 @@ static inline bool traits_restrict(const struct traits *traits)
     return traits->keeps_host || traits->separates_tenants;
 }
 
-/* Whether they may not be on one host. For nobody in particular, whether that is certain. */
-bool traits_clash(const struct traits *ours, const struct traits *theirs);
+/* Whether they may not be on one host. For nobody in particular, whether that is certain. Work that
+ * is dormant strains nothing, but isolation holds against it. */
+bool traits_clash(const struct traits *ours, const struct traits *theirs, bool is_dormant);
 
 /* The same, for two different hosts that agree on `domain`. */
 bool traits_clash_across(const struct traits *ours, const struct traits *theirs,

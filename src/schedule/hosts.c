@@ -106,8 +106,7 @@ static void reconcile(struct scheduler *scheduler, const struct member *member, 
         if (is_stopping)
             emit(scheduler, EFFECT_STOP, id, machine, STOP_SIGNAL);
         else if (member->allocation->swap.turn)
-            ARRAY_PUSH(&scheduler->effects, (struct effect){EFFECT_SWAP, id, machine,
-                                                            .turn = member->allocation->swap.turn});
+            ARRAY_PUSH(&scheduler->effects, swap_order(job_of(member->allocation)));
     } else if (strcmp(member->boot_id, machine->boot_id) != 0) {
         end = member_report_end(id, MEMBER_LOST, 0, "was lost when %s restarted", machine->name);
         transition_member_ended(scheduler, &end);

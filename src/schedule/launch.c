@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "base/units.h"
 #include "place/mig.h"
 #include "schedule/variables.h"
 
@@ -154,16 +155,29 @@ static const char *text_of(const struct ontology *ontology, struct entity device
     return value.type == VALUE_STRING ? value.string : NULL;
 }
 
+/* A fraction is of what the driver leaves, or two halves could not both be filled. */
+static int64_t usable_bytes(const struct machine_gpu *gpu, const struct gpu_share *share,
+                            const struct request *request, const struct ontology *ontology)
+{
+    if (!gpu->exists || share->instances || share->milli >= 1000 || request->gpu_mem_bytes > 0)
+        return share->mem_bytes;
+    struct value kept_mib = ontology_get(
+        ontology, gpu->entity, schema_builtin(ontology_schema(ontology), "gpu_mem_reserved"));
+    int64_t kept_bytes = kept_mib.type == VALUE_NUMERIC ? (int64_t)kept_mib.number * UNITS_MIB : 0;
+    return share->mem_bytes - kept_bytes * share->milli / 1000;
+}
+
 static void put_gpu(struct msgpack_open map, const struct machine_gpu *gpu,
-                    const struct gpu_share *share, const struct spec_hardware *hardware,
+                    const struct gpu_share *share, const struct request *request,
                     const struct ontology *ontology)
 {
+    const struct spec_hardware *hardware = &request_spec(request)->hardware;
     msgpack_put_int(msgpack_field(map, "index"), share->index);
     msgpack_put_text(msgpack_field(map, "pci"),
                      gpu->exists ? text_of(ontology, gpu->entity, "gpu_pci_bus_id") : NULL);
     msgpack_put_text(msgpack_field(map, "uuid"),
                      gpu->exists ? text_of(ontology, gpu->entity, "gpu_uuid") : NULL);
-    msgpack_put_int(msgpack_field(map, "mem_bytes"), share->mem_bytes);
+    msgpack_put_int(msgpack_field(map, "mem_bytes"), usable_bytes(gpu, share, request, ontology));
     if (share->instances) /* if that has gone, the member sees no GPU */
         msgpack_put_text(
             msgpack_field(map, "mig"),
@@ -179,15 +193,14 @@ static void put_gpu(struct msgpack_open map, const struct machine_gpu *gpu,
 static void put_gpus(struct msgpack_open map, const struct job *job, const struct grant *grant,
                      const struct ontology *ontology)
 {
-    const struct spec_hardware *hardware = &request_spec(&job->request)->hardware;
     if (!grant->machine->gpus.count)
         return;
-    if (hardware->may_swap)
+    if (request_spec(&job->request)->hardware.may_swap)
         msgpack_put_bool(msgpack_field(map, "may_swap"), true);
     struct msgpack_open gpus = msgpack_begin_array(msgpack_field(map, "gpus"));
     ARRAY_EACH (share, &grant->gpus)
         put_gpu(msgpack_begin_map(msgpack_item(gpus)), machine_gpu(grant->machine, share->index),
-                share, hardware, ontology);
+                share, &job->request, ontology);
 }
 
 static void put_cpus(struct msgpack_open map, const struct grant *grant)

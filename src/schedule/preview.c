@@ -1,5 +1,6 @@
 #include "schedule/preview.h"
 
+#include "schedule/swap.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -48,7 +49,10 @@ static bool end_leavers(struct scheduler *scheduler, int64_t now_ms)
     ARRAY_EACH (id, &ids) {
         const struct member *member = scheduler_live_member(scheduler, *id);
         struct member_report report = member_report_end(*id, MEMBER_EXITED, 0, "was stopped");
-        if (member)
+        struct job *job = scheduler_find(scheduler, id->job);
+        if (id->rank == MEMBER_NO_RANK)
+            swap_note_report(scheduler, job, job->allocation.swap.turn);
+        else if (member)
             scheduler_report(scheduler, member->grant.machine, &report, now_ms);
     }
     bool any = ids.count;

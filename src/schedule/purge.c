@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "schedule/swap.h"
 #include "schedule/transition.h"
 
 void purge_init(struct purge *purge, struct scheduler *scheduler, const struct search *search)
@@ -26,7 +27,7 @@ double victim_loss(const struct victim *victim, int64_t now_ms)
         return share * 1e-6;
     int64_t unsaved_ms = now_ms > since_ms ? now_ms - since_ms : 0;
     unsaved_ms = allocation->checkpoint_ms ? unsaved_ms % allocation->checkpoint_ms : unsaved_ms;
-    unsaved_ms = allocation->may_swap && !allocation->swap.husks.count ? 0 : unsaved_ms;
+    unsaved_ms = allocation->may_swap && swap_is_possible(allocation) ? 0 : unsaved_ms;
     return share * (victim->only ? 1e-3 : 1 + (double)unsaved_ms);
 }
 

@@ -26,9 +26,12 @@ static int compare_heads(const void *first, const void *second)
     return (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
 
-/* How many members of that profile a plan provides for. */
-static int64_t count_planned(const struct mig_card *card, const char *profile)
+/* How many members of that profile a card has room for, or will have under its plan. */
+static int64_t count_provided(const struct machine_gpu *gpu, const char *profile)
 {
+    const struct mig_card *card = gpu->mig;
+    if (!card->plan[0])
+        return __builtin_popcount(mig_find(card, gpu->used[TENSE_PLANNED].instances, profile));
     struct slice rest = slice_of(card->plan);
     int64_t count = 0;
     bool is_only = true;
@@ -43,8 +46,8 @@ static int64_t count_planned(const struct mig_card *card, const char *profile)
 static bool is_idle(struct scheduler *scheduler, const struct machine_gpu *gpu)
 {
     const struct mig_card *card = gpu->mig;
-    if (!machine_gpu_is_usable(gpu) || gpu->is_busy || card->plan[0] ||
-        gpu->used[TENSE_PRESENT].milli || gpu->used[TENSE_PLANNED].milli)
+    if (gpu->is_busy || card->plan[0] || gpu->used[TENSE_PRESENT].milli ||
+        gpu->used[TENSE_PLANNED].milli)
         return false;
     if (!card->planned_at_ms || gpu->left_at_ms > card->planned_at_ms ||
         scheduler->now_ms >= card->planned_at_ms + REST_MS)
@@ -59,6 +62,7 @@ static void make_plan(struct scheduler *scheduler, struct machine *machine, uint
 {
     struct mig_card *card = machine->gpus.items[index].mig;
     struct buffer plan = {0};
+    card->had = mig_count(card, profile_of(*line));
     for (int places = LAYOUT_MIG_SLOTS; line < end; members = ++line < end ? (*line)->members : 0) {
         int64_t most = mig_offers(card, profile_of(*line));
         for (int64_t i = 0; places && i < members && i < most; i++, places--)
@@ -90,15 +94,17 @@ static int64_t provide(struct ask *ask, struct line *const *line, struct line *c
             struct lot *lot = *each;
             for (uint32_t index = lot->first_gpu; missing > 0 && index < lot->end_gpu; index++) {
                 const struct machine_gpu *gpu = &lot->machine->gpus.items[index];
-                if (!gpu->mig || !mig_offers(gpu->mig, profile))
+                if (!gpu->mig || !machine_gpu_is_usable(gpu) || filter_gpu(&ask->search, gpu) ||
+                    !lacks_only_gpus(ask, lot))
                     continue;
                 if (makes_plans) {
-                    if (mig_count(gpu->mig, profile) || filter_gpu(&ask->search, gpu) ||
-                        !is_idle(ask->scheduler, gpu) || !lacks_only_gpus(ask, lot))
+                    if (mig_count(gpu->mig, profile) >= mig_offers(gpu->mig, profile) ||
+                        !is_idle(ask->scheduler, gpu))
                         continue;
+                    missing += count_provided(gpu, profile);
                     make_plan(ask->scheduler, lot->machine, index, line, end, missing);
                 }
-                missing -= count_planned(gpu->mig, profile);
+                missing -= count_provided(gpu, profile);
             }
         }
     }

@@ -167,7 +167,9 @@ static bool binds(const struct reservation *reservation, const struct ask *ask)
         is_first = reservation->is_public && stake->arrival < ask->stake.arrival;
     bool is_gone_in_time =
         reservation->starts_by_ms != INT64_MAX && ask->ends_at_ms <= reservation->starts_by_ms;
-    return is_first && !is_gone_in_time && !yields(ask, stake);
+    /* The reservation may count on the memory of one that is swapped out, and so on its return. */
+    return is_first && !is_gone_in_time && !job_is_swapped(job_of(ask->allocation)) &&
+           !yields(ask, stake);
 }
 
 static bool shuts_out(const struct reservation *reservation, struct ask *ask)

@@ -151,8 +151,8 @@ static struct launching launching_of(const struct fleet *fleet, const struct req
 {
     bool needs_shim = request->conda || request->has_input || !request->overlap ||
                       request->stop_signal != SIGTERM || request->idle_limit_ms != REQUEST_UNSET;
-    const struct grant *home =
-        job_is_swapped(job) ? &job->allocation.swap.husks.items[0]->grant : NULL;
+    bool is_return = job_is_swapped(job) && request != &job->request;
+    const struct grant *home = is_return ? &job->allocation.swap.husks.items[0]->grant : NULL;
     return (struct launching){fleet_user(fleet, job->user),
                               node_realm_of_account(job->user),
                               job->guest.fence,

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "schedule/ask.h"
 #include "schedule/drains.h"
 #include "schedule/transition.h"
 
@@ -30,21 +31,46 @@ static bool has_memory(const struct fleet *fleet, const struct member *member, i
            !accounts_admit(accounts, allocation->stake.account, BOOK_PRESENT, &more).kind;
 }
 
-static bool can_swap(const struct scheduler *scheduler, const struct job *job, struct choice *claim)
+bool swap_is_possible(const struct allocation *allocation)
 {
-    if (!job->allocation.may_swap || job->state != JOB_RUNNING || job_is_swapped(job))
+    if (!allocation->may_swap || job_of(allocation)->state != JOB_RUNNING ||
+        allocation->swap.husks.count)
         return false;
-    const struct member *member = job->allocation.members.items[0];
+    const struct member *member = allocation->members.items[0];
     const struct grant *grant = &member->grant;
     bool can = grant->machine->up && !member->is_stuck && grant->gpus.count;
     ARRAY_EACH (share, &grant->gpus)
         can &= share->mem_bytes > 0 && share->index < DEMAND_MOST_PINNED;
-    if (claim)
-        choice_draft(claim);
-    can = can && has_memory(&scheduler->fleet, member, grant_gpu_bytes(grant));
-    if (claim)
-        choice_withdraw(claim);
-    return can;
+    return can && has_memory(allocation->board->fleet, member, grant_gpu_bytes(grant));
+}
+
+static bool excludes(struct fleet *fleet, const struct grant *claimed, const struct grant *dormant)
+{
+    if (claimed->machine == dormant->machine)
+        return traits_clash(claimed->traits, dormant->traits, true);
+    if (!claimed->traits->keeps_domain)
+        return false;
+    const struct domains *domains = fleet_domains(fleet, claimed->traits->domain);
+    return domains_of(domains, claimed->machine) == domains_of(domains, dormant->machine);
+}
+
+static bool is_possible_beside(const struct allocation *allocation, struct choice *claim)
+{
+    choice_draft(claim);
+    bool is = swap_is_possible(allocation);
+    choice_withdraw(claim);
+    for (size_t i = 0; is && i < claim->count; i++)
+        is = !excludes(allocation->board->fleet, &claim->grants[i],
+                       &allocation->members.items[0]->grant);
+    return is;
+}
+
+struct effect swap_order(const struct job *job)
+{
+    return (struct effect){EFFECT_SWAP,
+                           {job->id, job->attempt, 0},
+                           job->allocation.members.items[0]->grant.machine,
+                           .turn = job->allocation.swap.turn};
 }
 
 static void take_turn(struct scheduler *scheduler, struct job *job)
@@ -57,15 +83,13 @@ static void take_turn(struct scheduler *scheduler, struct job *job)
     transition_set_end(job, job->started_at_ms);
     transition_file(scheduler, job);
     transition_emit(scheduler, EFFECT_CHANGED, job);
-    ARRAY_PUSH(&scheduler->effects, (struct effect){EFFECT_SWAP,
-                                                    {job->id, job->attempt, 0},
-                                                    job->allocation.members.items[0]->grant.machine,
-                                                    .turn = swap->turn});
+    ARRAY_PUSH(&scheduler->effects, swap_order(job));
 }
 
 bool swap_out(struct scheduler *scheduler, struct job *job, struct choice *claim, bool parks)
 {
-    if (!can_swap(scheduler, job, claim))
+    if (!job->allocation.may_swap ||
+        !is_possible_beside(&job->allocation, claim ? claim : &(struct choice){0}))
         return false;
     transition_mark_leaving(scheduler, allocation_make_husk(&job->allocation));
     job->allocation.swap.is_parked = parks;
@@ -79,6 +103,8 @@ void swap_in(struct scheduler *scheduler, struct job *job)
 {
     if (!allocation_resume(&job->allocation))
         return;
+    free(job->setback);
+    job->setback = NULL;
     job->allocation.stake.since_ms = scheduler->now_ms;
     board_note_newest(&job->allocation, scheduler->now_ms);
     take_turn(scheduler, job);
@@ -148,27 +174,16 @@ void swap_review(struct scheduler *scheduler, struct job *job)
                                        : "was swapped out when its GPUs left its group");
 }
 
-static bool clashes(struct fleet *fleet, const struct grant *ours, const struct grant *theirs)
+bool swap_could_start_afresh(struct scheduler *scheduler, const struct job *job)
 {
-    if (ours->machine == theirs->machine)
-        return traits_clash(ours->traits, theirs->traits);
-    if (!ours->traits->keeps_domain)
+    if (!job_is_swapped(job) || allocation_is_going_out(&job->allocation))
         return false;
-    const struct domains *domains = fleet_domains(fleet, ours->traits->domain);
-    return domains_of(domains, ours->machine) == domains_of(domains, theirs->machine);
-}
-
-void swap_make_way(struct scheduler *scheduler, struct member *hold)
-{
-    LIST_EACH (struct job, job, &scheduler->swapped, watch_link) {
-        struct member *member = job->allocation.members.items[0];
-        if (!clashes(&scheduler->fleet, &hold->grant, &member->grant))
-            continue;
-        hold->grant.is_clear = false;
-        if (job->state == JOB_RUNNING)
-            transition_displace(scheduler, member,
-                                "was swapped out when work came that may not be beside it");
-    }
+    scheduler_survey(scheduler);
+    struct shape *shape = lines_shape(&scheduler->lines, &job->request, job, NULL);
+    bool could = false;
+    ARRAY_EACH (prospect, &shape->prospects)
+        could = could || ask_may_find(scheduler, shape, prospect);
+    return could;
 }
 
 void swap_describe_return(const struct job *job, struct request *request)

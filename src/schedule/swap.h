@@ -21,9 +21,18 @@ void swap_wake(struct scheduler *scheduler, struct job *job, int64_t now_ms);
 /* Whether a job that is out needs a GPU that a running one has. */
 bool swap_contends(const struct job *swapped, const struct job *running);
 
+/* Whether one that is out would find idle room now, if it were not tied to its GPUs. */
+bool swap_could_start_afresh(struct scheduler *scheduler, const struct job *job);
+
+/* What tells its host of its latest turn. */
+struct effect swap_order(const struct job *job);
+
 /* The rest is private to the scheduler. */
 
-/* False as swap_park() is. It leaves the memory of `claim`, which may be NULL. */
+/* Whether it runs, may swap, and has the host memory for that. */
+bool swap_is_possible(const struct allocation *allocation);
+
+/* False as swap_park() is. False too if it would be in the way of `claim`, which may be NULL. */
 bool swap_out(struct scheduler *scheduler, struct job *job, struct choice *claim, bool parks);
 
 /* If its hold fits the present. */
@@ -34,9 +43,6 @@ void swap_note_report(struct scheduler *scheduler, struct job *job, int64_t turn
 
 /* Gives up on one that is out, if a drain or a change of groups keeps it from its GPUs. */
 void swap_review(struct scheduler *scheduler, struct job *job);
-
-/* Stops those that are out where the hold may not be beside them. */
-void swap_make_way(struct scheduler *scheduler, struct member *hold);
 
 /* What it needs to come back, into an initialised request. */
 void swap_describe_return(const struct job *job, struct request *request);

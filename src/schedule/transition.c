@@ -121,11 +121,8 @@ void transition_hold(struct scheduler *scheduler, struct job *job, struct board 
         set_text(&job->held_group,
                  text_copy(scheduler->governance->groups.items[board->accounts.group].name));
     }
-    for (size_t i = 0; i < choice->count; i++) {
+    for (size_t i = 0; i < choice->count; i++)
         allocation_hold(allocation, choice->grants[i]);
-        if (!list_is_empty(&scheduler->swapped))
-            swap_make_way(scheduler, allocation->holds.items[allocation->holds.count - 1]);
-    }
     choice->count = 0;
     choice_free(choice);
     allocation->held_at_ms = scheduler->now_ms;

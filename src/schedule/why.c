@@ -330,7 +330,8 @@ static void explain_swap(struct scheduler *scheduler, struct job *job, struct bu
     } else if (allocation->swap.is_parked) {
         buffer_printf(out, ", since it was idle; `tutti wake %" PRId64 "` brings it back", job->id);
     } else if (!is_going) {
-        buffer_append_text(out, "; to come back, it ");
+        buffer_printf(out, "; to come back to the same GPUs of %s, it ",
+                      allocation->members.items[0]->grant.machine->name);
         explain_wait(scheduler, job, out);
     }
     if (!allocation->swap.is_parked && job->setback)

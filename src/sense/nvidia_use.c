@@ -42,8 +42,8 @@ enum nvml_status nvidia_use_list(const struct nvml *nvml, struct nvml_device *de
         bool is_repeat = false;
         for (size_t i = 0; i < kept; i++)
             is_repeat |= processes->items[i].pid == process->pid;
-        if (process->used_bytes == ULLONG_MAX)
-            process->used_bytes = 0;
+        if (process->used_bytes == ULLONG_MAX) /* unknown, which is not to say none */
+            process->used_bytes = 1;
         if (!is_repeat && !is_mps_server(process->pid))
             processes->items[kept++] = *process;
     }

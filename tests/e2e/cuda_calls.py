@@ -126,7 +126,7 @@ class Driver:
     def info(self):
         free, total, size = c_size_t(), c_size_t(), c_size_t()
         assert self.call("cuMemGetInfo", byref(free), byref(total)) == 0
-        assert self.call("cuDeviceTotalMem", byref(size), 0) == 0 and size.value == total.value
+        assert self.call("cuDeviceTotalMem", byref(size), 0) == 0 and size.value >= total.value
         return f"{free.value // MIB}/{total.value // MIB}"
 
     def step(self, word, argument):

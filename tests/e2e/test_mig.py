@@ -109,6 +109,13 @@ def test_an_idle_card_is_divided_anew_for_what_waits(divided, tutti):
     assert "may make none" in tutti("run", *profile("5g.50gb"), "--", "true").stderr
 
 
+def test_a_card_with_too_few_of_a_profile_is_divided_for_more(divided, tutti):
+    allow(divided)
+    gang = divided.submit((*profile("1g.10gb"), "--members", 3), command=["true"])
+    assert tutti("wait", gang).returncode == 0
+    assert layout(divided) == ["1g.10gb"] * 7
+
+
 def test_a_repartition_that_fails_harms_nothing(divided):
     card = divided
     card.machine.set("gpu1.repartition", -1)

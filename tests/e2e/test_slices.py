@@ -70,6 +70,55 @@ for index in 0, 1:
     assert (logs.stdout + logs.stderr).count("tutti:") == 1 and notice in logs.stdout + logs.stderr
 
 
+def run_script(card, script, flags=SLICE):
+    start = "import ctypes as c, os\naddress = c.byref(c.c_uint64())\n"
+    return card.run(flags, command=[sys.executable, "-c", start + script])
+
+
+def test_the_capture_of_a_graph_is_not_spoilt(card):
+    card.up()
+    script = """
+cuda = c.CDLL("libcuda.so.1")
+cuda.cuStreamBeginCapture_v2(None, 0)
+print(*(cuda.cuMemAllocAsync(address, c.c_size_t(size), None) for size in (512, 1 << 30, 4 << 30)))
+print(cuda.cuMemGetInfo_v2(address, address), cuda.cuStreamEndCapture(None, address))
+"""
+    assert run_script(card, script) == ["0 0 2", "0 0"]
+
+
+def test_a_program_that_closes_every_descriptor_keeps_its_files_and_its_limit(card):
+    card.up()
+    script = """
+print(hasattr(c.CDLL(None), "cuMemAlloc_v2"))
+cuda = c.CDLL("libcuda.so.1")
+print(cuda.cuMemAlloc_v2(address, c.c_size_t(1 << 30)))
+os.closerange(3, 100)
+data = open("data", "w+b", buffering=0)
+data.write(b"A" * 200)
+print(*(cuda.cuMemAlloc_v2(address, c.c_size_t(size)) for size in (1 << 30, 1 << 29)))
+print(open("data").read() == "A" * 200)
+"""
+    assert run_script(card, script) == ["False", GRANTED, "2 0", "True"]
+
+
+def test_the_size_of_the_card_covers_a_burst(card):
+    card.up()
+    script = (
+        "c.CDLL('libcuda.so.1').cuDeviceTotalMem_v2(address, 0); print(address._obj.value >> 30)"
+    )
+    assert run_script(card, script, BURST) == ["6"]
+
+
+def test_fractions_divide_what_the_driver_leaves(card):
+    card.up()
+    most = (CARD_MIB - 512) // 2 - CONTEXT_MIB
+    first = card.submit(("--gpus", 0.5), f"plain:{most}", "plain:2", "say:full", "await:end")
+    card.tutti.read("full")
+    assert card.run(("--gpus", 0.5), f"plain:{most}") == [GRANTED]
+    card.go("end")
+    assert card.said(first) == [GRANTED, REFUSED]
+
+
 def test_the_library_needs_nothing_but_libc():
     library = FAKES.parent.parent / "preload/libtutti_slice.so"
     dynamic = subprocess.check_output(["readelf", "--dynamic", library], text=True)
@@ -104,7 +153,7 @@ def test_a_killed_process_is_refunded_though_its_fork_lives(card, tutti):
 
 def test_a_fraction_is_its_part_and_a_whole_gpu_has_no_library(card, tutti):
     card.up()
-    assert card.run(("--gpus", 0.25), "info") == [f"{2048 - CONTEXT_MIB}/2048"]
+    assert card.run(("--gpus", 0.25), "info") == [f"{1920 - CONTEXT_MIB}/1920"]
     tutti.env["LD_PRELOAD"] = "libm.so.6" if "address" not in BINARY else ""
     show = ["sh", "-c", "echo $LD_PRELOAD"]
     (ours,) = card.run(SLICE, command=show)

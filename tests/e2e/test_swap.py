@@ -1,6 +1,8 @@
 """Jobs and model servers whose GPU state moves to host memory and back."""
 
+import json
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +47,7 @@ def test_a_preempted_job_loses_no_work(card, tutti):
         row = card.job(job)
         assert (row["state"], row["swapped"], row["members"][0]["gpus"]) == ("running", True, [])
         assert f"evicted by job {urgent}" in row["reason"] and "4.1GiB gpu_mem" in row["reason"]
-        assert tutti("why", job).stdout.startswith(f"job {job} is swapped out; to come back, it")
+        assert tutti("why", job).stdout.startswith(f"job {job} is swapped out; to come back to")
         assert " swapped " in tutti("jobs").stdout
         assert "swapped out" in tutti("exec", job, "--", "true").stderr
         card.go(f"{name}.end")
@@ -198,14 +200,71 @@ def test_an_evicted_server_finishes_its_requests_first(card, hall, tutti):
     assert hall.service("one")["state"] == "idle"
 
 
+def test_a_model_whose_gpu_is_taken_starts_afresh_on_an_idle_one(card, hall, tutti):
+    card.machine.set("gpus", 2)
+    card.up()
+    deploy(hall, "one", idle_for="2s")
+    card.await_out(1)
+    jobs = [card.submit(("--gpus", 1), command=["sleep", 100]) for _ in range(2)]
+    tutti("cancel", *(job for job in jobs if card.job(job)["members"][0]["gpus"] == [1]))
+    assert hall.ask("one").status == 200
+    assert (card.job(1)["state"], card.job(4)["members"][0]["gpus"]) == ("cancelled", [1])
+
+
+def test_a_dry_run_sees_past_a_swap(card, tutti):
+    card.up(consumers={"/a": {"own": {"gpu": 1}}, "/b": {"share": 0}})
+    start(card, "--consumer", "/a")
+    waiting = card.submit(("--gpus", 1, "--consumer", "/b"))
+    config = json.loads((tutti.dir / "tutti.yaml").read_text())
+    config["consumers"] = {"/a": {}, "/b": {"own": {"gpu": 1}}}
+    said = tutti("apply", "--dry-run", tutti.write("next.yaml", config)).stdout
+    assert re.search(rf"start +{waiting} ", said), said
+
+
+def simulate(tutti, jobs, hosts=("n",), gpus=1, mem="32GiB", values=None, **site):
+    each = host(gpus, mem=mem, gpu_mem="16GiB", values={"gpu_swap": True, **(values or {})})
+    site |= {"hosts": dict.fromkeys(hosts, each), "jobs": jobs}
+    return tutti.json("sim", tutti.write("site.yaml", site))["jobs"]
+
+
+def swapper(runs_for="100s", spec=None, **more):
+    hardware = {"compute": {"accelerator": {"count": 1, "swap": True}}}
+    return {"spec": {"hardware": hardware, **(spec or {})}, "runs_for": runs_for, **more}
+
+
+def urgent_at(at, **more):
+    return {"gpus": 1, "priority": 9, "at": at, "runs_for": "30s", **more}
+
+
+def test_a_reservation_that_counts_on_its_memory_lets_it_back(tutti):
+    large = {"consumer": "/a", "gpus": 0.25, "mem": "20GiB", "at": "70s", "runs_for": "5s"}
+    jobs = [swapper(consumer="/b"), urgent_at("60s", consumer="/c"), large]
+    ended = simulate(tutti, jobs, consumers={"/a": {}, "/b": {}, "/c": {"own": {"gpu": 1}}})
+    assert [job["state"] for job in ended] == ["done"] * 3
+
+
+def test_isolated_work_needs_the_right_to_evict_one_that_is_out(tutti):
+    alone = {"security": {"isolation": {"level": "dedicated_host"}}}
+    parked = swapper(idle_limit="10s")
+    later = {"spec": alone, "at": "30s", "runs_for": "10s"}
+    first, second = simulate(tutti, [parked, later], ("m", "n"), values={"gpu_util": 0})
+    assert first["swapped"] and first["members"][0]["host"] != second["members"][0]["host"]
+    first, second = simulate(tutti, [swapper(), urgent_at("60s", spec=alone)])
+    assert (first["attempt"], second["started_at"]) == (2, 60)
+
+
+def test_it_is_not_in_its_own_way(tutti):
+    touchy = {"workload": {"resource_pressure": {"sensitivity": {"disk_iops": "critical"}}}}
+    assert simulate(tutti, [swapper(spec=touchy), urgent_at("60s")])[0]["ended_at"] == 130
+
+
+def test_its_work_counts_as_lost_if_the_host_has_no_room_for_it(tutti):
+    jobs = [swapper("10h"), {"gpus": 1, "at": "9h", "runs_for": "1h"}, urgent_at("32410s")]
+    assert [job["evictions"] for job in simulate(tutti, jobs, gpus=2, mem="8GiB")] == [0, 1, 0]
+
+
 def test_the_simulator_swaps_too(tutti):
-    spec = {"hardware": {"compute": {"accelerator": {"count": 1, "swap": True}}}}
-    jobs = [
-        {"name": "long", "spec": spec, "runs_for": "100s"},
-        {"name": "urgent", "gpus": 1, "priority": 9, "at": "60s", "runs_for": "30s"},
-    ]
-    site = {"hosts": {"n": host(1, values={"gpu_swap": True})}, "jobs": jobs}
-    long, urgent = tutti.json("sim", tutti.write("site.yaml", site))["jobs"]
+    long, urgent = simulate(tutti, [swapper(), urgent_at("60s")])
     assert (urgent["started_at"], long["ended_at"], long["attempt"]) == (60, 130, 1)
 
 

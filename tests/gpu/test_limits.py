@@ -19,14 +19,12 @@ def words(text):
     return [line for line in text.splitlines() if not line.startswith("tutti:")]
 
 
-def test_each_framework_is_refused_4_gib_and_granted_1(cluster, tutti):
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_each_framework_is_refused_4_gib_and_granted_1(cluster, tutti, name):
     cluster.up()
-    jobs = {name: submit(tutti, SLICE, *WORKLOAD, "probe", name, 4, 1, 4, 1) for name in FRAMEWORKS}
-    results = {name: result(tutti, job) for name, job in jobs.items()}
-    print(results)
-    for name, each in results.items():
-        assert each["outcomes"] == ["refused", "granted"] * 2, name
-        assert each["total"] <= 2 << 30 if name == "jax" else each["total"] == 2 << 30, name
+    said = result(tutti, submit(tutti, SLICE, *WORKLOAD, "probe", name, 4, 1, 4, 1))
+    assert said["outcomes"] == ["refused", "granted"] * 2
+    assert said["total"] <= 2 << 30 if name == "jax" else said["total"] == 2 << 30
 
 
 def test_each_kind_of_allocation_by_each_way_to_the_driver(cluster, tutti):
@@ -65,14 +63,14 @@ def test_two_slices_train_side_by_side_and_one_may_burst(cluster, tutti):
     cluster.up()
     jobs = [submit(tutti, SLICE, *WORKLOAD, "train", 40, name) for name in "ab"]
     burst = (*SLICE, "--set", "accelerator.burst=8GiB")
-    bursting = submit(tutti, burst, *WORKLOAD, "probe", "torch", 6, 10)
+    bursting = [submit(tutti, burst, *WORKLOAD, "probe", name, 6, 10) for name in FRAMEWORKS[:2]]
     pids = [await_file(tutti, name, job) for name, job in zip("ab", jobs, strict=True)]
     used = holders()
     assert all(0 < used[pid] <= 2048 for pid in pids), used
     for name in "ab":
         tutti.write(f"{name}.on", "")
     assert len({result(tutti, job)["digest"] for job in jobs}) == 1
-    assert result(tutti, bursting)["outcomes"] == ["granted", "refused"]
+    assert [result(tutti, job)["outcomes"] for job in bursting] == [["granted", "refused"]] * 2
 
 
 def test_one_that_evades_the_library_is_stopped_for_its_neighbour(cluster, tutti):

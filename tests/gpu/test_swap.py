@@ -1,7 +1,8 @@
-"""Work that gives up a real GPU. The host needs free memory for six tenths of the card."""
+"""Work that gives up a real GPU. The host needs more free memory than the card has."""
 
 import time
 
+import pytest
 from card import CALLS, SWAP, WORKLOAD, await_file, card_gib, holders, output, result, submit
 from harness import eventually
 
@@ -13,11 +14,12 @@ def is_out(tutti, job):
     return tutti.json("job", job)["reason"].startswith("swapped out")
 
 
-def test_a_swapped_out_job_resumes_with_the_same_result(cluster, tutti):
+@pytest.mark.parametrize("forks", [0, 2])
+def test_a_swapped_out_job_resumes_with_the_same_result(cluster, tutti, forks):
     cluster.up()
     tutti.write("plain.on", "")
-    plain = submit(tutti, ("--gpu-mem", "2GiB"), *WORKLOAD, "train", 60, "plain")
-    job = submit(tutti, (*MOST, *SWAP, "--mem", "8GiB"), *WORKLOAD, "train", 60, "a")
+    plain = submit(tutti, ("--gpu-mem", "2GiB"), *WORKLOAD, "train", 60, "plain", forks)
+    job = submit(tutti, (*MOST, *SWAP, "--mem", "8GiB"), *WORKLOAD, "train", 60, "a", forks)
     pid = await_file(tutti, "a", job)
     expected = result(tutti, plain)["digest"]
     for turn in range(2):
@@ -49,6 +51,8 @@ def test_a_job_that_the_driver_cannot_checkpoint_is_evicted_as_usual(cluster, tu
 
 def test_two_models_that_do_not_both_fit_share_the_card(cluster, hall, tutti):
     cluster.up()
+    if cluster.values("hosts")["mem"] < 1.1 * 1024 * card_gib():
+        pytest.skip("the host has too little memory for both models as they change places")
     size = ("--gpus", 0.51, *SWAP)
     answers = {}
     for name, seed in (("one", "1"), ("two", "2")):

@@ -2,7 +2,7 @@
 
 workload.py probe FRAMEWORK GIB...   asks for each size in turn, and frees it
 workload.py hold GIB NAME            holds so much, and makes the file NAME, until NAME.end
-workload.py train STEPS NAME         makes NAME half way, and trains on once there is NAME.on
+workload.py train STEPS NAME [FORKS] makes NAME half way, and trains on once there is NAME.on
 workload.py serve SEED               a language model behind /v1/chat/completions
 """
 
@@ -90,7 +90,7 @@ def make_model(seed):
     ).cuda()
 
 
-def train(steps, name):
+def train(steps, name, forks=0):
     import torch
 
     model = make_model(1)
@@ -98,7 +98,7 @@ def train(steps, name):
     data = torch.randint(256, (int(steps), 8, 64))
     began = time.time()
     # Its workers are forks of a process that has a context.
-    for step, batch in enumerate(torch.utils.data.DataLoader(data, None, num_workers=2)):
+    for step, batch in enumerate(torch.utils.data.DataLoader(data, None, num_workers=int(forks))):
         batch = batch.cuda()
         loss = torch.nn.functional.cross_entropy(model(batch).flatten(0, 1), batch.flatten())
         optimizer.zero_grad()

@@ -142,14 +142,18 @@ def test_podman_stops_as_any_job_does_and_forgets_the_container(site, tutti, fil
     assert site.run(user, "true", "--image", "docker-archive:/absent").returncode == 125
 
 
-def add_llama_server(tutti, files):
-    program = shutil.which("llama-server")
-    assert program, "llama-server is not on PATH; install llama.cpp"
+def add_program(files, program):
     shutil.copy(program, files / "bin")
     for library in re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True)):
         folder = files / ("lib64" if "ld-linux" in library else "lib")
         folder.mkdir(exist_ok=True)
         shutil.copy(library, folder)
+
+
+def add_llama_server(tutti, files):
+    program = shutil.which("llama-server")
+    assert program, "llama-server is not on PATH; install llama.cpp"
+    add_program(files, program)
     tiny_model.write(tutti.dir / "tiny.gguf")
 
 

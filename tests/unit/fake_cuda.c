@@ -21,6 +21,8 @@ enum {
     MOST_BLOCKS = 4096,
     MOST_POOLS = 64,
     ILLEGAL_STATE = 401,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
 };
 
 struct pool {
@@ -43,6 +45,8 @@ static struct pool pools[MOST_POOLS];
 static size_t pool_count = 1;
 static int64_t held_bytes;
 static int context_users;
+static bool is_capturing, is_capture_spoilt;
+static _Thread_local int capture_mode;
 
 static int own_gpu(void)
 {
@@ -336,8 +340,38 @@ CALL(cuMemPoolSetAttribute, struct pool *pool, int attribute, const uint64_t *th
     return CUDA_OK;
 }
 
+CALL(cuThreadExchangeStreamCaptureMode, int *mode)
+{
+    int before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return CUDA_OK;
+}
+
+CALL(cuStreamBeginCapture_v2, void *stream, int mode)
+{
+    is_capturing = true;
+    return CUDA_OK;
+}
+
+CALL(cuStreamEndCapture, void *stream, void **graph)
+{
+    is_capturing = false;
+    return (enum cuda_status)(is_capture_spoilt || capture_mode ? CAPTURE_INVALIDATED : 0);
+}
+
+CALL(cuStreamIsCapturing, void *stream, int *is)
+{
+    *is = is_capturing;
+    return CUDA_OK;
+}
+
 CALL(cuMemPoolGetAttribute, void *handle, int attribute, uint64_t *value)
 {
+    if (is_capturing && capture_mode != CUDA_CAPTURE_RELAXED) {
+        is_capture_spoilt = true;
+        return (enum cuda_status)CAPTURE_UNSUPPORTED;
+    }
     const struct pool *pool = handle;
     *value = (uint64_t)(attribute == CUDA_POOL_USED ? pool->used_bytes : pool->reserved_bytes);
     return CUDA_OK;
