@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 import pytest
 import tiny_model
 from hall import post
-from harness import CPUS, apply, chat, eventually
+from harness import BINARY, CPUS, apply, chat, eventually
 from kube import wait_until_up
-from rooted import SMALL
+from rooted import SMALL, fake_gpus
 from shims import Terminal
 from test_llama_serving import TINY
 
@@ -47,24 +47,25 @@ def files(tutti):
     return root
 
 
-def start_podman(site, tutti, files, user):
+def start_podman(site, tutti, files, user, setup=":"):
     home = tutti.dir / "home"
     home.mkdir(0o700)
     shutil.chown(home, user, pwd.getpwnam(user).pw_gid)
     tutti.env = {k: v for k, v in tutti.env.items() if not k.startswith("XDG_")}
     tutti.env |= {"HOME": str(home), "STORAGE_DRIVER": "vfs"}
     # crun supports hosts with either version of cgroups, but not with both.
-    site.start(f"{PRIVATE}; umount /sys/fs/cgroup/unified || :", containers={"program": "podman"})
+    setup = f"{PRIVATE}; umount /sys/fs/cgroup/unified || :; {setup}"
+    site.start(setup, containers={"program": "podman"})
     script = f"tar -C {files} -c . | podman --cgroup-manager=cgroupfs import - localhost/tiny"
     done = site.run(user, script)
     assert done.returncode == 0, done.stderr
     return "localhost/tiny"
 
 
-def start_apptainer(site, tutti, files, _):
+def start_apptainer(site, tutti, files, _, setup=":"):
     (tutti.dir / "tools").mkdir()  # since another user may have no way to where it is installed
     tutti.env["HOME"] = str(tutti.dir)
-    setup = f"{PRIVATE}; mount --bind {TOOLS}/apptainer tools"
+    setup = f"{PRIVATE}; mount --bind {TOOLS}/apptainer tools; {setup}"
     site.start(setup, containers={"program": str(tutti.dir / "tools/bin/apptainer")})
     return str(files)
 
@@ -148,6 +149,42 @@ def add_program(files, program):
         folder = files / ("lib64" if "ld-linux" in library else "lib")
         folder.mkdir(exist_ok=True)
         shutil.copy(library, folder)
+
+
+ALLOCATE = """
+int cuMemAlloc_v2(long *address, long size), printf(const char *, ...);
+int main(void) {
+    long address;
+    int large = cuMemAlloc_v2(&address, 4L << 30);
+    printf("%d %d", large, cuMemAlloc_v2(&address, 1L << 30));
+}"""
+
+
+@pytest.mark.parametrize(
+    ("start", "user"),
+    [(start_podman, "root"), (start_podman, "nobody"), (start_apptainer, "nobody")],
+)
+def test_a_slice_holds_in_an_image(site, tutti, files, start, user):
+    # Rootless Podman cannot mount /proc where a part of that is covered.
+    setup = fake_gpus(tutti) + "; umount /proc/driver; mkdir /run/cdi; cp cdi.json /run/cdi"
+    (tutti.dir / "nvml").chmod(0o777)
+    driver = tutti.dir / "nvml/libcuda.so.1"
+    shutil.copy(Path(BINARY).parent / "tests/unit/libfake_cuda.so", driver)
+    program = tutti.dir / "allocate"
+    linking = f"-L{driver.parent}", f"-l:{driver.name}", f"-Wl,-rpath,{driver.parent}"
+    subprocess.run(["cc", "-o", program, tutti.write("allocate.c", ALLOCATE), *linking], check=True)
+    add_program(files, program)
+    edits = {"env": ["FROM_CDI=yes"]}
+    cards = [
+        {"name": f"GPU-00000000-0000-0000-0000-00000000000{i}", "containerEdits": edits}
+        for i in (0, 1)
+    ]
+    tutti.write(
+        "cdi.json", {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": cards}, 0o644
+    )
+    image = ("--image", start(site, tutti, files, user, setup), *SMALL)
+    done = site.run(user, "FAKE_NVML=nvml allocate; echo $FROM_CDI", "--gpu-mem", "2GiB", *image)
+    assert done.stdout == "2 0" + "yes" * (start is start_podman) + "\n", done.stderr
 
 
 def add_llama_server(tutti, files):
