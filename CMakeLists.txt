@@ -97,6 +97,8 @@ configure_file(sdk/c/tutti.pc.in tutti.pc @ONLY)
 install(TARGETS tutti libtutti)
 install(FILES sdk/c/include/tutti.h TYPE INCLUDE)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(DIRECTORY providers DESTINATION ${CMAKE_INSTALL_DATADIR}/tutti USE_SOURCE_PERMISSIONS
+        PATTERN __pycache__ EXCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 if(TUTTI_TESTS)

@@ -15,6 +15,7 @@ PURE = [
     "place",
     "schedule",
     "ledger",
+    "cloud",
     "classify",
     "route",
     "dispatch",

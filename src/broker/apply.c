@@ -6,6 +6,7 @@
 #include "broker/audit.h"
 #include "broker/bundles.h"
 #include "broker/canvass.h"
+#include "broker/cloud.h"
 #include "broker/inquiries.h"
 #include "broker/kubernetes.h"
 #include "broker/peer.h"
@@ -90,6 +91,7 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
         config_destroy(broker->applied);
         broker->applied = proposal->config;
         proposal->config = NULL;
+        cloud_begin(broker);
     }
     step_run(broker, now_ms);
     log_info("applied %s", subject);

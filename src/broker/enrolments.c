@@ -142,6 +142,34 @@ void enrolments_release(struct peer *peer)
         peer->enrolment->peer = NULL;
 }
 
+bool enrolments_has_agent(const struct broker *broker, const char *host)
+{
+    const struct enrolment *enrolment = find(broker, peer_role_names[PEER_AGENT], slice_of(host));
+    return enrolment && !enrolment->revoked_at_ms;
+}
+
+void enrolments_drop_agent(struct broker *broker, const char *host)
+{
+    struct enrolment *enrolment = find(broker, peer_role_names[PEER_AGENT], slice_of(host));
+    if (!enrolment)
+        return;
+    if (enrolment->peer) {
+        enrolment->peer->enrolment = NULL;
+        rpc_refuse(enrolment->peer->rpc,
+                   &(struct error){ERROR_DENIED, "its machine is being returned"});
+    }
+    if (enrolment->revoked_at_ms) { /* which must stay */
+        enrolment->peer = NULL;
+        return;
+    }
+    char *key = text_format(ENROLMENTS_PREFIX "%s", enrolment->id);
+    journal_delete(broker->journal, key);
+    map_remove(&broker->enrolments->by_id, slice_of(enrolment->id));
+    free(key);
+    free(enrolment->id);
+    free(enrolment);
+}
+
 /* A token's holder can neither take a name that is in use, nor undo a revocation. */
 static bool check_is_free(const struct enrolment *earlier, const struct proof *proof,
                           const struct token *token, struct error *error)

@@ -20,3 +20,9 @@ bool enrolments_admit(struct peer *peer, struct error *error);
 
 /* For any peer whose connection has closed. */
 void enrolments_release(struct peer *peer);
+
+/* Whether an agent of that name has joined, and has not been revoked. */
+bool enrolments_has_agent(const struct broker *broker, const char *host);
+
+/* For a host that has ceased to exist. It is cut off, and its name is free. The caller seals. */
+void enrolments_drop_agent(struct broker *broker, const char *host);

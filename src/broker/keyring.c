@@ -9,6 +9,7 @@
 #include "os/clock.h"
 
 #define DAY_MS INT64_C(86400000)
+#define INVITER "(cloud)" /* which no account can be */
 
 enum {
     ID_DIGITS = 12,
@@ -234,6 +235,47 @@ static void describe_change(struct call *call, const struct token *token)
                   token->consumers ? " in " : "", token->consumers ? token->consumers : "");
 }
 
+/* Takes over the token, and returns its text. */
+static char *mint(struct broker *broker, struct token *token, const char *creator)
+{
+    struct token_text parts = {.secret = secret_generate(),
+                               .pin = *authority_pin(broker->authority)};
+    do
+        memcpy(parts.id, secret_generate().text, ID_DIGITS);
+    while (map_get(&broker->keyring->by_id, slice_of(parts.id)));
+    token->id = text_copy(parts.id);
+    token->digest = token_digest(&parts.secret);
+    token->cluster = text_copy(broker->cluster_id.text);
+    token->created_by = text_copy(creator);
+    add(broker->keyring, token);
+    return token_spell(&parts);
+}
+
+char *keyring_invite(struct broker *broker, const char *host, int64_t lasts_ms)
+{
+    struct token *token = MEMORY_NEW(struct token);
+    int64_t now_ms = clock_wall_ms();
+    *token = (struct token){.role = TOKEN_AGENT,
+                            .hosts = text_copy(host),
+                            .created_at_ms = now_ms,
+                            .expires_at_ms = now_ms + lasts_ms};
+    char *text = mint(broker, token, INVITER);
+    save(broker, token);
+    return text;
+}
+
+void keyring_withdraw_invitations(struct broker *broker, const char *host)
+{
+    ARRAY_EACH (each, &broker->keyring->all) {
+        struct token *token = *each;
+        if (token->revoked_at_ms || !slice_is(slice_of(token->hosts), host) ||
+            !slice_is(slice_of(token->created_by), INVITER))
+            continue;
+        token->revoked_at_ms = clock_wall_ms();
+        save(broker, token);
+    }
+}
+
 static enum call_outcome create(struct call *call, struct slice params, struct error *error)
 {
     struct broker *broker = call->broker;
@@ -243,19 +285,9 @@ static enum call_outcome create(struct call *call, struct slice params, struct e
         token_destroy(token);
         return CALL_FAILED;
     }
-    struct token_text parts = {.secret = secret_generate(),
-                               .pin = *authority_pin(broker->authority)};
-    do
-        memcpy(parts.id, secret_generate().text, ID_DIGITS);
-    while (map_get(&broker->keyring->by_id, slice_of(parts.id)));
-    token->id = text_copy(parts.id);
-    token->digest = token_digest(&parts.secret);
-    token->cluster = text_copy(broker->cluster_id.text);
-    token->created_by = text_copy(call->principal.name);
-    add(broker->keyring, token);
+    char *text = mint(broker, token, call->principal.name);
     describe_change(call, token);
     save(broker, token);
-    char *text = token_spell(&parts);
     msgpack_put_text(
         msgpack_field(token_describe(token, token->created_at_ms, &call->result), "token"), text);
     free(text);

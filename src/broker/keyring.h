@@ -17,3 +17,7 @@ const struct token *keyring_find(const struct keyring *keyring, const struct tok
 /* The newest valid one that names the account, or NULL. */
 const struct token *keyring_of_user(const struct keyring *keyring, const char *user,
                                     int64_t now_ms);
+
+/* A token with which one host may join as an agent, for so long. The caller frees it, and seals. */
+char *keyring_invite(struct broker *broker, const char *host, int64_t lasts_ms);
+void keyring_withdraw_invitations(struct broker *broker, const char *host);

@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "base/text.h"
+#include "broker/cloud.h"
 #include "broker/peer.h"
 #include "broker/services.h"
 #include "config/cast.h"
@@ -61,7 +62,7 @@ bool proposal_read(struct proposal *proposal, const struct call *call, struct sl
         source->read(source->context, revision->path, buffer_slice(&revision->text), error);
     if (!proposal->config && revision->restores)
         error_fill_prefix(error, "revision %" PRId64, revision->restores);
-    return proposal->config != NULL;
+    return proposal->config && cloud_check_change(call->broker, &proposal->config->cloud, error);
 }
 
 void proposal_free(struct proposal *proposal)

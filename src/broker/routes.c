@@ -88,9 +88,9 @@ static const struct route general_routes[] = {
 
 const struct route *route_next(const struct route *route)
 {
-    static const struct route *const tables[] = {general_routes, fleet_routes,   token_routes,
-                                                 audit_routes,   relay_routes,   drain_routes,
-                                                 backup_routes,  service_routes, session_routes};
+    static const struct route *const tables[] = {
+        general_routes, fleet_routes,  token_routes,   audit_routes,   relay_routes,
+        drain_routes,   backup_routes, service_routes, session_routes, cloud_routes};
     if (route && route[1].method)
         return route + 1;
     bool is_past = !route;

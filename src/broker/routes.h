@@ -28,7 +28,7 @@ struct route {
 
 /* Tables by concern, each of which ends with a row that has no method. */
 extern const struct route fleet_routes[], token_routes[], audit_routes[], relay_routes[],
-    drain_routes[], backup_routes[], service_routes[], session_routes[];
+    drain_routes[], backup_routes[], service_routes[], session_routes[], cloud_routes[];
 
 /* The row after this one in all the tables, or the first for NULL; NULL after the last. */
 const struct route *route_next(const struct route *route);

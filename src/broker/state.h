@@ -41,6 +41,7 @@ struct broker {
     struct bundles *bundles;
     struct services *services;
     struct clusters *clusters;
+    struct cloud *cloud;
     bool is_leader;
     char *leader;          /* its address, or NULL */
     struct buffer brokers; /* the addresses of those that share the store, with commas between */

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "broker/cloud.h"
+#include "cloud/shopping.h"
 
 static struct job *find_index(const struct scheduler *scheduler, const struct job_array *array,
                               int64_t index)
@@ -94,6 +96,8 @@ static void describe_job(struct broker *broker, struct job *job, bool in_full, s
 {
     struct buffer reason = {0};
     scheduler_explain(&broker->scheduler, job, &reason);
+    if (job->state == JOB_WAITING)
+        shopping_explain(cloud_estate(broker), job, &reason);
     struct msgpack_open map = job_describe(job, buffer_text(&reason), out);
     buffer_free(&reason);
     if (!in_full)

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "broker/audit.h"
 #include "broker/bundles.h"
+#include "broker/cloud.h"
 #include "broker/enrolments.h"
 #include "broker/http.h"
 #include "broker/keyring.h"
@@ -37,10 +38,12 @@ static void create_records(struct broker *broker, const struct governance *gover
     broker->audit = audit_create();
     broker->services = services_create();
     broker->clusters = clusters_create();
+    broker->cloud = cloud_create(broker);
 }
 
 static void free_records(struct broker *broker)
 {
+    cloud_destroy(broker->cloud);
     services_destroy(broker->services);
     audit_destroy(broker->audit);
     enrolments_destroy(broker->enrolments);
@@ -83,6 +86,7 @@ void term_init(struct broker *broker)
 void term_free(struct broker *broker)
 {
     broker->available = false;
+    cloud_end(broker);
     kubernetes_end(broker);
     services_end(broker);
     journal_destroy(broker->journal);
@@ -156,7 +160,7 @@ static bool take_record(void *context, struct slice key, struct slice value, str
     } kinds[] = {
         {AUDIT_PREFIX, audit_restore},           {CLUSTERS_PREFIX, restore_servers},
         {ENROLMENTS_PREFIX, enrolments_restore}, {KEYRING_PREFIX, keyring_restore},
-        {SERVICES_PREFIX, services_restore},
+        {SERVICES_PREFIX, services_restore},     {ESTATE_PREFIX, cloud_restore},
     };
     struct loading *loading = context;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
@@ -207,6 +211,7 @@ static bool begin(struct broker *broker, struct error *error)
         ticker_once(broker->tick, SCHEDULER_TICK_MS);
         services_begin(broker);
         kubernetes_begin(broker);
+        cloud_begin(broker);
         peer_lead_all(broker);
     } else if (is_read && is_shared) {
         broker->is_leader = false;
@@ -224,6 +229,7 @@ static void end(struct broker *broker)
     broker->available = false;
     broker_http_end_all(broker);
     peer_close_all(broker, &broker->fault);
+    cloud_end(broker);
     kubernetes_end(broker);
     services_end(broker);
 }

@@ -1,40 +1,8 @@
 /* token, audit, fleet and revoke: who may come in, and what they have done. */
-#include <inttypes.h>
-
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/session.h"
-
-/* A table whose columns are keys of the rows, as "HEADING=key,...". */
-static void print_rows(struct slice rows, const char *columns)
-{
-    struct table table = {0};
-    struct buffer cell = {0};
-    for (struct slice rest = slice_of(columns); rest.size; table.columns++) {
-        struct slice column = slice_cut(&rest, ',');
-        table_add(&table, slice_cut(&column, '='));
-    }
-    for (struct slice row; msgpack_take(&rows, &row);) {
-        for (struct slice rest = slice_of(columns); rest.size; table_take(&table, &cell)) {
-            struct slice column = slice_cut(&rest, ',');
-            slice_cut(&column, '=');
-            char *key = slice_copy(column);
-            struct slice value = msgpack_get(row, key);
-            free(key);
-            if (msgpack_is(value, MSGPACK_DOUBLE))
-                print_format_time(&cell, msgpack_number(value, 0));
-            else if (msgpack_is(value, MSGPACK_INT))
-                buffer_printf(&cell, "%" PRId64, msgpack_int(value, 0));
-            buffer_append_slice(&cell, msgpack_bytes(value));
-            for (struct slice items = msgpack_items(value), item; msgpack_take(&items, &item);)
-                buffer_printf(&cell, "%s%.*s", cell.size ? "," : "",
-                              SLICE_ARGS(msgpack_bytes(item)));
-        }
-    }
-    buffer_free(&cell);
-    table_print(&table);
-}
 
 /* Each of the command's own flags that was given is the parameter of the same name. */
 static struct msgpack_open pass_flags(const struct invocation *invocation, struct buffer *params)

@@ -8,7 +8,7 @@ typedef int command_fn(struct invocation *invocation, struct error *error);
 /* Tables by concern, each of which ends with a row that has no name. */
 extern const struct command daemon_commands[], join_commands[], access_commands[],
     member_commands[], drain_commands[], backup_commands[], service_commands[], serve_commands[],
-    model_commands[], classify_commands[];
+    model_commands[], classify_commands[], cloud_commands[];
 
 command_fn command_entities, command_schema;                        /* query.c */
 command_fn command_validate;                                        /* validate.c */

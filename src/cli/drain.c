@@ -45,7 +45,7 @@ static void add_distance(struct table *table, struct slice time, int sign)
     table_take(table, &cell);
 }
 
-static void print_rows(const struct invocation *invocation, struct slice rows)
+static void print_drains(const struct invocation *invocation, struct slice rows)
 {
     static const char *const titles[] = {"NAME", "STATE", "FOR",   "STOPS_IN",
                                          "JOBS", "BY",    "REASON"};
@@ -145,7 +145,7 @@ static int command_drain(struct invocation *invocation, struct error *error)
         (invocation_value(invocation, "no-wait") || await_rest(invocation, &session, &rows, error));
     session_close(&session);
     if (ok)
-        print_rows(invocation, buffer_slice(&rows));
+        print_drains(invocation, buffer_slice(&rows));
     buffer_free(&params);
     buffer_free(&rows);
     return ok ? EXIT_SUCCESS : COMMAND_FAILED;
@@ -158,7 +158,7 @@ static int call_and_print(const struct invocation *invocation, const char *metho
     put_names(invocation, &params);
     bool ok = session_call_once(invocation, method, buffer_slice(&params), &rows, NULL, error);
     if (ok && (rows.size || invocation->json))
-        print_rows(invocation, buffer_slice(&rows));
+        print_drains(invocation, buffer_slice(&rows));
     else if (ok)
         print_notice("nothing is drained");
     buffer_free(&params);

@@ -79,7 +79,7 @@ static const struct command general_commands[] = {
 static const struct command *const tables[] = {daemon_commands,   join_commands,   general_commands,
                                                service_commands,  serve_commands,  model_commands,
                                                classify_commands, access_commands, member_commands,
-                                               drain_commands,    backup_commands};
+                                               drain_commands,    cloud_commands,  backup_commands};
 
 static void print_overview(FILE *out)
 {

@@ -1,5 +1,7 @@
 #include "cli/print.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -128,4 +130,37 @@ void table_print(struct table *table)
     }
     free(widths);
     buffer_free(&table->text);
+}
+
+void print_rows(struct slice rows, const char *columns)
+{
+    struct table table = {0};
+    struct buffer cell = {0};
+    for (struct slice rest = slice_of(columns); rest.size; table.columns++) {
+        struct slice column = slice_cut(&rest, ',');
+        table_add(&table, slice_cut(&column, '='));
+    }
+    for (struct slice row; msgpack_take(&rows, &row);) {
+        for (struct slice rest = slice_of(columns); rest.size; table_take(&table, &cell)) {
+            struct slice column = slice_cut(&rest, ',');
+            slice_cut(&column, '=');
+            char *key = slice_copy(column);
+            struct slice value = msgpack_get(row, key);
+            bool is_time = slice_is(column, "at") || slice_ends_with(column, "_at") ||
+                           slice_ends_with(column, "_until");
+            free(key);
+            if (msgpack_is(value, MSGPACK_DOUBLE) && is_time)
+                print_format_time(&cell, msgpack_number(value, 0));
+            else if (msgpack_is(value, MSGPACK_DOUBLE))
+                buffer_printf(&cell, "%.10g", round(1000 * msgpack_number(value, 0)) / 1000);
+            else if (msgpack_is(value, MSGPACK_INT))
+                buffer_printf(&cell, "%" PRId64, msgpack_int(value, 0));
+            buffer_append_slice(&cell, msgpack_bytes(value));
+            for (struct slice items = msgpack_items(value), item; msgpack_take(&items, &item);)
+                buffer_printf(&cell, "%s%.*s", cell.size ? "," : "",
+                              SLICE_ARGS(msgpack_bytes(item)));
+        }
+    }
+    buffer_free(&cell);
+    table_print(&table);
 }

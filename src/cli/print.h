@@ -33,3 +33,7 @@ void table_take(struct table *table, struct buffer *cell);
 
 /* Prints the table and frees it. */
 void table_print(struct table *table);
+
+/* A table whose columns are keys of the rows, as "HEADING=key,...". Times are known by their keys.
+ */
+void print_rows(struct slice rows, const char *columns);

@@ -61,7 +61,7 @@ static void add_cell(struct table *table, struct slice row, const char *key)
     table_take(table, &cell);
 }
 
-static void print_rows(struct slice rows, const char *const *keys)
+static void print_by_keys(struct slice rows, const char *const *keys)
 {
     struct table table = {0};
     struct buffer title = {0};
@@ -83,7 +83,7 @@ static int show(const struct invocation *invocation, bool ok, struct buffer *row
     if (ok && invocation->json)
         print_json_list(buffer_slice(rows));
     else if (ok && rows->size)
-        print_rows(buffer_slice(rows), keys);
+        print_by_keys(buffer_slice(rows), keys);
     else if (ok)
         print_notice("%s", if_none);
     buffer_free(rows);
@@ -141,11 +141,11 @@ static void print_service(struct slice service, struct slice instances)
     table_print(&table);
     if (instances.size) {
         putchar('\n');
-        print_rows(instances, is_http(service) ? server_keys : instance_keys);
+        print_by_keys(instances, is_http(service) ? server_keys : instance_keys);
     }
     if (msgpack_count(msgpack_get(service, "revisions")) > 1) {
         putchar('\n');
-        print_rows(msgpack_items(msgpack_get(service, "revisions")), revision_keys);
+        print_by_keys(msgpack_items(msgpack_get(service, "revisions")), revision_keys);
     }
 }
 
@@ -263,7 +263,7 @@ static int command_session(struct invocation *invocation, struct error *error)
     if (ok && invocation->json)
         print_json(buffer_slice(&row));
     else if (ok)
-        print_rows(buffer_slice(&row), session_keys);
+        print_by_keys(buffer_slice(&row), session_keys);
     session_close(&session);
     buffer_free(&row);
     free(method);

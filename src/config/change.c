@@ -41,6 +41,7 @@ static const struct {
     {"health", REACH_SCHEDULER},
     {"history", REACH_SCHEDULER},
     {"kubernetes", REACH_SCHEDULER},
+    {"cloud", REACH_SCHEDULER},
 };
 
 bool config_section_concerns(const char *name, enum config_use use)

@@ -110,6 +110,7 @@ static const struct field sections[] = {
     {"health", upkeep_health_read},
     {"history", upkeep_history_read},
     {"kubernetes", kubernetes_section_read, offsetof(struct config, clusters)},
+    {"cloud", cloud_section_read, offsetof(struct config, cloud)},
     {"instances", instances_read},
     {"gateway", gateway_section_read},
     {"start", scenario_start_read},
@@ -223,6 +224,7 @@ struct config *config_read_text(const char *path, struct slice text, enum config
     config->broker = broker_settings_default();
     msgpack_begin_map(&config->files_read);
     config->execution = execution_default();
+    config->cloud = cloud_section_default();
     config->gateway.routing = route_settings_default();
     tier_settings_init(&config->gateway.tiers);
     config->scenario.until_ms = SCENARIO_NEVER;
@@ -266,6 +268,7 @@ void config_destroy(struct config *config)
     buffer_free(&config->files_read);
     tier_settings_free(&config->gateway.tiers);
     kubernetes_section_free(&config->clusters);
+    cloud_settings_free(&config->cloud);
     execution_free(&config->execution);
     store_settings_free(&config->store);
     scenario_free(&config->scenario);

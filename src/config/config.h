@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "classify/settings.h"
+#include "cloud/settings.h"
 #include "config/blueprint.h"
 #include "config/broker_section.h"
 #include "config/execution.h"
@@ -71,6 +72,7 @@ struct config {
     struct broker_settings broker;
     struct volume_settings volume;
     cluster_settings_array clusters;
+    struct cloud_settings cloud;
     ARRAY(struct config_instance) instances;
     struct {
         struct route_settings routing;

@@ -20,6 +20,10 @@ reader_function instances_read;
 reader_function gateway_section_read;
 reader_function tiers_section_read; /* within that one; its target is a struct tier_settings */
 
+/* Into a struct cloud_settings, which starts as this. */
+reader_function cloud_section_read;
+struct cloud_settings cloud_section_default(void);
+
 /* Into an enum route_role. */
 reader_function instances_read_role;
 

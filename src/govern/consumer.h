@@ -27,7 +27,8 @@ struct consumer {
     char *path; /* "/" for the root */
     struct consumer *parent;
     ARRAY(struct consumer *) children;
-    uint32_t index;             /* in the tree; a parent's is lower */
+    uint32_t index; /* in the tree; a parent's is lower */
+    uint64_t purse; /* stands for the nearest budget in cloud.consumers that covers it; or 0 */
     struct allowance allowance; /* with what it inherits, once the tree is settled */
     struct policy policy;       /* in every plan and group */
     ARRAY(struct consumer_override) overrides;

@@ -129,6 +129,8 @@ const struct resource builtin_host_resources[] = {
     {"jurisdiction", STRING, STATIC, "whose law governs its data", .administered = true},
     {"cost_per_hour", LOAD("$"), STATIC, "the price of the whole host", .administered = true},
     {"spot", BOOLEAN, STATIC, "its provider may take it back", .administered = true},
+    {"cloud_provider", STRING, STATIC, "from whom tutti has rented it", .administered = true},
+    {"cloud_template", STRING, STATIC, "the provider's name for its kind", .administered = true},
     {"pci_dss", BOOLEAN, STATIC, "certified for PCI DSS", .administered = true},
     {"hipaa", BOOLEAN, STATIC, "approved for data under HIPAA", .administered = true},
     {"data_classification", STRING, STATIC,

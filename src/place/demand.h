@@ -82,6 +82,7 @@ struct needs {
 struct launching {
     const char *user;    /* from fleet_user() */
     uint64_t realm;      /* see node_realm_of_account() */
+    uint64_t purse;      /* its consumer's */
     struct fence *fence; /* a guest's; without one it goes nowhere */
     /* For a member that is swapped out: its host, and a bit for each of its GPUs. */
     const struct machine *home;

@@ -217,12 +217,13 @@ static struct fault find_inability(const struct search *search, const struct mac
         enum bar bar = node_bars(search->demand, machine, search->horizon == HORIZON_EVER);
         return (struct fault){bar ? CAUSE_NODE : is_down ? CAUSE_DOWN : CAUSE_NONE, bar};
     }
-    return (struct fault){machine->only_observes                          ? CAUSE_OBSERVING
-                          : is_down                                       ? CAUSE_DOWN
-                          : !machine_serves(machine, launching->user)     ? CAUSE_USER
-                          : launching->has_image && !machine->runs_images ? CAUSE_IMAGE
-                          : launching->has_conda && !machine->runs_conda  ? CAUSE_CONDA
-                                                                          : CAUSE_NONE};
+    return (struct fault){machine->only_observes                                 ? CAUSE_OBSERVING
+                          : is_down                                              ? CAUSE_DOWN
+                          : !machine_serves(machine, launching->user)            ? CAUSE_USER
+                          : machine->purse && machine->purse != launching->purse ? CAUSE_PURSE
+                          : launching->has_image && !machine->runs_images        ? CAUSE_IMAGE
+                          : launching->has_conda && !machine->runs_conda         ? CAUSE_CONDA
+                                                                                 : CAUSE_NONE};
 }
 
 /* What closes it for the time being. */

@@ -69,7 +69,8 @@ struct machine {
     bool is_short_of_memory;
     bool runs_images;
     bool runs_conda;
-    const char *sole_user;     /* one of the fleet's; or NULL */
+    const char *sole_user; /* one of the fleet's; or NULL */
+    uint64_t purse;        /* if not 0, it is rented, and only for the consumers that have this */
     struct cluster_node *node; /* NULL unless it is one */
     struct assets capacity;
     struct assets used[TENSE_COUNT];
@@ -85,6 +86,7 @@ struct machine {
     struct entity entity;
     char *name;
     int64_t down_since_ms;
+    int64_t left_at_ms;     /* when work last left it; or 0 */
     char *boot_id;          /* NULL if it has never joined, or has been forgotten */
     ARRAY(bool) bound_cpus; /* by index */
     ARRAY(struct lot *) lots;

@@ -47,6 +47,7 @@ enum cause {
     CAUSE_DOWN,
     CAUSE_NODE,
     CAUSE_USER,
+    CAUSE_PURSE,
     CAUSE_IMAGE,
     CAUSE_CONDA,
     CAUSE_RESREQ,

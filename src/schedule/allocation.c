@@ -237,6 +237,7 @@ void member_release(struct member *member, int64_t now_ms)
     member_enter(member, TENSE_PRESENT, false);
     grant_leave(&member->grant);
     list_remove(&member->link);
+    member->grant.machine->left_at_ms = now_ms ? now_ms : member->grant.machine->left_at_ms;
     ARRAY_EACH (share, &member->grant.gpus) {
         struct machine_gpu *gpu = machine_gpu(member->grant.machine, share->index);
         gpu->left_at_ms = now_ms;

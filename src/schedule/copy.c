@@ -14,6 +14,7 @@ static void copy_machine(struct scheduler *copy, const struct machine *original)
     machine->only_observes = original->only_observes;
     machine->runs_images = original->runs_images;
     machine->runs_conda = original->runs_conda;
+    machine->purse = original->purse;
     machine->sole_user = fleet_user(&copy->fleet, original->sole_user);
     ARRAY_EACH (drain, &original->drains) {
         ARRAY_PUSH(&machine->drains, *drain);
@@ -104,6 +105,7 @@ void scheduler_copy(struct scheduler *copy, const struct scheduler *original,
     struct buffer record = {0};
     scheduler_init(copy, ontology, original->governance);
     copy->utc_offset_ms = original->utc_offset_ms;
+    copy->catalogue = original->catalogue;
     copy->now_ms = copy->fleet.now_ms = original->now_ms;
     MAP_EACH (entry, &original->fleet.sole_users) {
         char *name = text_copy(entry->value);

@@ -121,7 +121,9 @@ bool scheduler_is_hopeless(struct scheduler *scheduler, const struct job *job,
     }
     if (shape->prospects.count)
         return is_hopeless || shuns_its_partner(scheduler, job, shape, reason);
-    if (may_await_drained(&scheduler->fleet, shape))
+    const struct catalogue *catalogue = &scheduler->catalogue;
+    if (may_await_drained(&scheduler->fleet, shape) ||
+        (catalogue->could_run && catalogue->could_run(catalogue->context, job)))
         return false;
     buffer_append_text(reason, "no known host could ever run it: it ");
     place_describe_need(&shape->demand, reason);

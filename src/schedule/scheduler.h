@@ -43,6 +43,12 @@ struct auditor {
     void *context;
 };
 
+/* Hosts that could be had, though none is known. The call may be NULL. */
+struct catalogue {
+    bool (*could_run)(void *context, const struct job *job);
+    void *context;
+};
+
 /* In order of id. It is read as an ARRAY is; see schedule/retention.c. */
 struct job_table {
     struct job **items;
@@ -64,6 +70,7 @@ struct scheduler {
     /* The caller's to set. */
     int64_t utc_offset_ms; /* of the local time, by which plans go */
     struct auditor auditor;
+    struct catalogue catalogue;
 
     /* With no event, a cycle could decide something new at the first time. It could again and again
      * from the second, as plans change and past use fades. Either may be INT64_MAX. */

@@ -131,6 +131,7 @@ static void put_key(struct buffer *key, const struct request *request, struct la
         request->gpu_milli > 0 ? request->gpu_milli : 0,
         (intptr_t)launching.user,
         (int64_t)launching.realm,
+        (int64_t)launching.purse,
         (intptr_t)launching.fence,
         (intptr_t)launching.home,
         (int64_t)launching.home_gpus,
@@ -155,6 +156,7 @@ static struct launching launching_of(const struct fleet *fleet, const struct req
     const struct grant *home = is_return ? &job->allocation.swap.husks.items[0]->grant : NULL;
     return (struct launching){fleet_user(fleet, job->user),
                               node_realm_of_account(job->user),
+                              job->allocation.consumer ? job->allocation.consumer->purse : 0,
                               job->guest.fence,
                               home ? home->machine : NULL,
                               home ? grant_gpu_mask(home) : 0,

@@ -1,4 +1,5 @@
-/* The parts of events and cycles that the scheduler's files share. Private to this folder. */
+/* The parts of events and cycles that the scheduler's files share. Private to this folder, and to
+ * cloud/showroom.c, which has a scheduler of its own. */
 #pragma once
 
 #include "schedule/scheduler.h"

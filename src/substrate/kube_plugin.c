@@ -5,12 +5,12 @@
 #include <openssl/evp.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "os/clock.h"
+#include "os/launch.h"
 #include "wire/json_peek.h"
 #include "wire/json_text.h"
 
@@ -41,7 +41,7 @@ static char *describe_call(const struct kubeconfig *config, struct slice authori
     return buffer_take(&info);
 }
 
-/* In a group of its own. Returns 0 or an errno. */
+/* Returns 0 or an errno. */
 static int spawn(const struct kubeconfig *config, const char *info, int output, pid_t *pid)
 {
     ARRAY(const char *) arguments = {0}, variables = {0};
@@ -51,32 +51,8 @@ static int spawn(const struct kubeconfig *config, const char *info, int output, 
     ARRAY_PUSH(&variables, info);
     ARRAY_EACH (variable, &config->plugin.variables)
         ARRAY_PUSH(&variables, *variable);
-    size_t own_count = variables.count;
-    for (char **variable = environ; *variable; variable++) {
-        bool is_new = true;
-        for (size_t i = 0; i < own_count; i++)
-            is_new &= strncmp(*variable, variables.items[i], strcspn(*variable, "=") + 1) != 0;
-        if (is_new)
-            ARRAY_PUSH(&variables, *variable);
-    }
     ARRAY_PUSH(&variables, NULL);
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                              POSIX_SPAWN_SETPGROUP);
-    int fault = posix_spawnp(pid, arguments.items[0], &actions, &attributes,
-                             (char *const *)arguments.items, (char *const *)variables.items);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
+    int fault = launch_program(arguments.items, variables.items, output, pid);
     ARRAY_FREE(&arguments);
     ARRAY_FREE(&variables);
     return fault;

@@ -1,0 +1,1 @@
+../../local_agents.py
