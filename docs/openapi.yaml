@@ -370,6 +370,53 @@ paths:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/cloud/machines:
+    get:
+      summary: The machines that are rented, or have been asked for
+      responses:
+        "200":
+          description: Each of them.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/CloudMachine"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/cloud/machines/{id}/settle:
+    post:
+      summary: Say what became of an order or a machine that its provider does not account for (admin)
+      parameters: [{name: id, in: path, required: true, schema: {type: string}, description: The machine's id.}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                request_id: {type: string, description: The provider's id for an order that is in doubt.}
+                gone: {type: boolean, description: "In place of that: nothing of it is running."}
+      responses:
+        "200": {description: It is settled.}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/cloud/templates:
+    get:
+      summary: The kinds of machine that may be rented
+      responses:
+        "200":
+          description: Each of them.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/CloudTemplate"}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/v1/cloud/budgets:
+    get:
+      summary: The cluster's budget, and then consumers'
+      responses:
+        "200":
+          description: Each of them.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/CloudBudget"}}
+        default: {$ref: "#/components/responses/Error"}
   /api/v1/drains:
     get:
       summary: The hosts and devices that are out of service
@@ -583,6 +630,44 @@ components:
         application/json:
           schema: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}
   schemas:
+    CloudMachine:
+      type: object
+      properties:
+        id: {type: string}
+        order: {type: string, description: The id of the first of those that were asked for together.}
+        state: {enum: [asking, doubted, ordered, joining, serving, draining, returning]}
+        host: {type: [string, "null"]}
+        provider: {type: string}
+        template: {type: string}
+        machine_id: {type: [string, "null"], description: Its provider's.}
+        consumer: {type: [string, "null"], description: Who pays; null for the site's own.}
+        job: {type: [string, "null"], description: The one that it was asked for.}
+        cost_per_hour: {type: number}
+        ordered_at: {type: number}
+        taken_back_at: {type: [number, "null"]}
+        reason: {type: [string, "null"]}
+    CloudTemplate:
+      type: object
+      properties:
+        provider: {type: string}
+        template: {type: string}
+        cost_per_hour: {type: number}
+        cpus: {type: [number, "null"]}
+        mem_mib: {type: [number, "null"]}
+        gpus: {type: number}
+        available: {type: number}
+        paused_until: {type: [number, "null"]}
+        reason: {type: [string, "null"]}
+    CloudBudget:
+      type: object
+      properties:
+        consumer: {type: string}
+        hosts: {type: number}
+        max_hosts: {type: [number, "null"]}
+        per_hour: {type: number}
+        max_per_hour: {type: [number, "null"]}
+        this_month: {type: number}
+        max_per_month: {type: [number, "null"]}
     Names:
       oneOf: [{type: string}, {type: array, items: {type: string}}]
     Drain:

@@ -147,10 +147,20 @@ static void fail_rental(struct estate *estate, struct rental *rental, json_t *it
     buffer_free(&why);
 }
 
-static void take_machine(struct answer *answer, const struct rental *first, json_t *item)
+static bool is_complete(json_t *request)
+{
+    return reply_is(request, "status", "complete") ||
+           reply_is(request, "status", "complete_with_error");
+}
+
+/* An order may be complete while a machine is still starting, and then its status changes no more.
+ */
+static void take_machine(struct answer *answer, const struct rental *first, json_t *request,
+                         json_t *item)
 {
     const char *name = reply_text(item, "name"), *id = reply_text(item, "machineId");
-    bool has_come = reply_is(item, "result", "succeed");
+    bool has_come = reply_is(item, "result", "succeed") ||
+                    (name && is_complete(request) && reply_is(item, "result", "executing"));
     if (!id && !(has_come && name))
         return;
     struct rental *rental = place_machine(answer, first, id ? id : name);
@@ -164,19 +174,12 @@ static void take_machine(struct answer *answer, const struct rental *first, json
         fail_rental(answer->estate, rental, item);
 }
 
-static bool is_complete(json_t *request)
-{
-    return reply_is(request, "status", "complete") ||
-           reply_is(request, "status", "complete_with_error");
-}
-
-/* Some providers call an order complete while its machines are still starting. */
 static void follow_order(struct answer *answer, const struct rental *first, json_t *request)
 {
     struct estate *estate = answer->estate;
     int64_t order = first->order;
     REPLY_EACH (item, request, "machines")
-        take_machine(answer, first, item);
+        take_machine(answer, first, request, item);
     bool is_late = estate->now_ms - first->ordered_at_ms >= estate->settings->join_ms;
     bool is_open = !is_complete(request);
     RENTAL_EACH (rental, estate) {

@@ -1,7 +1,7 @@
 # Only the folders that read input are built again with the fuzzer's instrumentation.
 add_compile_options(-fsanitize=fuzzer-no-link)
 list(FILTER sources INCLUDE REGEX
-     "/src/(base|wire|ontology|request|govern|place|schedule|ledger|route|dispatch|config|os|sense|kube)/")
+     "/src/(base|wire|ontology|request|govern|place|schedule|ledger|cloud|route|dispatch|config|os|sense|kube)/")
 list(APPEND sources ${PROJECT_SOURCE_DIR}/src/classify/examples.c
      ${PROJECT_SOURCE_DIR}/src/classify/settings.c)
 add_library(tutti_fuzzed STATIC ${sources})

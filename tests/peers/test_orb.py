@@ -1,7 +1,8 @@
 """The real Open Resource Broker, unchanged, against moto's EC2.
 
 All of it runs in a network namespace that has only loopback, with dummy keys and no instance
-metadata. moto's instances run nothing, so a local agent stands in for each.
+metadata. moto's instances run nothing, so a local agent stands in for each. It starts only
+one for each call, so the gang's order is half filled, and the rest is bought by another.
 """
 
 import json
@@ -23,7 +24,8 @@ AWS = {
 }
 JOIN = """#!/bin/sh
 cd "$HF_PROVIDER_WORKDIR"
-setsid "$TUTTI_PROGRAM" agent --join "$TUTTI_JOIN" --name "$TUTTI_HOST" --state "$TUTTI_MACHINE_ID" >/dev/null 2>&1 &
+setsid "$TUTTI_PROGRAM" agent --join "$TUTTI_JOIN" --name "$TUTTI_HOST" \\
+    --state "$TUTTI_MACHINE_ID" >/dev/null 2>&1 &
 echo $! > "$TUTTI_MACHINE_ID.pid"
 """
 
@@ -80,20 +82,8 @@ def set_up_orb(account, tutti):
     )
     places = "--config-dir", tutti.dir / "orb/config", "--scripts-dir", tutti.dir / "orb/scripts"
     account.env["ORB_ROOT_DIR"] = str(tutti.dir / "orb")
-    print(
-        account.run(
-            "orb",
-            "init",
-            "--non-interactive",
-            "--scheduler",
-            "hostfactory",
-            "--provider-type",
-            "aws",
-            "--aws-region",
-            "us-east-1",
-            *places,
-        )
-    )
+    choices = "--scheduler=hostfactory", "--provider-type=aws", "--aws-region=us-east-1"
+    account.run("orb", "init", "--non-interactive", *choices, *places)
     common = {
         "providerApi": "RunInstances",
         "maxNumber": 4,
@@ -118,12 +108,15 @@ def test_machines_are_rented_from_orb_and_returned(account, tutti, fleet):
         "conf": "orb/config",
         "join": str(tutti.write("join", JOIN, 0o755)),
         "env": account.env,
-        "templates": {"tiny": {"cost_per_hour": 0.005}, "medium": {"cost_per_hour": 0.19}},
+        "templates": {
+            "tiny": {"cost_per_hour": 0.005},
+            "medium": {"cost_per_hour": 0.19, "cpus": CPUS, "mem": "2GiB"},
+        },
     }
     cloud = {
         "after": "100ms",
-        "idle_for": "1s",
-        "poll": "3s",
+        "idle_for": "30s",
+        "poll": "1500ms",
         "budget": {"max_hosts": 2},
         "providers": {"aws": provider},
     }
@@ -145,18 +138,10 @@ def test_machines_are_rented_from_orb_and_returned(account, tutti, fleet):
         "--",
         "true",
     ).stdout.strip()
-    try:
-        eventually(lambda: tutti.json("cloud"), 40)
-        eventually(lambda: list(tutti.dir.glob("state/cloud/calls/requestMachines-*/started")))
-        broker.crash()
-        broker.start().url("api")
-        eventually(lambda: tutti.json("job", job)["state"] == "done", 60)
-        eventually(lambda: not tutti.json("cloud"), 60)
-    finally:
-        print(
-            broker.log,
-            tutti("cloud").stdout,
-            tutti("cloud", "templates").stdout,
-            tutti("why", job).stdout,
-        )
+    eventually(lambda: list(tutti.dir.glob("state/cloud/calls/requestMachines-*/started")), 40)
+    broker.crash()
+    broker.start().url("api")
+    assert tutti("wait", job, timeout=120).returncode == 0
+    tutti("drain", *(each["host"] for each in tutti.json("cloud")), "--no-wait")
+    eventually(lambda: not tutti.json("cloud"), 60)
     assert list(account.instances().values()) == [["m5.xlarge", "terminated"]] * 2
