@@ -75,7 +75,9 @@ void *driver_find(const char *library, const char *name, void *_Atomic *cache)
 {
     void *found = *cache;
     void *handle = found ? NULL : dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    return handle ? *cache = libc_dlsym()(handle, name) : found;
+    if (handle)
+        *cache = found = libc_dlsym()(handle, name);
+    return found;
 }
 
 static void *replacement_for(const char *symbol)
@@ -99,8 +101,9 @@ __attribute__((visibility("default"))) void *dlsym(void *handle, const char *nam
         return theirs(handle, name);
     void *found = theirs(handle, name);
     const char *library = name[0] == 'c' ? CUDA_LIBRARY : NVML_LIBRARY;
+    void *_Atomic unused = NULL;
     /* A search of the whole program finds ours with no driver loaded. Callers need a dlerror(). */
-    if (found == ours && !driver_find(library, name, &(void *_Atomic){0}))
+    if (found == ours && !driver_find(library, name, &unused))
         return theirs(handle, library);
     return found ? ours : NULL;
 }

@@ -20,9 +20,12 @@ struct answer {
     struct buffer complaint; /* what to say if the reply will not do */
 };
 
+/* More may be added meanwhile. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator */
 #define RENTAL_EACH(rental, estate)                                                                \
     for (size_t rental##_at = 0; rental##_at < (estate)->rentals.count; rental##_at++)             \
         for (struct rental *rental = (estate)->rentals.items[rental##_at]; rental; rental = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static bool is_same(const char *ours, const char *theirs)
 {

@@ -140,9 +140,7 @@ static void review_serving(struct estate *estate, struct rental *rental,
         estate_end(estate, rental);
     } else if (is_lost) {
         upkeep_retire(estate, rental, "it was lost", 0);
-    } else if (!machine->up) {
-        rental->idle_since_ms = estate->now_ms;
-    } else if (upkeep_is_idle(machine)) {
+    } else if (machine->up && upkeep_is_idle(machine)) {
         review_idle(estate, rental, machine);
     } else {
         rental->idle_since_ms = estate->now_ms;

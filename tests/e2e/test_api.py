@@ -36,7 +36,7 @@ def test_every_route_but_healthz_needs_the_token(api, cluster, tutti):
     request, host = {"request": {"command": ["true"]}}, {"names": tutti.json("hosts")[0]["name"]}
     bodies = {"jobs": request, "plan": request, "tokens": {"role": "viewer"}}
     bodies |= dict.fromkeys(("drain", "undrain", "give-up", "forget"), host)
-    refusals = {"settle": 400, "revoke": 404, "give-up": 400, "forget": 400}
+    refusals = {"revoke": 404} | dict.fromkeys(("settle", "wake", "give-up", "forget"), 400)
     for method, path in documented_routes():
         path, last = path.replace("{id}", "1"), path.rpartition("/")[2]
         body = bodies.get(last) if method == "POST" else None
