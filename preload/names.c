@@ -82,8 +82,8 @@ enum cuda_status names_add(enum name_kind kind, const uint64_t *value,
                   true); /* it was freed in some way that is not seen */
     pthread_mutex_lock(&names.mutex);
     insert(&name);
-    pthread_mutex_unlock(&names.mutex);
-    return CUDA_OK; /* NOLINT(clang-analyzer-unix.Malloc): the tree has it */
+    pthread_mutex_unlock(&names.mutex); /* NOLINT(clang-analyzer-unix.Malloc): the tree has it */
+    return CUDA_OK;
 }
 
 void names_add_alias(enum name_kind kind, uint64_t value, enum name_kind alias_kind, uint64_t alias,

@@ -51,9 +51,18 @@ struct cloud {
     size_t storing_count; /* of those */
 };
 
+static const struct config *config_of(const struct broker *broker)
+{
+    return broker->applied ? broker->applied : broker->options.config;
+}
+
+/* A host that the configuration names may have certifications, which would pass with its name. */
 static bool knows(void *context, const char *host)
 {
     struct broker *broker = context;
+    if (ontology_find(config_of(broker)->ontology, ENTITY_HOST, slice_of(host),
+                      &(struct entity){0}))
+        return true;
     const struct machine *machine =
         estate_machine(&broker->cloud->estate, &(struct rental){.host = (char *)host});
     return (machine && (machine->boot_id || machine->node)) || enrolments_has_agent(broker, host);
@@ -110,7 +119,7 @@ bool cloud_restore(struct broker *broker, struct slice key, struct slice record)
 struct estate *cloud_estate(struct broker *broker)
 {
     struct estate *estate = &broker->cloud->estate;
-    estate->settings = &(broker->applied ? broker->applied : broker->options.config)->cloud;
+    estate->settings = &config_of(broker)->cloud;
     estate->now_ms = clock_wall_ms();
     return estate;
 }
@@ -231,7 +240,7 @@ static bool look(struct cloud *cloud, const struct errand *errand, struct errand
     if (!runner || runner->phase != RUNNER_WATCHING)
         return false;
     if (runner->fault.code) {
-        *outcome = (struct errand_outcome){ERRAND_EXITED, ERRAND_NOT_RUN};
+        *outcome = (struct errand_outcome){ERRAND_UNSTARTED};
         return true;
     }
     enum script_state state = script_look(runner->folder, &outcome->status);

@@ -74,16 +74,15 @@ static bool is_refusal(const struct answer *answer)
 {
     const struct errand_outcome *outcome = answer->outcome;
     if (outcome->how != ERRAND_EXITED)
-        return false;
-    if (outcome->status == ERRAND_NOT_RUN || outcome->status == ERRAND_NOT_FOUND)
-        return !outcome->output.size;
-    if (answer->reply && !reply_get(answer->reply, "requestId") &&
-        outcome->status <= STATUS_REFUSED &&
-        (reply_get(answer->reply, "error") ||
-         (reply_get(answer->reply, "message") && !reply_get(answer->reply, "level"))))
-        return true;
-    return outcome->status == STATUS_REFUSED && slice_trim(outcome->output).size &&
-           !slice_holds(outcome->output, '{');
+        return outcome->how == ERRAND_UNSTARTED;
+    json_t *reply = answer->reply;
+    struct slice text = slice_trim(outcome->output);
+    if (!reply) /* more lines may be those of a crash */
+        return outcome->status == STATUS_REFUSED && text.size && !slice_holds(text, '\n') &&
+               !slice_holds(text, '{');
+    bool is_from_log = reply_get(reply, "level");
+    return outcome->status <= STATUS_REFUSED && !reply_get(reply, "requestId") && !is_from_log &&
+           (reply_get(reply, "error") || reply_get(reply, "message"));
 }
 
 static bool take_purchase(struct answer *answer)
@@ -133,6 +132,7 @@ static struct rental *place_machine(struct answer *answer, const struct rental *
         rental_set(vacant, &vacant->request_id, first->request_id);
         upkeep_retire(estate, vacant, "more came than were asked for", 0);
     }
+    vacant->is_settled = false;
     rental_set(vacant, &vacant->machine_id, machine_id);
     return vacant;
 }
@@ -177,12 +177,34 @@ static void take_machine(struct answer *answer, const struct rental *first, json
         fail_rental(answer->estate, rental, item);
 }
 
+/* The id that an administrator gave may have been mistyped. */
+static void doubt_again(struct estate *estate, int64_t order, json_t *request)
+{
+    struct buffer why = {0};
+    buffer_append_text(&why, "its provider has no machine under that id: ");
+    reply_quote(request, (struct slice){0}, &why);
+    RENTAL_EACH (rental, estate) {
+        if (rental->order != order || rental->machine_id)
+            continue;
+        rental_set(rental, &rental->request_id, NULL);
+        rental_set(rental, &rental->note, buffer_text(&why));
+        rental_enter(rental, RENTAL_DOUBTED, estate->now_ms);
+        rental->due_ms = INT64_MAX;
+    }
+    buffer_free(&why);
+}
+
 static void follow_order(struct answer *answer, const struct rental *first, json_t *request)
 {
     struct estate *estate = answer->estate;
     int64_t order = first->order;
     REPLY_EACH (item, request, "machines")
         take_machine(answer, first, request, item);
+    if (first->is_settled && !reply_item(reply_get(request, "machines"), 0)) {
+        if (is_complete(request))
+            doubt_again(estate, order, request);
+        return;
+    }
     bool is_late = estate->now_ms - first->ordered_at_ms >= estate->settings->join_ms;
     bool is_open = !is_complete(request);
     RENTAL_EACH (rental, estate) {
@@ -211,11 +233,13 @@ static void follow_return(struct answer *answer, struct rental *rental, json_t *
 {
     struct estate *estate = answer->estate;
     bool is_gone = reply_is(request, "status", "complete"), has_failed = false;
+    json_t *witness = request;
     REPLY_EACH (item, request, "machines") {
         if (!is_same(rental->machine_id, reply_text(item, "machineId")) &&
             !is_same(rental->name, reply_text(item, "name")))
             continue;
         has_failed = reply_is(item, "result", "fail");
+        witness = has_failed ? item : request;
         is_gone = reply_is(item, "status", "terminated") || (!has_failed && is_gone) ||
                   (reply_is(item, "result", "succeed") && is_complete(request));
     }
@@ -226,7 +250,7 @@ static void follow_return(struct answer *answer, struct rental *rental, json_t *
     } else if (has_failed || is_complete(request) || is_late) {
         struct buffer why = {0};
         buffer_append_text(&why, "it was not taken back: ");
-        reply_quote(request, (struct slice){0}, &why);
+        reply_quote(witness, (struct slice){0}, &why);
         rental_set(rental, &rental->return_id, NULL);
         retry(estate, rental, buffer_text(&why));
         buffer_free(&why);
@@ -284,7 +308,7 @@ static bool take_notices(struct answer *answer)
             bool is_meant = id ? is_same(rental->machine_id, id)
                                : is_same(rental->name, name) || is_same(rental->machine_id, name);
             if (is_ours(answer, rental) && rental->host && is_meant)
-                upkeep_retire(estate, rental, "its provider is taking it back", by_ms);
+                upkeep_lose(estate, rental, "its provider is taking it back", by_ms);
         }
     }
     return reply_get(answer->reply, "requests");
@@ -308,6 +332,10 @@ static void complain(struct answer *answer)
     const struct errand_outcome *outcome = answer->outcome;
     struct buffer *out = &answer->complaint;
     buffer_printf(out, "%s ", errand_script(answer->errand->kind));
+    if (outcome->how == ERRAND_UNSTARTED) {
+        buffer_printf(out, "was not run: %.*s", SLICE_ARGS(outcome->log));
+        return;
+    }
     if (outcome->how != ERRAND_EXITED) {
         buffer_append_text(out, outcome->how == ERRAND_OVERDUE
                                     ? "did not answer in time"
@@ -364,6 +392,11 @@ bool errands_settle(struct estate *estate, int64_t id, const char *request_id, s
     if (!named)
         return error_set(error, ERROR_NOT_FOUND,
                          "there is no machine %" PRId64 "; `tutti cloud` lists them", id);
+    ARRAY_EACH (errand, &estate->errands) {
+        if ((*errand)->kind == ERRAND_PURCHASE && (*errand)->subject == named->order)
+            return error_invalid(error, "its requestMachines is still running, and may yet answer; "
+                                        "wait for that, or end it");
+    }
     enum rental_state state = named->state;
     if (request_id
             ? state != RENTAL_DOUBTED
@@ -378,6 +411,7 @@ bool errands_settle(struct estate *estate, int64_t id, const char *request_id, s
         if (request_id) {
             rental_set(rental, &rental->request_id, request_id);
             rental_set(rental, &rental->note, NULL);
+            rental->is_settled = true;
             rental_enter(rental, RENTAL_ORDERED, estate->now_ms);
         } else if (rental == named || (!named->machine_id && !rental->machine_id)) {
             estate_end(estate, rental);

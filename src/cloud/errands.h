@@ -23,17 +23,12 @@ struct errand {
     void *runner;      /* its owner's; NULL until that has taken it up */
 };
 
-/* Statuses, as a shell has them. */
-enum {
-    ERRAND_NOT_RUN = 126,
-    ERRAND_NOT_FOUND = 127,
-};
-
 struct errand_outcome {
     enum {
         ERRAND_EXITED,
-        ERRAND_OVERDUE,  /* only a purchase goes on, and may have another outcome */
-        ERRAND_VANISHED, /* it was killed, or there is no trace of it here */
+        ERRAND_UNSTARTED, /* `log` says why */
+        ERRAND_OVERDUE,   /* only a purchase goes on, and may have another outcome */
+        ERRAND_VANISHED,  /* it was killed, or there is no trace of it here */
     } how;
     int64_t status;
     struct slice output;

@@ -172,9 +172,12 @@ const char *offer_problem(struct estate *estate, const char *provider, const str
 }
 
 /* What an agent senses is not taken on trust. */
-static void encode_values(const struct schema *schema, const struct cloud_template *template,
+void estate_encode_values(const struct estate *estate, const struct cloud_template *template,
                           struct buffer *out)
 {
+    if (template->own_hosts.count)
+        return;
+    const struct schema *schema = ontology_schema(estate->scheduler->fleet.ontology);
     struct msgpack_open map = msgpack_begin_map(out);
     ARRAY_EACH (each, &template->values) {
         const struct resource *resource = schema_resource(schema, each->resource);
@@ -204,9 +207,7 @@ struct rental *estate_add(struct estate *estate, const struct cloud_provider *pr
                               .ordered_at_ms = estate->now_ms,
                               .is_own = template->own_hosts.count,
                               .is_new = true};
-    if (!rental->is_own)
-        encode_values(ontology_schema(estate->scheduler->fleet.ontology), template,
-                      &rental->values);
+    estate_encode_values(estate, template, &rental->values);
     rental_enter(rental, RENTAL_ASKING, estate->now_ms);
     ARRAY_PUSH(&estate->rentals, rental);
     estate->are_books_unsaved = true;

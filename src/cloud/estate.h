@@ -106,6 +106,10 @@ double offer_left(struct estate *estate, const struct cloud_provider *provider,
 /* Why none can be had just now, if that is not their number; else NULL. */
 const char *offer_problem(struct estate *estate, const char *provider, const struct offer *offer);
 
+/* As a rental of that template has them. */
+void estate_encode_values(const struct estate *estate, const struct cloud_template *template,
+                          struct buffer *out);
+
 /* A new one, that is being asked for. */
 struct rental *estate_add(struct estate *estate, const struct cloud_provider *provider,
                           const struct cloud_template *template, const char *payer);

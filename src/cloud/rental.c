@@ -34,6 +34,7 @@ static const struct stored {
     FIELD(MSGPACK_INT, taken_at_ms),
     FIELD(MSGPACK_BOOL, is_own),
     FIELD(MSGPACK_BOOL, is_invited),
+    FIELD(MSGPACK_BOOL, is_settled),
     FIELD(MSGPACK_BOOL, has_worked),
 };
 

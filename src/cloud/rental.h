@@ -46,7 +46,9 @@ struct rental {
     int64_t taken_at_ms; /* when its provider will take it back; or 0 */
     bool is_own;
     bool is_invited;
-    bool has_worked;
+    bool
+        is_settled; /* its order's id is an administrator's word, and no machine has borne it out */
+    bool has_worked; /* its job has ceased to wait */
 
     /* These are not stored. */
     bool is_unsaved;

@@ -10,6 +10,7 @@ enum {
     /* In one trip. */
     MOST_LINES = 64,
     MOST_JOBS = 1024,
+    MOST_LOOKS = 50000, /* at hosts, after which only lines' heads are served */
 };
 
 /* What has been laid out for a consumer, and so will count against its caps. */
@@ -44,22 +45,32 @@ static bool is_stock(const struct estate *estate, const struct rental *rental)
 {
     if (rental->state == RENTAL_SERVING) {
         const struct machine *machine = estate_machine(estate, rental);
-        return !machine || (!machine->is_drained && (!machine->up || upkeep_is_idle(machine)));
+        return !machine ||
+               (!machine_has_closures(machine) && (!machine->up || upkeep_is_idle(machine)));
     }
     return rental->state == RENTAL_JOINING ||
            (rental->state < RENTAL_JOINING &&
             estate->now_ms - rental->ordered_at_ms < estate->settings->join_ms);
 }
 
+/* One that was rented before its template was changed is not what the model says. */
 static void take_stock(struct trip *trip)
 {
+    struct estate *estate = trip->estate;
+    struct buffer values = {0};
     ARRAY_EACH (model, &trip->showroom.models) {
-        ARRAY_EACH (rental, &trip->estate->rentals) {
-            if (rental_is_of(*rental, model->provider->name, model->template->id) &&
-                is_stock(trip->estate, *rental))
-                showroom_stock(&trip->showroom, model, estate_purse(trip->estate, *rental));
+        values.size = 0;
+        estate_encode_values(estate, model->template, &values);
+        ARRAY_EACH (each, &estate->rentals) {
+            const struct rental *rental = *each;
+            if (rental_is_of(rental, model->provider->name, model->template->id) &&
+                is_stock(estate, rental) &&
+                (rental->state < RENTAL_SERVING ||
+                 slice_equal(buffer_slice(&rental->values), buffer_slice(&values))))
+                showroom_stock(&trip->showroom, model, estate_purse(estate, rental));
         }
     }
+    buffer_free(&values);
 }
 
 static const struct account *find_cap(const struct trip *trip, const struct account *leaf,
@@ -208,7 +219,7 @@ static void serve_line(struct trip *trip, const struct line *line)
     LIST_EACH (struct allocation, allocation, &line->tickets, ticket.link) {
         const struct job *job = job_of(allocation);
         if (!may_shop_for(job) || !has_waited(trip->estate, job) || count == trip->most_of_line ||
-            !provide(trip, job, &why))
+            (count && trip->showroom.looks > MOST_LOOKS) || !provide(trip, job, &why))
             break;
         why.size = 0;
         count++;

@@ -95,6 +95,7 @@ void showroom_stock(struct showroom *showroom, struct model *model, uint64_t pur
 {
     have_hosts(showroom, model, ++model->stock);
     model->hosts.items[model->stock - 1]->purse = model->template->own_hosts.count ? 0 : purse;
+    showroom->scheduler.lines.generation += purse != 0;
 }
 
 static void list_lots(const struct showroom *showroom, uint32_t group, const struct model *model,
@@ -118,7 +119,6 @@ static bool choose(struct showroom *showroom, const struct job *job, struct mode
     if (model)
         have_hosts(showroom, model, model->stock + more);
     scheduler_read_hosts(scheduler);
-    scheduler->lines.generation++; /* the stock may be another's */
     const struct shape *shape = scheduler_shape(scheduler, job, false);
     struct search search = {&scheduler->fleet, &shape->demand, HORIZON_EVER,
                             .traits = &job->allocation.traits};
@@ -128,6 +128,7 @@ static bool choose(struct showroom *showroom, const struct job *job, struct mode
     for (size_t i = 0; !has_room && i < shape->prospects.count; i++) {
         fitting->group = shape->prospects.items[i].group;
         list_lots(showroom, fitting->group, model, more, &lots);
+        showroom->looks += lots.count;
         has_room = place_choose(&search, &lots, &fitting->choice);
     }
     ARRAY_FREE(&lots);

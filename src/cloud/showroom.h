@@ -19,6 +19,7 @@ struct showroom {
     struct scheduler scheduler;
     ARRAY(struct model) models; /* of the templates whose sizes are known */
     ARRAY(struct choice *) taken;
+    size_t looks; /* at hosts, so far */
 };
 
 /* Room for a job, and what would have to be bought for that. */

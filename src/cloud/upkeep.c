@@ -43,6 +43,16 @@ static bool is_own_host(const struct cloud_template *template, const char *host)
     return false;
 }
 
+static bool is_taken(const struct estate *estate, const char *host)
+{
+    bool is = is_rented(estate, host) || estate->doorkeeper.knows(estate->doorkeeper.context, host);
+    ARRAY_EACH (provider, &estate->settings->providers) {
+        ARRAY_EACH (template, &provider->templates)
+            is = is || is_own_host(template, host);
+    }
+    return is;
+}
+
 static void give_up(struct estate *estate, struct rental *rental, const char *why)
 {
     estate_pause(estate, rental, why);
@@ -77,8 +87,7 @@ void upkeep_welcome(struct estate *estate, struct rental *rental)
     } else if (rental->is_own &&
                !is_own_host(cloud_find_template(provider, rental->template), host)) {
         give_up(estate, rental, "a machine came that is not among the template's hosts");
-    } else if (!rental->is_own && (is_rented(estate, host) ||
-                                   estate->doorkeeper.knows(estate->doorkeeper.context, host))) {
+    } else if (!rental->is_own && is_taken(estate, host)) {
         give_up(estate, rental, "a machine came with the name of another host");
     } else if (!is_rented(estate, host)) { /* the site's own may still be going down */
         rental_set(rental, &rental->host, host);
@@ -97,6 +106,13 @@ void upkeep_retire(struct estate *estate, struct rental *rental, const char *why
     rental->taken_at_ms = by_ms;
     rental_set(rental, &rental->note, why);
     rental_enter(rental, rental->host ? RENTAL_DRAINING : RENTAL_RETURNING, estate->now_ms);
+}
+
+void upkeep_lose(struct estate *estate, struct rental *rental, const char *why, int64_t by_ms)
+{
+    if (!rental->has_worked && rental->state < RENTAL_DRAINING)
+        estate_pause(estate, rental, "a machine was gone before it had worked");
+    upkeep_retire(estate, rental, why, by_ms);
 }
 
 /* A gang cannot start until the rest of its order has come. */
@@ -122,9 +138,7 @@ static void review_idle(struct estate *estate, struct rental *rental, const stru
         upkeep_retire(estate, rental, "it was drained", 0);
     if (estate->now_ms - rental->idle_since_ms < estate->settings->idle_ms)
         return;
-    const struct job *job =
-        rental->has_worked ? NULL : scheduler_find(estate->scheduler, rental->job);
-    if (job && job->state == JOB_WAITING)
+    if (!rental->has_worked)
         give_up(estate, rental,
                 "a machine stood idle while its job waited; compare the template with the host");
     else
@@ -139,7 +153,7 @@ static void review_serving(struct estate *estate, struct rental *rental,
         rental_set(rental, &rental->host, NULL);
         estate_end(estate, rental);
     } else if (is_lost) {
-        upkeep_retire(estate, rental, "it was lost", 0);
+        upkeep_lose(estate, rental, "it was lost", 0);
     } else if (machine->up && upkeep_is_idle(machine)) {
         review_idle(estate, rental, machine);
     } else {
@@ -154,8 +168,8 @@ static void note_work(struct estate *estate, struct rental *rental, const struct
         return;
     if (machine->left_at_ms > rental->idle_since_ms)
         rental->idle_since_ms = machine->left_at_ms;
-    if (rental->has_worked ||
-        (upkeep_is_idle(machine) && machine->left_at_ms < rental->ordered_at_ms))
+    const struct job *job = scheduler_find(estate->scheduler, rental->job);
+    if (rental->has_worked || (job && job->state == JOB_WAITING))
         return;
     rental->has_worked = rental->is_unsaved = true;
     estate_offer(estate, rental->provider, rental->template)->failures = 0;
@@ -236,6 +250,31 @@ static void review_gone(struct estate *estate, struct rental *rental, struct mac
         put_out(estate, rental, machine);
 }
 
+static void undrain(struct estate *estate, const struct rental *rental, struct machine *machine)
+{
+    if (!machine || rental->state < RENTAL_DRAINING)
+        return;
+    scheduler_undrain(estate->scheduler, machine, DRAIN_WHOLE_HOST, estate->now_ms);
+    estate->has_stirred = true;
+}
+
+/* It goes back to work if it is no longer to be powered down, or could not be. */
+static void review_own(struct estate *estate, struct rental *rental, struct machine *machine)
+{
+    const struct cloud_provider *provider = cloud_find_provider(estate->settings, rental->provider);
+    if (!provider || (rental->host && !is_own_host(cloud_find_template(provider, rental->template),
+                                                   rental->host))) {
+        undrain(estate, rental, rental->host ? machine : NULL);
+        rental_set(rental, &rental->host, NULL);
+        rental_set(rental, &rental->request_id, NULL);
+        estate_end(estate, rental);
+    } else if (rental->state == RENTAL_RETURNING && rental->failures && !rental->return_id &&
+               machine && machine->up) {
+        undrain(estate, rental, machine);
+        rental_enter(rental, RENTAL_SERVING, estate->now_ms);
+    }
+}
+
 static void enforce_budgets(struct estate *estate)
 {
     ARRAY_EACH (budget, &estate->settings->budgets) {
@@ -287,6 +326,8 @@ void upkeep_run(struct estate *estate)
     ARRAY_EACH (each, &estate->rentals) {
         struct rental *rental = *each;
         struct machine *machine = estate_machine(estate, rental);
+        if (rental->is_own)
+            review_own(estate, rental, machine);
         if (rental->state == RENTAL_JOINING)
             review_joining(estate, rental, machine);
         if (rental->state == RENTAL_SERVING) {

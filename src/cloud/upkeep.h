@@ -14,4 +14,7 @@ void upkeep_welcome(struct estate *estate, struct rental *rental);
 /* It takes no more work, and is returned when it has none, or at that time. */
 void upkeep_retire(struct estate *estate, struct rental *rental, const char *why, int64_t by_ms);
 
+/* The same, for one that tutti would have kept. */
+void upkeep_lose(struct estate *estate, struct rental *rental, const char *why, int64_t by_ms);
+
 bool upkeep_is_idle(const struct machine *machine);

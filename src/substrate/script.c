@@ -74,9 +74,10 @@ pid_t script_start(const char *folder, const char *program, const char *const *v
 {
     int lock = take_lock(folder);
     pid_t pid = 0;
-    if (lock < 0 || (errno = launch_program(
-                         (const char *[]){"/bin/sh", "-c", runner, "sh", folder, program, NULL},
-                         variables, lock, &pid)))
+    if (lock < 0 || access(program, X_OK) != 0 ||
+        (errno =
+             launch_program((const char *[]){"/bin/sh", "-c", runner, "sh", folder, program, NULL},
+                            variables, lock, &pid)))
         error_fill_system(error, "cannot run %s", program);
     else
         waitpid(pid, NULL, 0);

@@ -22,6 +22,7 @@ def test_work_that_waits_gets_the_cheapest_host_that_meets_it(cloud, tutti):
     host = cloud.job(strict)["members"][0]["host"]
     cloud.restart()
     eventually(lambda: cloud.fleet.is_up(host))
+    eventually(lambda: cloud.states() == ["serving"] * 2)
     (values,) = [row["values"] for row in tutti.json("hosts", "cloud_template == large")]
     assert (values["region"], values["cost_per_hour"], values["cloud_provider"]) == ("eu", 3, "p")
     assert [(row["state"], row["job"]) for row in cloud.machines()] == [
@@ -165,20 +166,26 @@ def test_a_provider_with_machines_cannot_be_removed(cloud, tutti):
     assert tutti.json("cloud", "templates") == []
 
 
-def test_the_sites_own_hosts_are_powered_down_and_up(cloud, tutti, fleet):
+def power(cloud, hosts="n[1-2]", down=("rm", "{host}.on")):
     cloud.plug("power")
-    commands = {
-        "up": ["touch", "{host}.on"],
-        "down": ["rm", "{host}.on"],
-        "is_up": ["test", "-e", "{host}.on"],
-    }
-    tutti.write("power.json", {**commands, "templates": {"rack": {"hosts": ["n1", "n2"]}}})
-    provider = {
-        "plugin": "plugin",
-        "conf": ".",
-        "templates": {"rack": {"hosts": "n[1-2]", "cpus": CPUS, "mem": "1GiB"}},
-    }
-    cloud.broker = fleet.broker(cloud={**QUICK, "idle_for": "1s", "providers": {"p": provider}})
+    commands = {"up": ["touch", "{host}.on"], "down": down, "is_up": ["test", "-e", "{host}.on"]}
+    cloud.tutti.write("power.json", {**commands, "templates": {"rack": {"hosts": ["n1", "n2"]}}})
+    templates = {"rack": {"hosts": hosts, "cpus": CPUS, "mem": "1GiB"}}
+    provider = {"plugin": "plugin", "conf": ".", "templates": templates}
+    return {**QUICK, "idle_for": "1s", "providers": {"p": provider}}
+
+
+def test_a_host_goes_on_working_if_it_cannot_or_may_not_be_powered_down(cloud, tutti, fleet):
+    cloud.broker = fleet.broker(cloud=power(cloud, down=["sh", "-c", "echo no BMC; exit 3"]))
+    fleet.agent("n1")
+    eventually(lambda: "status 3: no BMC" in str(cloud.machines()), 10)
+    assert tutti("run", "--", "true").returncode == 0
+    apply(tutti, cloud=power(cloud, hosts="n2"))
+    eventually(lambda: cloud.machines() == [] == tutti.json("drains"))
+
+
+def test_the_sites_own_hosts_are_powered_down_and_up(cloud, tutti, fleet):
+    cloud.broker = fleet.broker(cloud=power(cloud))
     switches, agents = {}, {}
     for name in "n1", "n2":
         switches[name] = tutti.write(f"{name}.on", "")

@@ -69,13 +69,22 @@ def test_an_answer_that_comes_late_is_taken(cloud, tutti):
     job = cloud.submit()
     eventually(lambda: cloud.states() == ["doubted"])
     assert cloud.machines()[0]["reason"] == "requestMachines did not answer in time"
+    assert "still running" in tutti("cloud", "settle", 1, "--gone").stderr
     tutti.write("asked.on", "")
     cloud.finish(job)
     assert len(cloud.bought()) == 1
 
 
 @pytest.mark.parametrize(
-    "garbage", ["true", "head -c 20 answer; exit 1", "echo '<html>'", "kill -9 $$"]
+    "garbage",
+    [
+        "exit 127",
+        "echo Traceback; echo KeyError; exit 1",
+        "true",
+        "head -c 20 answer; exit 1",
+        "echo '<html>'",
+        "kill -9 $$",
+    ],
 )
 def test_an_order_that_gets_garbage_waits_for_a_word(cloud, tutti, garbage):
     cloud.up()
@@ -87,6 +96,8 @@ def test_an_order_that_gets_garbage_waits_for_a_word(cloud, tutti, garbage):
     cloud.await_reason(other, "an order is in doubt")
     tutti("cancel", other)
     assert "either" in tutti("cloud", "settle", 1).stderr
+    tutti("cloud", "settle", 1, "--request-id", "mistyped")
+    eventually(lambda: "no machine under that id" in (cloud.machines()[0]["reason"] or ""))
     request_id = tutti.read("answer").split('"')[3]
     assert tutti("cloud", "settle", 1, "--request-id", request_id).returncode == 0
     cloud.finish(job)
@@ -165,3 +176,24 @@ def test_a_machine_cannot_take_another_hosts_name_or_lend_its_token(cloud, tutti
     assert "revoked" in again.refusal()
     tutti.write("end", "")
     cloud.finish(job)
+
+
+def test_a_machine_cannot_take_the_certifications_of_a_configured_name(cloud, tutti):
+    cloud.up(config={"hosts": {"gpu[01-09]": {"values": {"pci_dss": True}}}}, poll="300ms")
+    cloud.hook("getRequestStatus", """real "$@" | sed 's/"name": "[^"]*"/"name": "gpu07"/'""")
+    cloud.await_reason(cloud.submit(), "came with the name of another host")
+    assert cloud.calls("join") == []
+
+
+def test_a_template_whose_machines_go_before_they_work_is_paused(cloud):
+    cloud.up(poll="300ms")
+    cloud.hook("join", "echo 0 > $HF_PROVIDER_WORKDIR/$TUTTI_MACHINE_ID/notice")
+    cloud.await_reason(cloud.submit(), "a machine was gone before it had worked")
+    assert len(cloud.bought()) == 1
+
+
+def test_a_script_that_is_missing_has_bought_nothing(cloud, tutti):
+    cloud.up()
+    (tutti.dir / "plugin/scripts/requestMachines.sh").unlink()
+    cloud.await_reason(cloud.submit(), "requestMachines was not run: cannot run")
+    assert "doubted" not in cloud.states()

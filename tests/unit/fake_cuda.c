@@ -275,16 +275,16 @@ CALL(cuMipmappedArrayCreate, uint64_t *array, const struct cuda_array_3d *shape,
     return cuMemAlloc_v2(array, shape->width * shape->height * shape->channels * 4 * 4 / 3);
 }
 
-#define DROPS(name)                                                                                \
+#define DROPS(name, value)                                                                         \
     CALL(name, uint64_t value)                                                                     \
     {                                                                                              \
         return drop(value);                                                                        \
     }
 
-DROPS(cuMemFree_v2)
-DROPS(cuArrayDestroy)
-DROPS(cuMipmappedArrayDestroy)
-DROPS(cuMemRelease)
+DROPS(cuMemFree_v2, address)
+DROPS(cuArrayDestroy, array)
+DROPS(cuMipmappedArrayDestroy, array)
+DROPS(cuMemRelease, handle)
 
 CALL(cuMemCreate, uint64_t *handle, size_t size, const struct cuda_properties *properties,
      uint64_t flags)
@@ -366,14 +366,14 @@ CALL(cuStreamIsCapturing, void *stream, int *is)
     return CUDA_OK;
 }
 
-CALL(cuMemPoolGetAttribute, void *handle, int attribute, uint64_t *value)
+CALL(cuMemPoolGetAttribute, void *pool, int attribute, uint64_t *value)
 {
     if (is_capturing && capture_mode != CUDA_CAPTURE_RELAXED) {
         is_capture_spoilt = true;
         return (enum cuda_status)CAPTURE_UNSUPPORTED;
     }
-    const struct pool *pool = handle;
-    *value = (uint64_t)(attribute == CUDA_POOL_USED ? pool->used_bytes : pool->reserved_bytes);
+    const struct pool *own = pool;
+    *value = (uint64_t)(attribute == CUDA_POOL_USED ? own->used_bytes : own->reserved_bytes);
     return CUDA_OK;
 }
 
