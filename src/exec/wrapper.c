@@ -16,10 +16,15 @@
 
 /* Activation scripts are written for a shell. `conda run` would leave one between the shim and the
  * command, to die of the signals that are meant for the command. $1 is the program and $2 the
- * environment; mamba has had micromamba's spelling since version 2. */
+ * environment; mamba has had micromamba's spelling since version 2. $3 is where the volume would
+ * have one of that name. The user's own comes first, so that nobody can put another in its place,
+ * and so that it works while the volume hangs. */
 #define ACTIVATE(how)                                                                              \
-    "script=$(\"$1\" " how " \"$2\") || exit 125; shift 2; eval \"$script\"; unset script; "       \
-    "exec \"$@\""
+    "script=$(\"$1\" " how " \"$2\" 2>/dev/null) || { "                                            \
+    "if [ -n \"$3\" ] && [ -d \"$3/conda-meta\" ]; then script=$(\"$1\" " how " \"$3\"); "         \
+    "else script=$(\"$1\" " how " \"$2\") || "                                                     \
+    "{ [ -z \"$3\" ] || printf 'tutti: nor is %s an environment\\n' \"$3\" >&2; false; }; fi; "    \
+    "} || exit 125; shift 3; eval \"$script\"; unset script; exec \"$@\""
 
 static struct slice container_field(const struct cell *cell, const char *key)
 {
@@ -249,7 +254,13 @@ static bool add_conda(const struct cell *cell, struct words *words, struct error
                          : SLICE(ACTIVATE("shell.posix activate")));
     words_add(words, "tutti");
     add_slice(words, program);
-    add_slice(words, msgpack_get_bytes(cell->launch, "conda"));
+    struct slice name = msgpack_get_bytes(cell->launch, "conda");
+    struct slice volume = msgpack_get_bytes(msgpack_get(cell->launch, "variables"), "TUTTI_VOLUME");
+    add_slice(words, name);
+    if (volume.size && !slice_holds(name, '/'))
+        words_add(words, "%.*s/envs/%.*s", SLICE_ARGS(volume), SLICE_ARGS(name));
+    else
+        add_slice(words, SLICE(""));
     return true;
 }
 
