@@ -22,10 +22,18 @@ from tutti._session import Result, Session
 
 if TYPE_CHECKING:
     from tutti._aio import AsyncSession
+    from tutti._dask import DaskCluster as DaskCluster  # not in __all__, since Dask is optional
 else:
 
     def __getattr__(name: str) -> Any:
         """Importing asyncio would double the time that an instance takes to start."""
+        if name == "DaskCluster":
+            try:
+                from tutti._dask import DaskCluster
+            except ModuleNotFoundError as error:
+                fix = "DaskCluster needs Dask; run `pip install distributed cryptography`"
+                raise ModuleNotFoundError(fix, name=error.name) from error
+            return DaskCluster
         if name != "AsyncSession":
             raise AttributeError(f"module 'tutti' has no attribute {name!r}")
         from tutti._aio import AsyncSession
