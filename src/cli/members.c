@@ -1,6 +1,7 @@
 #include "cli/members.h"
 
 #include "base/units.h"
+#include "cli/engines.h"
 #include "cli/job_view.h"
 #include "wire/msgpack.h"
 
@@ -13,6 +14,12 @@ const struct command member_commands[] = {
     {"exec", "ID [-- COMMAND...]", "Run a command, or a shell, inside a running job",
      "tutti exec last --rank 1 -- nvidia-smi", command_exec, FLAGS_STATE, 1, SIZE_MAX,
      .exits_as_job = true, .own_flags = exec_flags},
+    {"jupyter", "[-- JUPYTER_FLAGS...]", "Start JupyterLab as a job, and print its address",
+     "tutti jupyter --gpus 1 --conda vision --idle-for 30m", command_jupyter,
+     FLAGS_STATE | FLAGS_JSON | FLAGS_JOB, 0, SIZE_MAX, .own_flags = jupyter_flags},
+    {"spark", "[-- COMMAND...]", "Run a Spark master here, with workers that are jobs",
+     "tutti spark --cpus 8 --mem 32GiB --max 20 -- spark-submit etl.py", command_spark,
+     FLAGS_STATE | FLAGS_JOB, 0, SIZE_MAX, .own_flags = spark_flags},
     {"doctor", "", "Say what this host can enforce and run, and how to mend what it cannot",
      "tutti doctor -c tutti.yaml", command_doctor, FLAGS_STATE | FLAGS_JSON,
      .own_flags = doctor_flags},

@@ -1,12 +1,12 @@
 /* run and submit. */
+#include "cli/submit.h"
+
 #include <unistd.h>
 
 #include "auth/secret.h"
 #include "cli/commands.h"
-#include "cli/follow.h"
 #include "cli/job_view.h"
 #include "cli/print.h"
-#include "cli/requests.h"
 
 enum {
     RESUBMIT_FOR_MS = 30000,
@@ -87,27 +87,34 @@ static bool open_console(struct follower *follower, const struct secret *key, st
     return ok;
 }
 
-static bool submit(struct invocation *invocation, struct follower *follower, bool stays,
-                   struct error *error)
+bool submit_file(struct invocation *invocation, struct request_file *file,
+                 struct follower *follower, bool stays, struct error *error)
 {
     struct buffer params = {0};
-    struct request_file file;
-    bool ok = requests_gather(invocation, &file, error) && request_file_check_order(&file, error) &&
-              (!stays || check_is_one_job(&file, error));
+    bool ok = request_file_check_order(file, error) && (!stays || check_is_one_job(file, error));
     if (ok && invocation->interactive)
-        ask_for_input(&file.documents.items->request);
+        ask_for_input(&file->documents.items->request);
     struct secret key = secret_generate();
-    ok = ok && encode_submission(&file, &key, &params, error) &&
+    ok = ok && encode_submission(file, &key, &params, error) &&
          session_open(follower->session, invocation, error);
     if (ok && stays)
         follower_take_signals(follower);
     ok = ok && (send_submission(follower, buffer_slice(&params), error) ||
-                requests_place_refusal(invocation, &file, error));
-    request_file_free(&file);
+                requests_place_refusal(invocation, file, error));
     buffer_free(&params);
     if (msgpack_get_flag(buffer_slice(&follower->job), "borrowing"))
         print_notice("the job will run on borrowed capacity, so it may be evicted");
     return ok && (!invocation->interactive || open_console(follower, &key, error));
+}
+
+static bool submit(struct invocation *invocation, struct follower *follower, bool stays,
+                   struct error *error)
+{
+    struct request_file file;
+    bool ok = requests_gather(invocation, &file, error) &&
+              submit_file(invocation, &file, follower, stays, error);
+    request_file_free(&file);
+    return ok;
 }
 
 int command_run(struct invocation *invocation, struct error *error)
