@@ -1,4 +1,4 @@
-"""What of `tutti spark` is too slow for CI. It needs Java 17, and takes five minutes.
+"""What of `tutti spark` is too slow for CI. It needs Java 17, and takes six minutes.
 
 pip install --target ~/.cache/tutti-ci/spark3 'pyspark==3.5.*'
 pip install --target ~/.cache/tutti-ci/spark4 'pyspark==4.0.*'

@@ -53,9 +53,8 @@ def sum_under_reclaim(tutti, major):
     assert_is_private(tutti, re.search(r"authenticate.secret (\w+)", settings)[1])
     owner = reclaim(tutti, leaving=1)
     [victim] = eventually(lambda: jobs(tutti, "stopping"))
-    eventually(
-        lambda: "ecommission" in tutti("logs", victim["id"]).stderr.split("task 0.0")[-1], 30
-    )
+    heard = re.compile(r"CoarseGrainedExecutorBackend: Decommission executor")
+    eventually(lambda: heard.search(tutti("logs", victim["id"]).stderr), 30)
     tutti.write("second", "")
     eventually(lambda: tutti.json("job", owner)["state"] == "running", 40)  # within the grace
     tutti.write("third", "")
