@@ -67,6 +67,12 @@ set_source_files_properties(src/classify/shipped.c PROPERTIES
                             COMPILE_DEFINITIONS TUTTI_EXAMPLES="${examples_folder}"
                             COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS "${examples}")
 
+# And the program that `tutti jupyter` submits.
+set(jupyter_server ${PROJECT_SOURCE_DIR}/src/cli/jupyter_server.py)
+set_source_files_properties(src/cli/jupyter.c PROPERTIES
+                            COMPILE_DEFINITIONS TUTTI_JUPYTER_SERVER="${jupyter_server}"
+                            COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${jupyter_server})
+
 add_executable(tutti src/cli/main.c)
 target_link_libraries(tutti PRIVATE tutti_core)
 
