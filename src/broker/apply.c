@@ -4,10 +4,12 @@
 
 #include "base/text.h"
 #include "broker/audit.h"
+#include "broker/border.h"
 #include "broker/bundles.h"
 #include "broker/canvass.h"
 #include "broker/inquiries.h"
 #include "broker/kubernetes.h"
+#include "broker/overflow.h"
 #include "broker/peer.h"
 #include "broker/step.h"
 #include "config/change.h"
@@ -85,11 +87,14 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
         config_changes_section(&broker->digests, &proposal->config->digests, "kubernetes");
     broker->digests = proposal->config->digests;
     if (is_new_policy) { /* this reads every host anew, so none need be marked as changed */
+        overflow_end(broker);
         scheduler_govern(&broker->scheduler, &proposal->config->governance, now_ms);
         clusters_reconfigure(broker->clusters, &proposal->config->clusters, are_new_clusters);
         config_destroy(broker->applied);
         broker->applied = proposal->config;
         proposal->config = NULL;
+        overflow_begin(broker);
+        border_review(broker);
     }
     step_run(broker, now_ms);
     log_info("applied %s", subject);

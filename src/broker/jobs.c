@@ -3,10 +3,12 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "broker/overflow.h"
 #include "broker/step.h"
 #include "broker/subject.h"
 #include "os/clock.h"
 #include "schedule/swap.h"
+#include "schedule/trip.h"
 
 /* The calls that wait for one job or array. The broker's `job_waits` maps to these from ids, with
  * an array's negated. */
@@ -76,7 +78,7 @@ enum call_outcome jobs_get(struct call *call, struct slice params, struct error 
 static bool is_over(struct subject subject, int64_t attempt)
 {
     return subject.array ? !subject.array->live
-                         : job_has_ended(subject.job) || subject.job->attempt > attempt;
+                         : job_has_ended(subject.job) || trip_shown_attempt(subject.job) > attempt;
 }
 
 enum call_outcome jobs_cancel(struct call *call, struct slice params, struct error *error)
@@ -93,9 +95,13 @@ enum call_outcome jobs_cancel(struct call *call, struct slice params, struct err
     if (!is_over(subject, INT64_MAX))
         call_describe(call, "job %s, of %s", TEXT_SHOWN(msgpack_get_bytes(params, "id")),
                       subject.job->user);
-    for (int64_t i = 0; i < subject_size(subject); i++)
-        scheduler_cancel(scheduler, scheduler_find(scheduler, subject.job->id + i),
-                         stop_mode_decode(params), now_ms);
+    for (int64_t i = 0; i < subject_size(subject); i++) {
+        struct job *job = scheduler_find(scheduler, subject.job->id + i);
+        if (trip_peer(job) && !job_has_ended(job))
+            trip_cancel(scheduler, job, stop_mode_decode(params));
+        else
+            scheduler_cancel(scheduler, job, stop_mode_decode(params), now_ms);
+    }
     step_run(call->broker, now_ms);
     return answer_with(call, subject);
 }
@@ -112,6 +118,9 @@ enum call_outcome jobs_resume(struct call *call, struct slice params, struct err
             subject.job->id, subject.job->request.name);
     if (!subject.array && job_has_ended(subject.job))
         return error_invalid(error, "job %" PRId64 " has ended; submit it again", subject.job->id);
+    if (!subject.array && trip_peer(subject.job))
+        return error_invalid(error, "job %" PRId64 " has overflowed to %s; wake it there",
+                             subject.job->id, trip_peer(subject.job));
     int64_t now_ms = clock_wall_ms();
     call_describe(call, "job %s, of %s", TEXT_SHOWN(msgpack_get_bytes(params, "id")),
                   subject.job->user);
@@ -142,16 +151,9 @@ static void end_wait(struct call *call)
     free(wait);
 }
 
-enum call_outcome jobs_wait(struct call *call, struct slice params, struct error *error)
+static enum call_outcome defer(struct call *call, int64_t id, int64_t attempt)
 {
     static const struct call_deferral deferral = {.abandoned = end_wait};
-    struct subject subject;
-    if (!find(call->broker, params, &subject, error))
-        return CALL_FAILED;
-    int64_t id = id_of(subject);
-    int64_t attempt = msgpack_get_int(params, "attempt", INT64_MAX);
-    if (is_over(subject, attempt))
-        return answer_with(call, subject);
     struct job_waits *group = map_get(&call->broker->job_waits, key_of(&id));
     if (!group) {
         group = MEMORY_NEW(struct job_waits);
@@ -164,6 +166,21 @@ enum call_outcome jobs_wait(struct call *call, struct slice params, struct error
     list_append(&group->all, &wait->link);
     call_defer(call, &deferral, wait);
     return CALL_DEFERRED;
+}
+
+enum call_outcome jobs_wait(struct call *call, struct slice params, struct error *error)
+{
+    struct subject subject;
+    if (!find(call->broker, params, &subject, error))
+        return CALL_FAILED;
+    int64_t attempt = msgpack_get_int(params, "attempt", INT64_MAX);
+    return is_over(subject, attempt) ? answer_with(call, subject)
+                                     : defer(call, id_of(subject), attempt);
+}
+
+enum call_outcome jobs_await_change(struct call *call, const struct job *job)
+{
+    return defer(call, job->id, -1);
 }
 
 typedef ARRAY(struct call *) call_array;
@@ -196,6 +213,7 @@ static void wake(struct broker *broker, struct subject subject)
 void jobs_wake(struct broker *broker, int64_t id)
 {
     struct job *job = scheduler_find(&broker->scheduler, id);
+    overflow_note_job(broker, job);
     wake(broker, (struct subject){job});
     if (job->after.array)
         wake(broker, subject_around(job, &broker->scheduler));

@@ -20,3 +20,6 @@ struct job *jobs_named(struct broker *broker, struct slice params, struct error 
 
 /* Says that a change of the job is on disk. */
 void jobs_wake(struct broker *broker, int64_t id);
+
+/* Defers the call, and answers it with the job when that next changes. */
+enum call_outcome jobs_await_change(struct call *call, const struct job *job);

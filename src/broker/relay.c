@@ -1,18 +1,23 @@
 /* Passes a call about a member on to its agent, and the answer back at the caller's pace. */
+#include "broker/relay.h"
+
 #include <inttypes.h>
 
 #include "base/text.h"
 #include "broker/jobs.h"
 #include "broker/kubernetes.h"
+#include "broker/overflow.h"
 #include "broker/peer.h"
 #include "broker/routes.h"
+#include "schedule/trip.h"
 
 struct relay {
     struct call *call;
     struct journal_waiter waiter; /* orders to the agent, the launch among them, go out first */
-    char *host;
+    char *host;                   /* or the peer cluster */
     const char *method;
     bool may_miss; /* if the agent is away, the answer is empty */
+    bool is_abroad;
     struct buffer params;
     struct rpc_stream *upstream; /* NULL while waiting */
 };
@@ -63,16 +68,20 @@ static void on_durable(struct journal_waiter *waiter, const struct error *error)
 {
     static const struct rpc_stream_handlers handlers = {.item = on_item, .ended = on_ended};
     struct relay *relay = CONTAINER_OF(waiter, struct relay, waiter);
-    const struct peer *agent =
-        error ? NULL : map_get(&relay->call->broker->agents, slice_of(relay->host));
-    if (agent) {
+    const struct broker *broker = relay->call->broker;
+    const struct peer *agent = map_get(&broker->agents, slice_of(relay->host));
+    struct rpc *rpc = relay->is_abroad ? overflow_rpc(broker, relay->host)
+                      : agent          ? agent->rpc
+                                       : NULL;
+    if (rpc && !error) {
         relay->upstream =
-            rpc_call(agent->rpc, relay->method, buffer_slice(&relay->params), &handlers, relay);
+            rpc_call(rpc, relay->method, buffer_slice(&relay->params), &handlers, relay);
         return;
     }
     struct error away;
-    error_set(&away, ERROR_UNAVAILABLE, "the member is on %s, whose agent is not connected",
-              relay->host);
+    error_set(&away, ERROR_UNAVAILABLE, "the member is %s %s, %s", relay->is_abroad ? "at" : "on",
+              relay->host,
+              relay->is_abroad ? "which is out of reach" : "whose agent is not connected");
     on_ended(relay, (struct slice){0}, relay->may_miss && !error ? NULL : &away);
 }
 
@@ -140,13 +149,31 @@ static const struct machine *node_of(const struct broker *broker, const struct j
     return machine && machine->node ? machine : NULL;
 }
 
-/* {id, rank, attempt, offset, follow}. One who follows a job must not wait for a host that the job
- * has left behind. */
-static enum call_outcome relay_output(struct call *call, struct slice params, struct error *error)
+/* The peer counts attempts from its own first. */
+static enum call_outcome relay_abroad(struct call *call, const struct job *job, struct slice params,
+                                      int64_t attempt)
 {
-    const struct job *job = jobs_named(call->broker, params, error);
+    struct relay *relay = MEMORY_NEW(struct relay);
+    *relay = (struct relay){
+        call, {on_durable}, text_copy(trip_peer(job)), "peer.output", .is_abroad = true};
+    struct msgpack_open map = msgpack_begin_map(&relay->params);
+    overflow_put_key(job, msgpack_field(map, "key"));
+    msgpack_put_int(msgpack_field(map, "attempt"), attempt - job->attempt);
+    msgpack_put_int(msgpack_field(map, "rank"), number_of(params, "rank", 0));
+    msgpack_put_int(msgpack_field(map, "offset"), msgpack_get_int(params, "offset", 0));
+    msgpack_put_bool(msgpack_field(map, "follow"), msgpack_get_flag(params, "follow"));
+    return start(relay);
+}
+
+/* One who follows a job must not wait for a host that the job has left behind. */
+enum call_outcome relay_output_of(struct call *call, const struct job *job, struct slice params,
+                                  struct error *error)
+{
+    int64_t attempt = number_of(params, "attempt", trip_shown_attempt(job));
+    if (attempt > job->attempt && trip_shown_attempt(job) > job->attempt)
+        return relay_abroad(call, job, params, attempt);
     struct member_id id;
-    if (!job || !name_member(job, params, &id, error))
+    if (!name_member(job, params, &id, error))
         return CALL_FAILED;
     if (!job_host_of(job, id.attempt, id.rank))
         return CALL_ANSWERED;
@@ -173,10 +200,23 @@ static enum call_outcome relay_output(struct call *call, struct slice params, st
     return start(relay);
 }
 
+static enum call_outcome relay_output(struct call *call, struct slice params, struct error *error)
+{
+    const struct job *job = jobs_named(call->broker, params, error);
+    return job ? relay_output_of(call, job, params, error) : CALL_FAILED;
+}
+
 static const struct job *name_running_member(struct call *call, struct slice params,
                                              struct member_id *id, struct error *error)
 {
     const struct job *job = jobs_named(call->broker, params, error);
+    if (job && trip_peer(job) && !job_has_ended(job)) {
+        error_invalid(error,
+                      "job %" PRId64 " has overflowed to %s; `tutti why %" PRId64
+                      "` gives its id there",
+                      job->id, trip_peer(job), job->id);
+        return NULL;
+    }
     if (!job || !name_member(job, params, id, error))
         return NULL;
     if (!job_is_active(job))

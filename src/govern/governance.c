@@ -28,6 +28,7 @@ void governance_free(struct governance *governance)
     ARRAY_FREE(&governance->health_rules);
     ARRAY_FREE(&governance->plans);
     ARRAY_FREE(&governance->quotas);
+    ARRAY_FREE(&governance->overflowing);
     consumer_tree_destroy(governance->consumers);
     governance->consumers = NULL;
 }

@@ -34,8 +34,9 @@ struct governance {
     ARRAY(struct group) groups; /* the file's, then `default` */
     struct consumer_tree *consumers;
     ARRAY(struct plan) plans;
-    ARRAY(resource_id) quotas; /* the consumables that any policy has an amount of */
-    int64_t half_life_ms;      /* of past use, in fair shares; 0 to forget it at once */
+    ARRAY(resource_id) quotas;       /* the consumables that any policy has an amount of */
+    int64_t half_life_ms;            /* of past use, in fair shares; 0 to forget it at once */
+    ARRAY(const char *) overflowing; /* the consumers under which jobs may go to a peer */
     ARRAY(struct health_rule) health_rules;
     int64_t keep_for_ms;   /* how long a job that has ended is remembered... */
     int64_t keep_jobs;     /* ...and how many are */

@@ -1,4 +1,4 @@
-/* What is known of a Kubernetes cluster, and of its pods, quotas and autoscalers. */
+/* What is known of a peer, of a Kubernetes cluster, and of its pods, quotas and autoscalers. */
 #include "ontology/builtin.h"
 
 #define BOOLEAN(kind) VALUE_BOOLEAN, kind, NULL, DIRECTION_NONE
@@ -17,12 +17,25 @@ const struct resource builtin_cluster_resources[] = {
     {"ephemeral_storage", CAPACITY(ENTITY_HOST, "MiB"), STATIC, "a node's scratch space for pods",
      .consumable = true},
 
-    {"cluster_state", STRING(ENTITY_CLUSTER), LIVE, "connecting, up, or away"},
+    {"cluster_state", STRING(ENTITY_CLUSTER), LIVE, "connecting, up, away, or self"},
     {"cluster_problem", STRING(ENTITY_CLUSTER), LIVE, "what fails, such as a missing permission"},
     {"cluster_allows", STRING(ENTITY_CLUSTER), STATIC, "what tutti may change there"},
-    {"cluster_nodes", CAPACITY(ENTITY_CLUSTER, NULL), LIVE, "its nodes"},
+    {"cluster_nodes", CAPACITY(ENTITY_CLUSTER, NULL), LIVE, "its nodes, or its hosts that are up"},
     {"cluster_gpus", CAPACITY(ENTITY_CLUSTER, NULL), LIVE, "their GPUs"},
     {"cluster_pods", LOAD(ENTITY_CLUSTER, NULL), LIVE, "its pods"},
+    {"cluster_peer", BOOLEAN(ENTITY_CLUSTER), STATIC, "it is another cluster of tutti's"},
+    {"cluster_identity", STRING(ENTITY_CLUSTER), STATIC, "what its peers know it by"},
+    {"cluster_gpus_free", CAPACITY(ENTITY_CLUSTER, NULL), LIVE, "its GPUs that no work holds"},
+    {"cluster_cpus", CAPACITY(ENTITY_CLUSTER, NULL), LIVE, "its hosts' CPUs"},
+    {"cluster_cpus_free", CAPACITY(ENTITY_CLUSTER, NULL), LIVE, "those that no work holds"},
+    {"cluster_mem", CAPACITY(ENTITY_CLUSTER, "MiB"), LIVE, "its hosts' memory"},
+    {"cluster_mem_free", CAPACITY(ENTITY_CLUSTER, "MiB"), LIVE,
+     "what no work has reserved of that"},
+    {"cluster_waiting", LOAD(ENTITY_CLUSTER, NULL), LIVE, "the members of its jobs that wait"},
+    {"cluster_regions", STRING(ENTITY_CLUSTER), LIVE, "its hosts' regions, with commas between"},
+    {"cluster_jurisdictions", STRING(ENTITY_CLUSTER), LIVE, "their jurisdictions, likewise"},
+    {"cluster_round_trip", LOAD(ENTITY_CLUSTER, "ms"), LIVE, "how long its last summary took"},
+    {"cluster_jobs_sent", LOAD(ENTITY_CLUSTER, NULL), LIVE, "this cluster's jobs that are there"},
 
     {"namespace", STRING(ENTITY_POD), STATIC, "its Kubernetes namespace"},
     {"consumer", STRING(ENTITY_POD), STATIC, "the consumer that it counts for"},

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "request/labels.h"
+#include "schedule/trip.h"
 
 static const char *const state_names[] = {
     [JOB_WAITING] = "waiting", [JOB_RUNNING] = "running",     [JOB_STOPPING] = "stopping",
@@ -33,6 +34,8 @@ void job_destroy(struct job *job)
     fence_drop(job->guest.fence);
     after_free(&job->after);
     attempts_free(&job->requeued);
+    trip_destroy(job->trip);
+    free(job->origin.cluster);
     free(job->user);
     free(job->submission_key);
     free(job->reason);
@@ -72,6 +75,13 @@ void job_encode_submission(const struct job *job, struct buffer *out)
         msgpack_put_bool(msgpack_field(map, "watched"), job->guest.role == GUEST_WATCHED);
         msgpack_put_binary(msgpack_field(map, "guest"), buffer_slice(&job->guest.record));
     }
+    if (job->origin.cluster) {
+        struct msgpack_open origin = msgpack_begin_map(msgpack_field(map, "origin"));
+        msgpack_put_text(msgpack_field(origin, "cluster"), job->origin.cluster);
+        msgpack_put_int(msgpack_field(origin, "job"), job->origin.job);
+        msgpack_put_int(msgpack_field(origin, "array"), job->origin.array_id);
+        msgpack_put_int(msgpack_field(origin, "index"), job->origin.array_index);
+    }
     if (!job->replica.service)
         return;
     msgpack_put_int(msgpack_field(map, "service"), job->replica.service);
@@ -89,6 +99,10 @@ bool job_decode_submission(struct job *job, struct slice record, struct error *e
     buffer_append_slice(&job->guest.record, msgpack_get_bytes(record, "guest"));
     if (job->guest.record.size)
         job->guest.role = msgpack_get_flag(record, "watched") ? GUEST_WATCHED : GUEST_PLACED;
+    struct slice origin = msgpack_get(record, "origin");
+    job->origin = (struct origin){
+        msgpack_copy_text(msgpack_get(origin, "cluster")), msgpack_get_int(origin, "job", 0),
+        msgpack_get_int(origin, "array", 0), msgpack_get_int(origin, "index", 0)};
     job->replica.service = msgpack_get_int(record, "service", 0);
     if (job->replica.service) {
         job->replica.generation = msgpack_get_int(record, "generation", 0);
@@ -124,10 +138,11 @@ void job_encode_outcome(const struct job *job, struct buffer *out)
     }
     if (job->requeued.all.count)
         attempts_encode(&job->requeued, msgpack_field(map, "requeued"));
+    trip_encode(job->trip, map);
     allocation_encode(&job->allocation, map);
 }
 
-static bool decode_state(struct slice name, enum job_state *state)
+bool job_parse_state(struct slice name, enum job_state *state)
 {
     for (*state = 0; *state < JOB_STATE_COUNT; (*state)++) {
         if (slice_is(name, state_names[*state]))
@@ -153,9 +168,10 @@ bool job_decode_outcome(struct job *job, struct slice record, struct fleet *flee
     job->evictions = msgpack_get_int(record, "evictions", 0);
     job->shrinks = msgpack_get_int(record, "shrinks", 0);
     job->evicted_by = msgpack_get_int(record, "evicted_by", 0);
+    job->trip = trip_decode(record);
     attempts_decode(&job->requeued, msgpack_get(record, "requeued"));
-    if (!decode_state(msgpack_get_bytes(record, "state"), &job->state) ||
-        !decode_state(msgpack_get_bytes(record, "verdict"), &job->verdict))
+    if (!job_parse_state(msgpack_get_bytes(record, "state"), &job->state) ||
+        !job_parse_state(msgpack_get_bytes(record, "verdict"), &job->verdict))
         return error_set(error, ERROR_FAILED, "its state is unknown");
     return allocation_decode(&job->allocation, record, fleet, now_ms) ||
            error_set(error, ERROR_FAILED, "its members are malformed");
@@ -168,6 +184,29 @@ static void put_id(struct buffer *out, int64_t id)
     msgpack_put_text(out, id ? text : NULL);
 }
 
+static void describe_place(const struct job *job, struct msgpack_open map)
+{
+    struct slice news = trip_peer(job) ? buffer_slice(&job->trip->news) : (struct slice){0};
+    struct slice members = msgpack_get(news, "members");
+    if (trip_shown_attempt(job) > job->attempt && msgpack_is(members, MSGPACK_ARRAY)) {
+        msgpack_put_int(msgpack_field(map, "ranks"), msgpack_get_int(news, "ranks", 0));
+        buffer_append_slice(msgpack_field(map, "members"), members);
+    } else {
+        msgpack_put_int(msgpack_field(map, "ranks"), (int64_t)job->allocation.members.count);
+        allocation_describe(&job->allocation, msgpack_field(map, "members"));
+    }
+    if (trip_peer(job)) {
+        char *id = msgpack_copy_text(msgpack_get(news, "id"));
+        msgpack_put_text(msgpack_field(map, "peer"), trip_peer(job));
+        msgpack_put_text(msgpack_field(map, "peer_job"), id);
+        free(id);
+    }
+    if (job->origin.cluster) {
+        msgpack_put_text(msgpack_field(map, "origin"), job->origin.cluster);
+        put_id(msgpack_field(map, "origin_job"), job->origin.job);
+    }
+}
+
 struct msgpack_open job_describe(const struct job *job, const char *reason, struct buffer *out)
 {
     struct msgpack_open map = msgpack_begin_map(out);
@@ -177,22 +216,21 @@ struct msgpack_open job_describe(const struct job *job, const char *reason, stru
     msgpack_put_text(msgpack_field(map, "user"), job->user);
     labels_encode(job->request.labels, msgpack_field(map, "labels"));
     msgpack_put_text(msgpack_field(map, "group"), job->group);
-    msgpack_put_text(msgpack_field(map, "state"), state_names[job->state]);
+    msgpack_put_text(msgpack_field(map, "state"), state_names[trip_shown_state(job)]);
     msgpack_put_text(msgpack_field(map, "reason"), reason);
     if (job_has_ended(job) && job->exit_code != JOB_NO_EXIT_CODE)
         msgpack_put_int(msgpack_field(map, "exit_code"), job->exit_code);
     else
         msgpack_put_nil(msgpack_field(map, "exit_code"));
     msgpack_put_time(msgpack_field(map, "submitted_at"), job->submitted_at_ms);
-    msgpack_put_time(msgpack_field(map, "started_at"), job->started_at_ms);
+    msgpack_put_time(msgpack_field(map, "started_at"), trip_shown_start_ms(job));
     msgpack_put_time(msgpack_field(map, "ended_at"), job->ended_at_ms);
-    msgpack_put_int(msgpack_field(map, "attempt"), job->attempt);
+    msgpack_put_int(msgpack_field(map, "attempt"), trip_shown_attempt(job));
     msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
     msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);
     msgpack_put_bool(msgpack_field(map, "swapped"), job_is_swapped(job));
     put_id(msgpack_field(map, "evicted_by"), job->evicted_by);
-    msgpack_put_int(msgpack_field(map, "ranks"), (int64_t)job->allocation.members.count);
-    allocation_describe(&job->allocation, msgpack_field(map, "members"));
+    describe_place(job, map);
     if (job->requeued.all.count)
         attempts_describe(&job->requeued, msgpack_field(map, "requeued"));
     if (job->replica.service)

@@ -54,6 +54,14 @@ struct guest {
     bool is_shielded;
 };
 
+/* For a job that a peer cluster has sent; else zero. The numbers are that cluster's. */
+struct origin {
+    char *cluster;
+    int64_t job;
+    int64_t array_id;
+    int64_t array_index;
+};
+
 struct job {
     int64_t id;
     struct request request;
@@ -63,6 +71,7 @@ struct job {
     struct after after;
     struct replica replica;
     struct guest guest;
+    struct origin origin;
 
     /* The stored outcome. Times are since the epoch, and 0 for what has not happened. */
     enum job_state state;
@@ -82,6 +91,7 @@ struct job {
     int64_t ended_at_ms;
     struct allocation allocation;
     struct attempts requeued;
+    struct trip *trip; /* NULL until it is first offered to a peer; see schedule/trip.h */
 
     /* Derived. */
     struct folder folder; /* in use if it is the first of those that were submitted together */
@@ -103,6 +113,7 @@ static inline struct job *job_of(const struct allocation *allocation)
 }
 
 const char *job_state_name(enum job_state state);
+bool job_parse_state(struct slice name, enum job_state *state);
 
 static inline bool job_is_active(const struct job *job)
 {

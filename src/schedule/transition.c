@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "schedule/swap.h"
+#include "schedule/trip.h"
 #include "schedule/turn.h"
 
 void transition_emit(struct scheduler *scheduler, enum effect_type type, struct job *job)
@@ -55,7 +56,8 @@ static void file_in_line(struct scheduler *scheduler, struct job *job)
         returns = allocation_is_going_out(allocation);
         members = !allocation->swap.is_parked && !allocation->holds.count;
     }
-    if (job_has_ended(job) || !members || !allocation->consumer || after_holds_back(&job->after)) {
+    if (job_has_ended(job) || !members || !allocation->consumer || after_holds_back(&job->after) ||
+        trip_peer(job)) {
         lines_leave(allocation, scheduler->now_ms);
         return;
     }
@@ -77,8 +79,8 @@ void transition_file(struct scheduler *scheduler, struct job *job)
 {
     struct ticket *ticket = &job->allocation.ticket;
     /* A job that has once started has met its wait limit. */
-    bool is_limited =
-        job->state == JOB_WAITING && job->request.wait_limit_ms != REQUEST_UNSET && !job->attempt;
+    bool is_limited = job->state == JOB_WAITING && job->request.wait_limit_ms != REQUEST_UNSET &&
+                      !job->attempt && !trip_peer(job);
     ticket->deadline_ms =
         is_limited ? job->submitted_at_ms + job->request.wait_limit_ms : INT64_MAX;
     if (ticket->deadline_ms < scheduler->next_deadline_ms)

@@ -6,6 +6,7 @@
 #include "schedule/evict.h"
 #include "schedule/quotas.h"
 #include "schedule/reservation.h"
+#include "schedule/trip.h"
 #include "schedule/turn.h"
 
 enum {
@@ -340,8 +341,14 @@ static void explain_swap(struct scheduler *scheduler, struct job *job, struct bu
 
 void scheduler_explain(struct scheduler *scheduler, struct job *job, struct buffer *out)
 {
-    if (job->state == JOB_WAITING) {
+    if (job->state == JOB_WAITING && trip_peer(job)) {
+        trip_explain(job, out);
+    } else if (job->state == JOB_WAITING) {
         explain_wait(scheduler, job, out);
+        if (job->trip && job->trip->remark)
+            buffer_printf(out, "; %s", job->trip->remark);
+        else if (trip_is_allowed(scheduler->governance, job) && job->allocation.ticket.line)
+            buffer_append_text(out, "; it may yet overflow to a peer");
         if (job->reason)
             buffer_printf(out, " (attempt %" PRId64 " %s)", job->attempt, job->reason);
     } else if (job_is_swapped(job)) {

@@ -1,0 +1,11 @@
+/* Admits peer clusters, and answers their calls; broker/overflow.h lists those. */
+#pragma once
+
+#include "broker/peer.h"
+
+/* For a connection that has greeted as a cluster. It closes that cluster's earlier ones, so nothing
+ * that was sent on them can arrive after what is sent on this. */
+bool border_admit(struct peer *peer, struct slice hello, struct error *error);
+
+/* After a change of the settings: closes those that they no longer admit. */
+void border_review(struct broker *broker);
