@@ -4,13 +4,15 @@
  *
  * Each cluster is the product's scheduler over made-up hosts of 32 CPUs and 8 GPUs, in one of four
  * regions, and is filled to between 50% and 97% of its GPUs. In each simulated second, every
- * cluster asks every other for its summary. Traffic counts the RPC frames both ways, without TLS
- * and TCP. Then the first cluster chooses peers for jobs of 1 to 8 GPUs, of which a third are bound
- * to a region, and each chosen peer judges one in a hundred of them. Times are of one thread. */
+ * cluster asks every other for its summary and its use, which is of 10 consumers. Traffic counts
+ * the RPC frames both ways, without TLS and TCP. Then the first cluster chooses peers for jobs of 1
+ * to 8 GPUs, of which a third are bound to a region, and each chosen peer judges one in a hundred
+ * of them. Times are of one thread. */
 #include <stdio.h>
 #include <time.h>
 
 #include "base/text.h"
+#include "federate/census.h"
 #include "federate/offer.h"
 #include "federate/synopsis.h"
 #include "wire/frame.h"
@@ -18,6 +20,7 @@
 enum {
     CPUS = 32,
     GPUS = 8,
+    CONSUMERS = 10,
     SECONDS = 10,
     KINDS = 24,
     CHOICES = 200000,
@@ -96,7 +99,9 @@ static void build(struct world *world, int index, long hosts)
         add_host(site, world->schema, i, regions[index % COUNT_OF(regions)]);
     struct error error;
     for (long i = 0; i < hosts * (50 + 47 * index / (world->count - 1)) / 100; i++) {
-        if (!scheduler_submit(&site->scheduler, make_job(GPUS, NULL), 1, &error))
+        struct job *job = make_job(GPUS, NULL);
+        job->request.consumer = text_format("/team%ld", i % CONSUMERS);
+        if (!scheduler_submit(&site->scheduler, job, 1, &error))
             fail(error.message);
     }
     scheduler_cycle(&site->scheduler, 1);
@@ -108,9 +113,15 @@ static void build(struct world *world, int index, long hosts)
 /* Returns the bytes of one exchange. */
 static size_t exchange(struct world *world, int asker, int asked)
 {
-    struct buffer wire = {0}, answer = {0};
-    frame_write_call(&wire, 1, "peer.summary", (struct slice){0});
-    synopsis_answer(&world->sites[asked].scheduler, world->sites[asked].name, &answer);
+    const struct site *site = &world->sites[asked];
+    struct buffer wire = {0}, params = {0}, answer = {0};
+    struct msgpack_open map = msgpack_begin_map(&params);
+    msgpack_put_text(msgpack_field(map, "tree_from"), world->sites[0].name);
+    msgpack_put_int(msgpack_field(map, "tree"), INT64_MAX);
+    frame_write_call(&wire, 1, "peer.summary", buffer_slice(&params));
+    buffer_free(&params);
+    census_encode(&site->scheduler,
+                  msgpack_field(synopsis_answer(&site->scheduler, site->name, &answer), "use"));
     frame_write(&wire, FRAME_END, 1, buffer_slice(&answer));
     if (asker == 0)
         atlas_hear(world->atlas, asked, msgpack_get(buffer_slice(&answer), "summary"), 1);
@@ -163,9 +174,14 @@ static void run(int clusters, long hosts)
     struct world world = {schema_create(), .count = clusters,
                           .sites = memory_zeroed((size_t)clusters, sizeof(struct site))};
     governance_init(&world.governance);
+    struct error error;
+    for (int i = 0; i < CONSUMERS; i++) {
+        char path[24];
+        snprintf(path, sizeof(path), "/team%d", i);
+        consumer_tree_add(world.governance.consumers, slice_of(path), &error);
+    }
     for (int i = 0; i < clusters; i++)
         build(&world, i, hosts);
-    struct error error;
     world.settings.resreq =
         resreq_compile(SLICE("select(cluster_waiting < 100) order(cluster_gpus_free)"),
                        world.sites[0].ontology, &(size_t){0}, &error);

@@ -7,6 +7,7 @@
 #include "broker/border.h"
 #include "broker/bundles.h"
 #include "broker/canvass.h"
+#include "broker/commons.h"
 #include "broker/inquiries.h"
 #include "broker/kubernetes.h"
 #include "broker/overflow.h"
@@ -156,6 +157,14 @@ static void on_abandoned(struct call *call)
     destroy(applying);
 }
 
+static bool read_proposal(struct proposal *proposal, const struct call *call, struct slice params,
+                          struct error *error)
+{
+    return proposal_read(proposal, call, params, error) &&
+           (call->principal.permissions & PERMISSION_PEER ||
+            commons_keep_tree(call->broker, proposal, error));
+}
+
 enum call_outcome apply_config(struct call *call, struct slice params, struct error *error)
 {
     static const struct call_deferral deferral = {.abandoned = on_abandoned};
@@ -169,7 +178,7 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
     broker->is_applying = true;
     call_defer(call, &deferral, applying);
     /* This first judgement only spares the gateways a change that is unlikely to be made. */
-    bool ok = proposal_read(proposal, call, params, error) &&
+    bool ok = read_proposal(proposal, call, params, error) &&
               (applying->may_evict || proposal_judge(proposal, broker, clock_wall_ms(), error));
     if (ok && proposal->victim_count)
         finish(applying, NULL);
@@ -182,7 +191,7 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
 enum call_outcome apply_preview(struct call *call, struct slice params, struct error *error)
 {
     struct proposal proposal = {0};
-    bool ok = proposal_read(&proposal, call, params, error) &&
+    bool ok = read_proposal(&proposal, call, params, error) &&
               proposal_judge(&proposal, call->broker, clock_wall_ms(), error);
     if (ok)
         put_answer(call, &proposal, NULL);

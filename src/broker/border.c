@@ -4,6 +4,7 @@
 
 #include "auth/passport.h"
 #include "base/text.h"
+#include "broker/commons.h"
 #include "broker/jobs.h"
 #include "broker/overflow.h"
 #include "broker/relay.h"
@@ -53,8 +54,11 @@ void border_review(struct broker *broker)
 
 static enum call_outcome summarise(struct call *call, struct slice params, struct error *error)
 {
-    (void)params, (void)error;
-    synopsis_answer(&call->broker->scheduler, overflow_settings(call->broker)->name, &call->result);
+    (void)error;
+    const struct broker *broker = call->broker;
+    commons_answer(
+        broker, params,
+        synopsis_answer(&broker->scheduler, overflow_settings(broker)->name, &call->result));
     return CALL_ANSWERED;
 }
 

@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "broker/commons.h"
 #include "broker/overflow_parts.h"
 #include "federate/synopsis.h"
 #include "net/ticker.h"
@@ -83,6 +84,7 @@ static void on_summary(void *context, struct slice result, const struct error *e
     }
     way->heard_at_ms = clock_steady_ms();
     atlas_hear(way->overflow->atlas, way->index, summary, (double)round_trip_us / 1000);
+    commons_hear(way->overflow->broker, way->settings->name, result);
     if (way->phase != WAY_CLOSED)
         return;
     way->phase = WAY_RECONCILING;
@@ -97,7 +99,10 @@ static void ask_for_summary(void *context)
     if (!rpc || way->asked_at_us)
         return;
     way->asked_at_us = clock_steady_us();
-    rpc_call(rpc, "peer.summary", (struct slice){0}, &handlers, way);
+    struct buffer params = {0};
+    commons_ask(way->overflow->broker, msgpack_begin_map(&params));
+    rpc_call(rpc, "peer.summary", buffer_slice(&params), &handlers, way);
+    buffer_free(&params);
 }
 
 static void on_tick(void *context)
@@ -107,6 +112,7 @@ static void on_tick(void *context)
         crossing_tick(overflow->ways[i].crossing);
         ask_for_summary(&overflow->ways[i]);
     }
+    commons_tick(overflow->broker);
     escorts_review(overflow);
     offers_renew(overflow);
 }
@@ -150,6 +156,8 @@ void overflow_begin(struct broker *broker)
                                   atlas_create(settings, ontology_schema(broker->ontology)),
                                   memory_zeroed(settings->peers.count + 1, sizeof(struct way)),
                                   ticker_create(broker->loop, on_tick, overflow)};
+    if (passport)
+        commons_begin(broker);
     ticker_every(overflow->tick, TICK_MS);
     for (size_t i = 0; i < settings->peers.count; i++)
         open_way(overflow, i);
@@ -160,6 +168,8 @@ void overflow_begin(struct broker *broker)
 void overflow_end(struct broker *broker)
 {
     struct overflow *overflow = broker->overflow;
+    if (!broker->available)
+        commons_end(broker);
     if (!overflow)
         return;
     broker->overflow = NULL;
@@ -199,8 +209,10 @@ void overflow_describe(const struct broker *broker, struct ontology *ontology)
     buffer_free(&summary);
     char *identity = text_format("%s-%s", authority_pin(broker->authority)->text,
                                  passport_pin(overflow->passport)->text);
-    const char *const values[][2] = {
-        {"cluster", name}, {"cluster_state", "self"}, {"cluster_identity", identity}};
+    const char *const values[][2] = {{"cluster", name},
+                                     {"cluster_state", "self"},
+                                     {"cluster_identity", identity},
+                                     {"cluster_problem", commons_problem(broker)}};
     for (size_t i = 0; i < COUNT_OF(values); i++)
         ontology_describe(ontology, self, schema_builtin(ontology_schema(ontology), values[i][0]),
                           value_string(values[i][1]));

@@ -1,6 +1,6 @@
 /* The broker's dealings with its peer clusters. It calls each over a crossing, and they call it:
  *
- *     peer.summary                                   -> {name, summary}, each second
+ *     peer.summary                                   -> {name, summary}; see broker/commons.h too
  *     peer.reconcile {keys}                          stops the caller's jobs that are not listed
  *     peer.consider {user, request}                  -> {verdict, why, mark}
  *     peer.tend {key, mark, seen, stop, mode, job}   -> the job, once it differs from `seen`;
@@ -20,7 +20,7 @@
 /* Those in force. */
 const struct overflow_settings *overflow_settings(const struct broker *broker);
 
-/* With each term, and around each change of the policy. */
+/* With each term, and around each change of the policy. A term ends with the broker unavailable. */
 void overflow_begin(struct broker *broker);
 void overflow_end(struct broker *broker);
 

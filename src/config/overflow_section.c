@@ -124,6 +124,14 @@ static bool read_peers(struct reader *reader, const struct yaml_node *node, void
     return reader_pairs(reader, node, read_peer, target);
 }
 
+static bool read_tree_from(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct overflow_settings *settings = target;
+    const struct peer_settings *peer = overflow_find_peer(settings, yaml_slice(node));
+    return peer ? (settings->tree_from = peer->name) != NULL
+                : reader_fail(reader, node, "name one of the peers");
+}
+
 static bool read_resreq(struct reader *reader, const struct yaml_node *node, void *target)
 {
     struct resreq *resreq = *(struct resreq **)target = reader_resreq(reader, node);
@@ -172,6 +180,7 @@ bool overflow_section_read(struct reader *reader, const struct yaml_node *node, 
     static const struct field fields[] = {
         {"name", read_name, AT(name), true},
         {"peers", read_peers},
+        {"tree_from", read_tree_from},
         {"consumers", read_consumers},
         {"after", reader_duration, AT(after_ms)},
         {"patience", reader_duration, AT(patience_ms)},

@@ -24,6 +24,7 @@ struct peer_settings {
 struct overflow_settings {
     const char *name; /* of this cluster; NULL if it has no such section */
     ARRAY(struct peer_settings) peers;
+    const char *tree_from; /* the peer that sets the consumer tree; or NULL */
     int64_t after_ms;      /* how long a job waits here first */
     int64_t patience_ms;   /* and how long there, before it comes home */
     int64_t lost_after_ms; /* 0 to wait for a silent peer for ever */

@@ -31,8 +31,39 @@ void accounts_init(struct accounts *accounts, const struct governance *governanc
     accounts_resolve(accounts, POLICY_ANY, &(struct assets){0});
 }
 
+static int64_t bounded_sum(int64_t a, int64_t b)
+{
+    return a + b < ASSETS_MOST ? a + b : ASSETS_MOST - 1;
+}
+
+void accounts_add_elsewhere(struct accounts *accounts, const struct consumer *leaf,
+                            const struct assets *use, bool is_ahead)
+{
+    for (struct account *account = accounts_of(accounts, leaf); account;
+         account = account->parent) {
+        if (!account->elsewhere)
+            account->elsewhere = MEMORY_NEW(struct elsewhere);
+        struct elsewhere *there = account->elsewhere;
+        ASSET_EACH (asset) {
+            there->used.of[asset] = bounded_sum(there->used.of[asset], use->of[asset]);
+            there->ahead.of[asset] = bounded_sum(there->ahead.of[asset], is_ahead * use->of[asset]);
+        }
+    }
+}
+
+bool accounts_forget_elsewhere(struct accounts *accounts)
+{
+    bool had_any = accounts->all->elsewhere;
+    for (size_t i = 0; had_any && i < accounts->count; i++) {
+        free(accounts->all[i].elsewhere);
+        accounts->all[i].elsewhere = NULL;
+    }
+    return had_any;
+}
+
 void accounts_free(struct accounts *accounts)
 {
+    accounts_forget_elsewhere(accounts);
     free(accounts->all);
     free((void *)accounts->child_lists);
 }
@@ -134,8 +165,9 @@ void accounts_age(struct accounts *accounts, int64_t elapsed_ms)
     for (struct account *account = accounts->all; account < accounts->all + accounts->count;
          account++) {
         ASSET_EACH (asset) {
-            double past = kept * account->past[asset] +
-                          (1 - kept) * (double)account->used[BOOK_PRESENT].of[asset];
+            int64_t use = account->used[BOOK_PRESENT].of[asset] +
+                          (account->elsewhere ? account->elsewhere->used.of[asset] : 0);
+            double past = kept * account->past[asset] + (1 - kept) * (double)use;
             account->past[asset] = past > 1e-9 ? past : 0; /* tiny numbers are slow */
         }
     }

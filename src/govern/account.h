@@ -41,6 +41,13 @@ enum bundle {
     BUNDLE_COUNT,
 };
 
+/* A consumer's standing at the other clusters that share the tree. */
+struct elsewhere {
+    struct assets used;
+    struct assets ahead;    /* the part of that which goes before the use here */
+    struct assets withheld; /* by how much that has lowered its cap */
+};
+
 struct account {
     struct account *parent;
     uint32_t depth; /* 0 for the root */
@@ -55,6 +62,7 @@ struct account {
     struct assets planned_with_devices;
     double waiting[BUNDLE_COUNT][ASSET_COUNT]; /* a leaf's; its caller sets it */
     double past[ASSET_COUNT];                  /* its use, averaged with decay */
+    struct elsewhere *elsewhere;               /* NULL if it uses nothing there */
     /* For govern/entitle.c. */
     double appetite[ASSET_COUNT];
     int64_t wanted;
@@ -80,6 +88,20 @@ void accounts_free(struct accounts *accounts);
 
 /* Works out every account's terms under a plan, which may be POLICY_ANY. */
 void accounts_resolve(struct accounts *accounts, uint32_t plan, const struct assets *nominal);
+
+/* Each takes effect at the next accounts_resolve(). The second returns whether there was any. */
+void accounts_add_elsewhere(struct accounts *accounts, const struct consumer *leaf,
+                            const struct assets *use, bool is_ahead);
+bool accounts_forget_elsewhere(struct accounts *accounts);
+
+/* Its cap, as it would be if it used nothing elsewhere. */
+static inline struct assets account_whole_cap(const struct account *account)
+{
+    struct assets cap = account->terms.cap;
+    if (account->elsewhere)
+        assets_add(&cap, &account->elsewhere->withheld, 1);
+    return cap;
+}
 
 /* NULL gives the account of removed consumers. */
 static inline struct account *accounts_of(const struct accounts *accounts,

@@ -49,6 +49,51 @@ static void resolve_amounts(const struct accounts *accounts, struct account *acc
     }
 }
 
+static int64_t greatest(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* What the other clusters leave of an amount. Two may take the last of it at once; if both then
+ * gave way, both would start again, so use here yields only to those that are ahead. */
+static int64_t left_of(const struct account *account, enum asset asset, int64_t amount)
+{
+    const struct elsewhere *there = account->elsewhere;
+    int64_t held = least(account->used[BOOK_PLANNED].of[asset], amount - there->ahead.of[asset]);
+    return greatest(0, greatest(amount - there->used.of[asset], held));
+}
+
+static bool is_percentage(const struct amounts *stated, enum asset asset)
+{
+    const struct amount *amount = amounts_find(stated, asset);
+    return amount && amount->is_percentage;
+}
+
+/* A percentage is of this cluster's group, so it holds in each cluster by itself. What one child
+ * borrows elsewhere takes nothing from another's guarantee. Precondition: its children have been.
+ */
+static void yield_to_peers(const struct accounts *accounts, struct account *account)
+{
+    struct terms *terms = &account->terms;
+    ASSET_EACH (asset) {
+        int64_t *own = &terms->own.of[asset], *cap = &terms->cap.of[asset];
+        int64_t whole_own = *own, whole_cap = *cap, children = 0;
+        const struct amounts *limit = &policy_of(accounts, account, POLICY_LIMIT)->limit;
+        const struct amounts *borrow = &policy_of(accounts, account, POLICY_BORROW)->borrow;
+        bool owns_part = is_percentage(&policy_of(accounts, account, POLICY_OWN)->own, asset);
+        const struct amount *most = amounts_find(limit, asset);
+        if (most && !most->is_percentage)
+            *cap = least(*cap, left_of(account, asset, most->quantity));
+        if ((most = amounts_find(borrow, asset)) && !most->is_percentage && !owns_part)
+            *cap = least(*cap, left_of(account, asset, whole_own + most->quantity));
+        for (size_t i = 0; i < account->child_count; i++)
+            children = least(children + account->children[i]->terms.own.of[asset], whole_own);
+        *own = least(owns_part ? *own : greatest(left_of(account, asset, *own), children), *cap);
+        terms->kept.of[asset] = greatest(0, terms->kept.of[asset] - (whole_own - *own));
+        account->elsewhere->withheld.of[asset] = whole_cap - *cap;
+    }
+}
+
 static void resolve_the_rest(const struct accounts *accounts, struct account *account)
 {
     const struct terms *above = account->parent
@@ -124,6 +169,10 @@ void accounts_resolve(struct accounts *accounts, uint32_t plan, const struct ass
             int64_t *sum = account->parent ? &account->parent->terms.own.of[asset] : &(int64_t){0};
             *sum = least(*sum + account->terms.own.of[asset], ASSETS_MOST);
         }
+    }
+    for (struct account *account = end; root->elsewhere && account-- > root;) {
+        if (account->elsewhere)
+            yield_to_peers(accounts, account);
     }
     fit_within(&root, 1, nominal);
     for (struct account *account = root; account < end; account++) {

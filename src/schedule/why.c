@@ -57,10 +57,16 @@ static void explain_obstacle(const struct ask *ask, const struct obstacle *obsta
     }
     bool is_cap = obstacle->kind == OBSTACLE_CAP;
     buffer_printf(out, "%s is capped at ", account_path(account));
-    assets_format(out, is_cap ? &account->terms.cap : &account->terms.unpreemptible,
-                  obstacle->assets);
+    struct assets cap = account_whole_cap(account);
+    assets_format(out, is_cap ? &cap : &account->terms.unpreemptible, obstacle->assets);
     buffer_append_text(out, is_cap ? ", and uses " : " of work that is not preemptible, and has ");
     assets_format(out, used, obstacle->assets);
+    if (is_cap && account->elsewhere &&
+        assets_present(&account->elsewhere->withheld) & obstacle->assets) {
+        buffer_append_text(out, " here and ");
+        assets_format(out, &account->elsewhere->used, obstacle->assets);
+        buffer_append_text(out, " at its peers");
+    }
     if (!is_cap || !(assets_present(&idle) & obstacle->assets))
         return;
     buffer_append_text(out, obstacle->book == BOOK_PLANNED ? " and keeps "

@@ -94,6 +94,9 @@ class Site:
         except AssertionError as error:
             raise AssertionError(f"{self.job(job)}\n{self.daemon.log}") from error
 
+    def consumers(self):
+        return {row["consumer"]: row for row in self.json("consumers")}
+
     def visitors(self):
         return [row for row in self.json("jobs") if "origin" in row]
 

@@ -114,3 +114,31 @@ def test_a_peer_is_let_in_only_by_its_identity_and_for_listed_users(sites):
     east.apply()
     assert east.until(job, "done")["peer"] == "west"
     assert "peer.tend" in json.dumps(west.json("audit"))
+
+
+def test_one_tree_governs_all_with_use_summed(sites):
+    tree = {"/lab": {"limit": {"cpu": 0.5}}, "/lab/a": {}, "/lab/b": {}}
+    head, west = sites(head={"consumers": tree}, west={"consumers": {"/local": {}}})
+    west.config["overflow"]["tree_from"] = "head"
+    west.apply()
+    eventually(lambda: "/lab/b" in west.consumers() and "/local" not in west.consumers())
+    assert west.json("revisions")[-1]["user"] == "head"
+    assert "stay as they are" in west("apply", west.write()).stderr
+
+    there = west.submit("sleep 600", "--consumer", "/lab/b", "--cpus", 0.3)
+    eventually(lambda: head.consumers()["/lab"].get("elsewhere", {}).get("cpu") == 0.3)
+    here = head.submit("sleep 600", "--consumer", "/lab/a", "--cpus", 0.3)
+    head.until(here, "waiting", "capped at 0.5 cpu, and uses 0 cpu here and 0.3 cpu at its peers")
+
+    # Out of touch, both take the last of it. Then only one gives way.
+    west.daemon.crash()
+    head.daemon.stop()
+    head.start()
+    head.until(here, "running")
+    west.start()
+    west.until(there, "waiting", "at its peers")
+    assert head.job(here)["evictions"] == 0
+
+    tree["/lab"]["limit"]["cpu"] = 0.6
+    head.apply()
+    assert west.until(there, "running")["evictions"] == 1
