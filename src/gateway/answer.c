@@ -116,16 +116,19 @@ static void append_model(struct buffer *body, const struct route_model *model)
     buffer_append_text(body, ",\"object\":\"model\",\"created\":0,\"owned_by\":\"tutti\"}");
 }
 
-void answer_models(struct outlet *outlet, const struct route_fleet *fleet)
+void answer_models(struct outlet *outlet, const struct route_fleet *fleet, bool only_local)
 {
     struct buffer body = {0};
     buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
-    for (size_t i = 0; i < fleet->models.count; i++) {
-        buffer_append_text(&body, i ? "," : "");
-        append_model(&body, fleet->models.items[i]);
+    size_t count = 0;
+    ARRAY_EACH (model, &fleet->models) {
+        if (only_local && !(*model)->is_local)
+            continue;
+        buffer_append_text(&body, count++ ? "," : "");
+        append_model(&body, *model);
     }
     if (fleet->lists_tiered && !map_get(&fleet->by_name, slice_of(fleet->tiered.name))) {
-        buffer_append_text(&body, fleet->models.count ? "," : "");
+        buffer_append_text(&body, count ? "," : "");
         append_model(&body, &fleet->tiered);
     }
     buffer_append_text(&body, "]}");

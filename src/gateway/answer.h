@@ -40,5 +40,5 @@ void answer_json(struct outlet *outlet, struct buffer *body);
 void answer_metrics(struct outlet *outlet, struct buffer *body);
 
 void answer_health(struct outlet *outlet);
-void answer_models(struct outlet *outlet, const struct route_fleet *fleet);
+void answer_models(struct outlet *outlet, const struct route_fleet *fleet, bool only_local);
 void answer_model(struct outlet *outlet, const struct route_fleet *fleet, struct slice name);

@@ -47,6 +47,7 @@ static bool describe(struct dispatch *dispatch, const struct route_call *call,
         .continues = hash_response(dispatch->body.previous_response),
         .shows_first_token = dispatch->body.streams && call->is_completion,
         .may_split = may_split(dispatch, call),
+        .is_from_peer = call->is_from_peer,
         .now_us = desk->now_us,
         .consumer = dispatch_consumer(dispatch),
     };
@@ -194,6 +195,10 @@ void dispatch_note_progress(struct dispatch *dispatch)
 static bool join_queue(struct dispatch *dispatch, const struct route_call *call)
 {
     struct desk *desk = dispatch->desk;
+    if (call->is_from_peer) { /* it waits at home */
+        demand_note_arrival(&dispatch->demand, desk, desk->ballot.pool);
+        return false;
+    }
     close_ticket(dispatch, true);
     dispatch->waiter.owner = &desk->bell;
     if (!waitlist_join(&desk->hub->waitlist, &dispatch->waiter, kind_of(dispatch, call),

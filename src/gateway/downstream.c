@@ -125,10 +125,11 @@ static bool check_caller(struct downstream *client, const struct http_head *head
     return false;
 }
 
-static void answer_with_metrics(struct downstream *client)
+static void answer_with_metrics(struct downstream *client, const struct route_call *call)
 {
     struct buffer page = {0};
-    gateway_metrics_write(client->desk, &page);
+    if (!call->is_from_peer) /* which scrapes it as it would an engine */
+        gateway_metrics_write(client->desk, &page);
     answer_metrics(&client->outlet, &page);
 }
 
@@ -154,9 +155,9 @@ static bool answer_here(struct downstream *client, const struct http_head *head,
     else if (kind == ROUTE_PATH_HEALTH)
         answer_health(outlet);
     else if (kind == ROUTE_PATH_METRICS)
-        answer_with_metrics(client);
+        answer_with_metrics(client, call);
     else if (kind == ROUTE_PATH_MODELS)
-        answer_models(outlet, fleet);
+        answer_models(outlet, fleet, call->is_from_peer);
     else if (kind == ROUTE_PATH_MODEL)
         answer_model(outlet, fleet, call->path.model);
     else if (call->repeats_resreq)

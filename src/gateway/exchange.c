@@ -260,24 +260,36 @@ static bool is_premature(const struct exchange *exchange, const struct http_head
            head->status == 200 && head->framing == HTTP_CHUNKED && input.size == head->size;
 }
 
-/* For a conversation that has outgrown its model. False if there is none larger. */
-static bool escalate(struct exchange *exchange, struct slice reply)
+/* After go_elsewhere() has found nowhere. False unless that was for want of room. */
+static bool queue_instead(struct exchange *exchange, enum health_outcome outcome)
 {
     struct dispatch *dispatch = &exchange->dispatch;
     struct asked asked;
-    tiering_escalate(dispatch->tiering);
-    if (go_elsewhere(exchange, HEALTH_NO_VERDICT, reply))
-        return true;
     read_again(exchange, &asked);
     if (!dispatch_wait_instead(dispatch, &asked.call))
         return false;
     dispatch_retract(dispatch);
-    dispatch_release(dispatch, HEALTH_NO_VERDICT);
+    dispatch_release(dispatch, outcome);
     end_attempt(exchange);
     end_split(exchange);
     forget_busy_reply(exchange);
     exchange->stage = EXCHANGE_QUEUED;
     return true;
+}
+
+/* For a conversation that has outgrown its model. False if there is none larger. */
+static bool escalate(struct exchange *exchange, struct slice reply)
+{
+    tiering_escalate(exchange->dispatch.tiering);
+    return go_elsewhere(exchange, HEALTH_NO_VERDICT, reply) ||
+           queue_instead(exchange, HEALTH_NO_VERDICT);
+}
+
+static bool is_at_peer(const struct exchange *exchange)
+{
+    const struct config_instance *instance =
+        desk_of(exchange)->snapshot->instances[row_of(exchange)].config;
+    return instance && instance->is_peer;
 }
 
 /* Whether another instance has the request instead, or will. */
@@ -293,6 +305,9 @@ static bool try_another(struct exchange *exchange, const struct http_head *head,
     if (is_tiered && route_tier_is_overflow(status, slice_skip(input, head->size)))
         return escalate(exchange, input);
     bool is_busy = status == 429 || status == 502 || status == 503;
+    if (is_busy && is_at_peer(exchange))
+        return go_elsewhere(exchange, delivery_outcome_of(status), input) ||
+               queue_instead(exchange, delivery_outcome_of(status));
     if (is_tiered && is_busy)
         tiering_insist(exchange->dispatch.tiering);
     return (is_busy || (is_tiered && status == 500 && ++exchange->drops < MOST_DROPS)) &&

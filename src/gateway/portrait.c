@@ -105,6 +105,7 @@ struct hub_snapshot *portrait_take(struct setup *setup, struct cast *cast,
                 .max_requests = watches_cap_of(watched, config),
                 .role = instance->role,
                 .is_tracked = instance->kv_events_address != NULL,
+                .is_peer = instance->is_peer,
                 .elsewhere = neighbours_on(neighbours, row),
                 .pool =
                     instance->service ? map_get(&pools, slice_of(instance->service->name)) : NULL,

@@ -1,5 +1,7 @@
 #include "gateway/relay.h"
 
+#include "route/path.h"
+
 enum {
     MOST_HELD_BYTES = 64 << 10
 }; /* a longer event is not the one to hide */
@@ -27,10 +29,11 @@ static bool crosses(const struct http_head *head, struct slice name)
     return !HTTP_NAME_IS(name, "content-length") && !http_is_hop_by_hop(head, name);
 }
 
-static bool is_for_gateway(struct slice name, bool hides_key)
+/* A peer holds its own instances to the resReq. */
+static bool is_for_gateway(struct slice name, bool hides_key, bool is_peer)
 {
     if (HTTP_NAME_IS(name, "host") || HTTP_NAME_IS(name, "expect") ||
-        HTTP_NAME_IS(name, "x-tutti-resreq"))
+        (!is_peer && HTTP_NAME_IS(name, "x-tutti-resreq")))
         return true;
     /* Some clients send their key under several names at once. */
     return hides_key && (HTTP_NAME_IS(name, "authorization") || HTTP_NAME_IS(name, "x-api-key") ||
@@ -43,14 +46,15 @@ void relay_request_head(struct buffer *out, const struct http_head *head,
     const struct url *url = &instance->url;
     buffer_append_text(out, "POST ");
     buffer_append_text(out, url->path);
-    buffer_append_slice(out, head->path);
+    buffer_append_slice(out, route_path_proper(head->path));
     buffer_append_slice(out, head->query);
     buffer_append_text(out, " HTTP/1.1\r\nhost: ");
     buffer_append_text(out, url->authority);
     buffer_append_text(out, "\r\n");
     struct http_header header;
     for (struct slice fields = head->fields; http_next_header(&fields, &header);) {
-        if (!is_for_gateway(header.name, hides_key || instance->api_key) &&
+        if (!is_for_gateway(header.name, hides_key || instance->api_key || instance->is_peer,
+                            instance->is_peer) &&
             crosses(head, header.name))
             buffer_append_slice(out, header.line);
     }

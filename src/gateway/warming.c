@@ -17,7 +17,7 @@ void warming_keep(struct warming *warming, const struct dispatch *dispatch)
     intake_parse_head(dispatch->intake, &head);
     route_call_read(&head, &call);
     buffer_append_slice(&warming->body, body);
-    buffer_append_slice(&warming->path, head.path);
+    buffer_append_slice(&warming->path, route_path_proper(head.path));
     buffer_append_slice(&warming->resreq, call.resreq);
 }
 

@@ -22,7 +22,10 @@ static bool is_own_origin(struct slice origin, struct slice host)
 void route_call_read(const struct http_head *head, struct route_call *call)
 {
     bool reads = slice_is(head->method, "GET") || slice_is(head->method, "HEAD");
-    route_path_classify(head->path, reads, &call->path);
+    struct slice path = route_path_proper(head->path);
+    call->is_from_peer = path.size != head->path.size;
+    route_path_classify(call->is_from_peer && slice_is(path, "/health") ? SLICE("/healthz") : path,
+                        reads, &call->path);
     call->allows_method =
         call->path.kind == ROUTE_PATH_INFERENCE ? slice_is(head->method, "POST") : reads;
     call->is_cross_site = call->repeats_resreq = call->asks_why = false;

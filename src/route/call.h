@@ -8,6 +8,7 @@ struct route_call {
     struct route_path path;
     bool allows_method;
     bool is_cross_site;  /* a browser sent it for a page from elsewhere */
+    bool is_from_peer;   /* the gateway of another cluster has passed it on */
     bool repeats_resreq; /* x-tutti-resreq is there twice */
     bool asks_why;       /* for the choice to be explained, rather than made */
     bool is_completion;  /* OpenAI's chat or text completion, whose streams begin with a token */

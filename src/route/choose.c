@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "route/bar.h"
+#include "route/peers.h"
 #include "route/policy.h"
 #include "route/pools.h"
 #include "route/tier.h"
@@ -295,7 +296,11 @@ void route_vote(const struct router *router, const struct route_request *request
     bool any_warming = request->fleet->neighbours || router->has_rationed
                            ? gather(router, request, ballot, false)
                            : gather(router, request, ballot, true);
+    if (request->is_from_peer)
+        route_peers_exclude(ballot, ROUTE_PEER_BARRED);
     bool is_bound = request->continues && bind_to_keeper(router, request, ballot);
+    if (request->model->has_peers && route_peers_are_needless(ballot))
+        route_peers_exclude(ballot, ROUTE_PEER_NEEDLESS);
     ballot->bar = (struct route_bar){0};
     if (request->tier && !is_bound)
         route_bar_raise(request, ballot);

@@ -37,6 +37,7 @@ struct route_request {
     bool shows_first_token;            /* the reply's first event will be a token */
     bool is_urgent;                    /* it goes even to a saturated instance, if under its cap */
     bool may_split;                    /* between a prefill instance and a decode instance */
+    bool is_from_peer;                 /* so it goes to no other */
     bool has_waited;                   /* it is leaving the gateway's queue */
     int64_t now_us;
     struct route_exact exact;          /* only with a prompt */
@@ -57,7 +58,9 @@ enum route_verdict {
     ROUTE_NO_PREFILL, /* it cannot serve without a prefill instance */
     ROUTE_NOT_KEEPER, /* another stores the response that the request continues */
     ROUTE_OFF_TIER,
-    ROUTE_NOT_OURS, /* it keeps the KV caches of another consumer */
+    ROUTE_NOT_OURS,      /* it keeps the KV caches of another consumer */
+    ROUTE_PEER_NEEDLESS, /* there is room here */
+    ROUTE_PEER_BARRED,   /* the request has come from one */
     ROUTE_VERDICT_COUNT,
 };
 

@@ -15,6 +15,8 @@ static const struct {
     [ROUTE_NO_PREFILL] = {"no_prefill", "with no prefill instance to work with"},
     [ROUTE_NOT_KEEPER] = {"not_keeper", "without the previous response"},
     [ROUTE_NOT_OURS] = {"not_ours", "kept, with its KV cache, for another consumer"},
+    [ROUTE_PEER_NEEDLESS] = {"peer_needless", "at a peer, while there is room here"},
+    [ROUTE_PEER_BARRED] = {"peer_barred", "at a peer, and the request has come from one"},
     [ROUTE_OFF_TIER] = {"off_tier", "not good enough for the prompt's tier"},
 };
 

@@ -104,7 +104,7 @@ void route_fleet_destroy(struct route_fleet *fleet)
     free(fleet);
 }
 
-static struct route_model *find_or_add(struct route_fleet *fleet, const char *name)
+static struct route_model *find_or_add_anywhere(struct route_fleet *fleet, const char *name)
 {
     struct route_model *model = map_get(&fleet->by_name, slice_of(name));
     if (!model) {
@@ -113,6 +113,13 @@ static struct route_model *find_or_add(struct route_fleet *fleet, const char *na
         map_put(&fleet->by_name, slice_of(model->name), model);
         ARRAY_PUSH(&fleet->models, model);
     }
+    return model;
+}
+
+static struct route_model *find_or_add(struct route_fleet *fleet, const char *name)
+{
+    struct route_model *model = find_or_add_anywhere(fleet, name);
+    model->is_local = true;
     return model;
 }
 
@@ -243,6 +250,20 @@ static void join_route(struct route_fleet *fleet, struct route_model *route,
         join(route, instance, member);
 }
 
+/* It takes only the names that it lists, since what stands behind any other is not known. */
+static void join_as_peer(struct route_fleet *fleet, const struct route_instance *instance,
+                         struct route_member member)
+{
+    member.is_peer = true;
+    for (size_t i = 0; i < instance->model_count; i++) {
+        if (strcmp(instance->models[i], ROUTE_TIERED_MODEL) == 0)
+            continue;
+        struct route_model *model = find_or_add_anywhere(fleet, instance->models[i]);
+        model->has_peers = true;
+        join(model, instance, member);
+    }
+}
+
 void route_fleet_add_instance(struct route_fleet *fleet, const struct route_instance *instance)
 {
     struct route_pool *pool = instance->pool;
@@ -254,6 +275,10 @@ void route_fleet_add_instance(struct route_fleet *fleet, const struct route_inst
         add_shared(fleet, instance);
     /* Engines list the base model first, and its adapters after it. */
     struct route_member member = member_of(fleet, instance);
+    if (instance->is_peer) {
+        join_as_peer(fleet, instance, member);
+        return;
+    }
     bool is_public = !pool || !pool->is_private;
     for (size_t i = 0; is_public && i < instance->model_count; i++) {
         member.is_adapter = i > 0;

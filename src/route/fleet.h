@@ -76,6 +76,7 @@ struct route_member {
     bool is_saturated;  /* by those values alone */
     bool is_adapter;    /* the name is not its base model's */
     bool is_tracked;    /* it publishes KV events */
+    bool is_peer;       /* see route/peers.h */
     const char *rename; /* the model to ask it for, if that is not the client's name; else NULL */
     const struct route_model *prefillers; /* of that model, if its role is decode; else NULL */
     const struct route_pool *pool;        /* or NULL */
@@ -88,6 +89,8 @@ struct route_model {
     ARRAY(struct route_member) members; /* none has the role prefill */
     struct route_model *prefillers;     /* those that have, for the engines' model of this name */
     bool is_tracked;                    /* some instance of either kind is */
+    bool has_peers;                     /* some peer lists it */
+    bool is_local;                      /* some instance here does, or it is a route or a service */
     ARRAY(struct route_pool *) pools;   /* that could start an instance for it */
 };
 
@@ -127,6 +130,7 @@ struct route_instance {
     uint32_t max_requests;     /* 0 for no cap */
     enum route_role role;
     bool is_tracked;
+    bool is_peer;
     struct route_elsewhere elsewhere;
     struct route_pool *pool; /* or NULL */
 };

@@ -3,6 +3,8 @@
 
 #include "base/slice.h"
 
+#define ROUTE_PEER_ROOT "/peer" /* see route/peers.h */
+
 enum {
     ROUTE_PATH_MAX_BYTES = 1024,
 };
@@ -26,3 +28,10 @@ struct route_path {
 /* `reads` says that the method is GET or HEAD. A path is inference only if no server could take it
  * for anything else, however that server decodes and normalises it. */
 void route_path_classify(struct slice text, bool reads, struct route_path *path);
+
+/* Without ROUTE_PEER_ROOT, if it is under that. */
+static inline struct slice route_path_proper(struct slice text)
+{
+    return slice_starts_with(text, ROUTE_PEER_ROOT "/") ? slice_skip(text, strlen(ROUTE_PEER_ROOT))
+                                                        : text;
+}

@@ -82,6 +82,8 @@ static bool is_full(const struct route_ballot *ballot, const struct route_pool *
 const struct route_pool *route_pools_find_better(const struct route_request *request,
                                                  const struct route_ballot *ballot)
 {
+    if (ballot->winner->member->is_peer) /* or else a service would never grow */
+        return route_pools_find(request, ballot);
     const struct route_pool *pool = request->model->pools.count && route_is_ordered(request)
                                         ? route_pools_find(request, ballot)
                                         : NULL;
