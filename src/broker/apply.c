@@ -8,6 +8,7 @@
 #include "broker/bundles.h"
 #include "broker/canvass.h"
 #include "broker/commons.h"
+#include "broker/dispatchers.h"
 #include "broker/inquiries.h"
 #include "broker/kubernetes.h"
 #include "broker/overflow.h"
@@ -96,6 +97,8 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
         proposal->config = NULL;
         overflow_begin(broker);
         border_review(broker);
+        ARRAY_EACH (deployment, &broker->services->all) /* of what now overflows */
+            dispatchers_inform(*deployment);
     }
     step_run(broker, now_ms);
     log_info("applied %s", subject);

@@ -5,6 +5,7 @@
 #include "auth/passport.h"
 #include "base/text.h"
 #include "broker/commons.h"
+#include "broker/far_sessions.h"
 #include "broker/jobs.h"
 #include "broker/overflow.h"
 #include "broker/relay.h"
@@ -12,6 +13,7 @@
 #include "broker/step.h"
 #include "broker/subject.h"
 #include "broker/submission.h"
+#include "broker/twins.h"
 #include "federate/offer.h"
 #include "federate/synopsis.h"
 #include "os/clock.h"
@@ -84,7 +86,7 @@ static struct job *find(const struct call *call, struct slice key)
     return job && is_callers(call, job) ? job : NULL;
 }
 
-static bool check_user(const struct call *call, const char *user, struct error *error)
+bool border_check_user(const struct call *call, const char *user, struct error *error)
 {
     const struct peer_settings *peer =
         overflow_find_peer(overflow_settings(call->broker), slice_of(call->principal.name));
@@ -110,7 +112,7 @@ static bool read_job(const struct call *call, struct slice map, struct job *job,
     job->origin =
         (struct origin){text_copy(call->principal.name), msgpack_get_int(map, "id", 0),
                         msgpack_get_int(map, "array", 0), msgpack_get_int(map, "index", 0)};
-    return check_user(call, job->user, error) &&
+    return border_check_user(call, job->user, error) &&
            request_decode(&job->request, msgpack_get(map, "request"), error) &&
            (!(request->after || request->array || request->has_input) ||
             error_invalid(error, "a job from a peer has no after, array or stdin"));
@@ -228,5 +230,7 @@ const struct route border_routes[] = {
     {"peer.tend", PERMISSION_PEER, tend, .flags = ROUTE_AUDITED},
     {"peer.reconcile", PERMISSION_PEER, reconcile, .flags = ROUTE_AUDITED},
     {"peer.output", PERMISSION_PEER, pass_output},
+    {"peer.connect", PERMISSION_PEER, twins_admit},
+    {"peer.sessions", PERMISSION_PEER, far_sessions_serve},
     {0},
 };

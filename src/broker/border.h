@@ -1,6 +1,7 @@
 /* Admits peer clusters, and answers their calls; broker/overflow.h lists those. */
 #pragma once
 
+#include "broker/call.h"
 #include "broker/peer.h"
 
 /* For a connection that has greeted as a cluster. It closes that cluster's earlier ones, so nothing
@@ -9,3 +10,6 @@ bool border_admit(struct peer *peer, struct slice hello, struct error *error);
 
 /* After a change of the settings: closes those that they no longer admit. */
 void border_review(struct broker *broker);
+
+/* Whether the peer that calls may have work run as that account. */
+bool border_check_user(const struct call *call, const char *user, struct error *error);

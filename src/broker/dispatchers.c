@@ -6,7 +6,9 @@
 
 #include "auth/ticket.h"
 #include "broker/dispatcher_launch.h"
+#include "broker/overflow.h"
 #include "broker/replicas.h"
+#include "broker/twins.h"
 #include "client/approach.h"
 #include "exec/process.h"
 #include "net/ticker.h"
@@ -124,6 +126,20 @@ static void brief_revision(struct watcher *watcher)
     map_free(&watcher->told_hosts);
 }
 
+/* One that is not told of an end to the policy finds no twin. */
+static void brief_overflow(struct watcher *watcher)
+{
+    const struct service_overflow *policy = twins_policy(watcher->deployment);
+    const struct overflow_settings *settings = overflow_settings(watcher->deployment->broker);
+    if (!settings->name)
+        return;
+    struct msgpack_open map = msgpack_begin_map(brief(watcher, "overflow"));
+    msgpack_put_int(msgpack_field(map, "backlog"),
+                    policy && policy->sends_tasks ? policy->backlog : 0);
+    msgpack_put_int(msgpack_field(map, "after_ms"), settings->after_ms);
+    msgpack_put_int(msgpack_field(map, "patience_ms"), settings->patience_ms);
+}
+
 static void brief_hosts(struct watcher *watcher, const machine_array *hosts)
 {
     struct msgpack_open list = {0};
@@ -164,6 +180,7 @@ static void on_news(void *context)
     watcher->has_news = false;
     if (watcher->told_revision != deployment->edition->revision)
         brief_revision(watcher);
+    brief_overflow(watcher);
     struct buffer roster = {0};
     machine_array hosts = {0};
     replicas_put_roster(deployment, &roster, &hosts);
@@ -223,11 +240,39 @@ static void locate_other(const struct deployment *own, struct rpc_stream *stream
     free(locator);
 }
 
+static void on_twin_found(void *stream, struct slice answer)
+{
+    if (answer.size)
+        rpc_reply(stream, answer);
+    else
+        rpc_fail(stream, &(struct error){ERROR_FAILED, "no peer has room"});
+}
+
+static void on_twin_unwanted(void *search, struct slice result, const struct error *error)
+{
+    (void)result, (void)error;
+    twins_cancel(search);
+}
+
+static void locate_twin(const struct deployment *own, struct rpc_stream *stream)
+{
+    static const struct rpc_stream_handlers handlers = {.ended = on_twin_unwanted};
+    const struct service_overflow *policy = twins_policy(own);
+    struct twin_search *search =
+        policy && policy->sends_tasks ? twins_seek(own, own->user, on_twin_found, stream) : NULL;
+    if (search)
+        rpc_listen(stream, &handlers, search);
+    else
+        on_twin_found(stream, (struct slice){0});
+}
+
 static void on_called(void *context, struct rpc_stream *stream, struct slice method,
                       struct slice params)
 {
     struct watcher *watcher = context;
-    if (slice_is(method, "locate")) {
+    if (slice_is(method, "locate") && !msgpack_get_bytes(params, "service").size) {
+        locate_twin(watcher->deployment, stream);
+    } else if (slice_is(method, "locate")) {
         locate_other(watcher->deployment, stream, msgpack_get_bytes(params, "service"));
     } else if (slice_is(method, "wish")) {
         rpc_reply(stream, (struct slice){0});

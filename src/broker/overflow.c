@@ -180,6 +180,7 @@ void overflow_end(struct broker *broker)
             journal_forget(&way->waiter);
         crossing_destroy(way->crossing);
         free(way->complaint);
+        free(way->refusal);
     }
     escorts_free(overflow);
     ticker_destroy(overflow->tick);

@@ -18,6 +18,7 @@ struct way {
         WAY_OPEN,
     } phase;
     char *complaint;     /* the last that was logged */
+    char *refusal;       /* likewise, of sessions and tasks */
     int64_t asked_at_us; /* for a summary that has yet to come; or 0 */
     int64_t heard_at_ms; /* on the steady clock */
     /* One job at a time is offered and sent, so that the peer judges each with the last in mind. */

@@ -6,7 +6,9 @@
 #include "net/dialer.h"
 
 enum {
-    MOST_SILENT_TICKS = 4
+    MOST_SILENT_TICKS = 4,
+    /* A peer logs each refusal, so after so many in a row it is tried only that seldom. */
+    DENIED_TICKS = 10,
 };
 
 struct crossing {
@@ -19,6 +21,7 @@ struct crossing {
     bool is_greeted;
     bool is_ending;
     unsigned silent_ticks;
+    unsigned denials;
 };
 
 static const struct url *address_of(const struct crossing *crossing)
@@ -29,6 +32,7 @@ static const struct url *address_of(const struct crossing *crossing)
 static void fail(struct crossing *crossing, const struct error *why)
 {
     crossing->turn++;
+    crossing->denials += why->code == ERROR_DENIED;
     if (!crossing->is_ending)
         crossing->options.failed(crossing->options.context, why);
 }
@@ -40,6 +44,7 @@ static bool on_greeted(void *context, struct slice hello, struct error *error)
         return error_set(error, ERROR_UNAVAILABLE, "%s is a standby",
                          address_of(crossing)->authority);
     crossing->is_greeted = true;
+    crossing->denials = 0;
     crossing->options.opened(crossing->options.context);
     return true;
 }
@@ -95,7 +100,8 @@ void crossing_tick(struct crossing *crossing)
         crossing->dialer = NULL;
         fail(crossing, &(struct error){ERROR_UNAVAILABLE, "it does not answer"});
     }
-    if (crossing->rpc || crossing->dialer || !crossing->brokers.all.count)
+    if (crossing->rpc || crossing->dialer || !crossing->brokers.all.count ||
+        (crossing->denials >= DENIED_TICKS && crossing->silent_ticks < DENIED_TICKS))
         return;
     crossing->silent_ticks = 0;
     crossing->dialer = dialer_start(crossing->loop, address_of(crossing), on_dialled, crossing);

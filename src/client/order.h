@@ -7,10 +7,11 @@
  *
  *     broker                                                 dispatcher
  *     revise {revision, user, service, resources}            wish {..., status}
- *     roster, hosts                                          locate {service} -> {locator}
+ *     roster, hosts, overflow                                locate {service} -> {locator}
  *     sessions, instances {resreq} -> [ROW]
  *     control -> ROW
  *
+ * To locate a service with no name is to seek a twin (broker/twins.h).
  * dispatch/service.h has their forms. The answer to `revise` is {pid}, once sessions are restored.
  */
 #pragma once

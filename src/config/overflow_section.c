@@ -12,6 +12,7 @@ enum {
     SHORTEST_SILENCE_MS = 1000,
     DEFAULT_MOST_JOBS = 1000,
     MOST_JOBS = 100000, /* their keys must fit one frame */
+    DEFAULT_BACKLOG = 100,
     MOST_NAME_BYTES = 63,
     MOST_ADDRESSES = 16,
 };
@@ -124,6 +125,33 @@ static bool read_peers(struct reader *reader, const struct yaml_node *node, void
     return reader_pairs(reader, node, read_peer, target);
 }
 
+static bool read_service(struct reader *reader, const struct yaml_pair *pair, void *target)
+{
+    static const struct field fields[] = {
+        {"backlog", reader_count, offsetof(struct service_overflow, backlog)},
+        {"sessions", reader_boolean, offsetof(struct service_overflow, sends_sessions)},
+        {"tasks", reader_boolean, offsetof(struct service_overflow, sends_tasks)},
+        {NULL},
+    };
+    struct service_overflow service = {reader_keep(reader, pair->key->text), DEFAULT_BACKLOG, true,
+                                       true};
+    if (!reader_fields(reader, pair->value, fields, &service))
+        return false;
+    ARRAY_PUSH(&((struct overflow_settings *)target)->services, service);
+    return true;
+}
+
+static bool read_services(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_pairs(reader, node, read_service, target);
+}
+
+static bool read_patience(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_duration(reader, node, target) && (*(int64_t *)target >= SHORTEST_SILENCE_MS ||
+                                                     reader_fail(reader, node, "write 1s or more"));
+}
+
 static bool read_tree_from(struct reader *reader, const struct yaml_node *node, void *target)
 {
     struct overflow_settings *settings = target;
@@ -182,8 +210,9 @@ bool overflow_section_read(struct reader *reader, const struct yaml_node *node, 
         {"peers", read_peers},
         {"tree_from", read_tree_from},
         {"consumers", read_consumers},
+        {"services", read_services},
         {"after", reader_duration, AT(after_ms)},
-        {"patience", reader_duration, AT(patience_ms)},
+        {"patience", read_patience, AT(patience_ms)},
         {"lost_after", read_silence, AT(lost_after_ms)},
         {"resreq", read_resreq, AT(resreq)},
         {NULL},
@@ -209,5 +238,6 @@ void overflow_settings_free(struct overflow_settings *settings)
     ARRAY_EACH (peer, &settings->peers)
         ARRAY_FREE(&peer->users);
     ARRAY_FREE(&settings->peers);
+    ARRAY_FREE(&settings->services);
     resreq_destroy(settings->resreq);
 }

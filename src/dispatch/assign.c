@@ -191,7 +191,7 @@ static void send_tasks(struct service *service, struct instance *instance, struc
     const uint32_t *offsets = block->offsets + span->first;
     struct frame_message message = ports_begin(service, instance->port, "tasks");
     msgpack_put_int(msgpack_field(message.map, "session"), block->session->id);
-    msgpack_put_int(msgpack_field(message.map, "first"), block->first + span->first);
+    msgpack_put_int(msgpack_field(message.map, "first"), block->first + block->shift + span->first);
     msgpack_put_int(msgpack_field(message.map, "attempt"), span->failures + 1);
     msgpack_put_binary(
         msgpack_field(message.map, "tasks"),

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "dispatch/model.h"
+#include "dispatch/branch.h"
 
 enum {
     MAX_BRANCHES = 64, /* of a session */
@@ -15,21 +15,6 @@ enum {
 struct envoy {
     int64_t task; /* its number there */
     struct span *span;
-};
-
-struct branch {
-    struct list link;     /* among its session's */
-    struct list unlinked; /* among the service's, until a connection has been asked for */
-    int64_t id;
-    char *other;
-    struct session *session;
-    struct port *port; /* or NULL */
-    struct list waiting;
-    struct map envoys;
-    int64_t submitted;
-    int64_t updates;
-    size_t unaccepted_bytes;
-    bool is_syncing;
 };
 
 static struct slice key_of(const int64_t *task)
@@ -44,8 +29,12 @@ static void send_block(struct service *service, struct branch *branch, struct sp
     msgpack_put_int(msgpack_field(message.map, "first"), branch->submitted);
     msgpack_put_text(msgpack_field(message.map, "resreq"), block->resreq);
     msgpack_put_binary(msgpack_field(message.map, "lineage"), block->lineage);
-    msgpack_put_binary(msgpack_field(message.map, "tasks"),
-                       (struct slice){block->tasks, block->offsets[block->count]});
+    if (branch_is_to_twin(branch))
+        msgpack_put_int(msgpack_field(message.map, "known_as"), block->first + span->first);
+    const uint32_t *offsets = block->offsets + span->first;
+    msgpack_put_binary(
+        msgpack_field(message.map, "tasks"),
+        (struct slice){block->tasks + offsets[0], offsets[span->count] - offsets[0]});
     branch->unaccepted_bytes += frame_end_message(message);
     for (uint32_t left = span->count; left; left--) {
         struct envoy *envoy = MEMORY_NEW(struct envoy);
@@ -55,7 +44,7 @@ static void send_block(struct service *service, struct branch *branch, struct sp
 }
 
 /* A full window is waited out whole, which is simpler than following what has been accepted. */
-static void send_waiting(struct service *service, struct branch *branch)
+void branches_send(struct service *service, struct branch *branch)
 {
     while (branch->port && !branch->is_syncing && !list_is_empty(&branch->waiting)) {
         struct span *span = CONTAINER_OF(branch->waiting.next, struct span, link);
@@ -73,29 +62,50 @@ static void send_waiting(struct service *service, struct branch *branch)
     }
 }
 
+struct branch *branches_find(const struct session *session, struct slice other)
+{
+    LIST_EACH (struct branch, branch, &session->branches, link) {
+        if (slice_is(other, branch->other))
+            return branch;
+    }
+    return NULL;
+}
+
+struct branch *branches_add(struct service *service, struct session *session, struct slice other)
+{
+    struct branch *branch = MEMORY_NEW(struct branch);
+    *branch = (struct branch){
+        .id = ++service->last_branch, .other = slice_copy(other), .session = session};
+    list_init(&branch->waiting);
+    list_append(&session->branches, &branch->link);
+    list_append(&service->unlinked, &branch->unlinked);
+    return branch;
+}
+
 void branches_submit(struct service *service, struct slice other, struct span *span)
 {
     struct session *session = span_session(span);
-    struct branch *found = NULL;
+    struct branch *found = branches_find(session, other);
     size_t count = 0;
-    LIST_EACH (struct branch, branch, &session->branches, link) {
-        found = slice_is(other, branch->other) ? branch : found;
-        count++;
-    }
+    LIST_EACH (struct branch, branch, &session->branches, link)
+        count += !branch_is_to_twin(branch);
     if (!found && (count == MAX_BRANCHES || other.size > MAX_NAME_BYTES)) {
         lanes_fail(service, span, "a session may reach 64 other services, by their names");
         return;
     }
-    if (!found) {
-        found = MEMORY_NEW(struct branch);
-        *found = (struct branch){
-            .id = ++service->last_branch, .other = slice_copy(other), .session = session};
-        list_init(&found->waiting);
-        list_append(&session->branches, &found->link);
-        list_append(&service->unlinked, &found->unlinked);
-    }
+    if (!found)
+        found = branches_add(service, session, other);
     list_append(&found->waiting, &span->link);
-    send_waiting(service, found);
+    branches_send(service, found);
+}
+
+static void give_up(struct service *service, const struct branch *branch, struct span *span,
+                    const char *why)
+{
+    if (branch_is_to_twin(branch))
+        spill_take_back(service, span);
+    else
+        lanes_fail(service, span, why);
 }
 
 void branches_lose(struct service *service, struct branch *branch, const struct error *why)
@@ -104,9 +114,9 @@ void branches_lose(struct service *service, struct branch *branch, const struct 
     if (branch->port)
         ports_close(service, branch->port, NULL);
     LIST_EACH (struct span, span, &branch->waiting, link)
-        lanes_fail(service, span, text);
+        give_up(service, branch, span, text);
     MAP_EACH (entry, &branch->envoys) {
-        lanes_fail(service, ((struct envoy *)entry->value)->span, text);
+        give_up(service, branch, ((struct envoy *)entry->value)->span, text);
         free(entry->value);
     }
     map_free(&branch->envoys);
@@ -129,9 +139,12 @@ static bool take_results(struct service *service, struct branch *branch, struct 
         struct envoy *envoy = map_remove(&branch->envoys, key_of(&result.task));
         if (!envoy)
             return false;
+        if (branch_is_to_twin(branch))
+            spill_note_result(service, branch);
         lanes_finish(service, envoy->span, result);
         free(envoy);
     }
+    spill_feed(service, branch);
     return !rest.size;
 }
 
@@ -148,8 +161,15 @@ bool branches_hear(struct service *service, struct branch *branch, struct slice 
         msgpack_get_int(params, "updates", 0) == branch->updates) {
         branch->unaccepted_bytes = 0;
         branch->is_syncing = false;
-        send_waiting(service, branch);
+        branches_send(service, branch);
     }
+    if (slice_is(method, "opened") && branch_is_to_twin(branch)) {
+        int64_t room = msgpack_get_int(params, "room", 0);
+        if (room < 1 || room > TERMS_MAX_REPLICAS) /* an earlier release would renumber its tasks */
+            return error_set(error, ERROR_FAILED, "the twin takes no tasks");
+        branch->spill.room = room;
+    }
+    spill_feed(service, branch);
     return true;
 }
 
@@ -170,6 +190,8 @@ static void open_there(struct service *service, struct branch *branch)
                              (uint64_t)service->now_us);
     struct frame_message message = ports_begin(service, branch->port, "open");
     msgpack_put_text(msgpack_field(message.map, "name"), name);
+    if (branch_is_to_twin(branch))
+        msgpack_put_text(msgpack_field(message.map, "known_as"), session->name);
     msgpack_put_int(msgpack_field(message.map, "priority"), session->priority);
     msgpack_put_binary(msgpack_field(message.map, "common"), buffer_slice(session->data.items));
     frame_end_message(message);
@@ -192,7 +214,7 @@ void service_admit_branch(struct service *service, int64_t id, struct port *port
             branch->port = port;
             port->branch = branch;
             open_there(service, branch);
-            send_waiting(service, branch);
+            branches_send(service, branch);
             return;
         }
     }

@@ -26,6 +26,10 @@ static void put_session(const struct service *service, const struct session *ses
     msgpack_put_int(msgpack_field(map, "failed"), session->failed);
     msgpack_put_int(msgpack_field(map, "collected"), session->collected);
     msgpack_put_int(msgpack_field(map, "memory"), session->bytes);
+    if (!session->overflowed)
+        return;
+    msgpack_put_int(msgpack_field(map, "overflowed"), session->overflowed);
+    msgpack_put_int(msgpack_field(map, "recalled"), session->recalled);
 }
 
 void service_list_sessions(const struct service *service, struct buffer *out)
@@ -47,7 +51,9 @@ bool service_control(struct service *service, struct slice params, struct buffer
         return error_set(error, ERROR_NOT_FOUND,
                          "%s has no session '%s'; `tutti sessions %s` lists them", service->name,
                          TEXT_SHOWN(name), service->name);
-    if (user.data && !slice_is(user, session->user))
+    bool is_origin = user.size && user.data[user.size - 1] == TERMS_ORIGIN_MARK &&
+                     strncmp(session->user, user.data, user.size) == 0;
+    if (user.data && !slice_is(user, session->user) && !is_origin)
         return error_set(error, ERROR_DENIED, "that session belongs to %s", session->user);
     if (slice_is(action, "cancel")) {
         sessions_end(service, session, &(struct error){ERROR_FAILED, "the session was cancelled"});

@@ -72,7 +72,8 @@ void lifecycle_begin(struct service *service, struct instance *instance, enum ph
     if (session) {
         session->references++;
         msgpack_put_int(msgpack_field(message.map, "session"), session->id);
-        msgpack_put_text(msgpack_field(message.map, "name"), session->name);
+        msgpack_put_text(msgpack_field(message.map, "name"),
+                         session->known_as ? session->known_as : session->name);
     }
     if (session && phase_has_work(phase)) {
         const struct entry *entry = lifecycle_entry(instance, session);

@@ -27,6 +27,7 @@ struct block {
     struct session *session;
     struct family *family; /* NULL unless its tasks are children */
     int64_t first;         /* the number of its first task */
+    int64_t shift;         /* from that to its number at the twin that sent it; else 0 */
     int64_t updates;       /* that its tasks must have seen */
     struct slice lineage;  /* the ids of the families above its tasks, in any service */
     char *resreq;          /* or NULL */
@@ -91,7 +92,8 @@ struct session {
     int64_t id;
     char *name;
     char *user;
-    char *holder; /* the key of its latest client */
+    char *known_as; /* its name at the twin that has opened it; or NULL */
+    char *holder;   /* the key of its latest client */
     int64_t priority;
     struct selection selection;
     bool is_recoverable;
@@ -127,6 +129,12 @@ struct session {
     uint64_t offer;       /* the last that concerned it */
     int64_t references;
     struct list branches;
+
+    /* For dispatch/spill.c. */
+    int64_t overflowed; /* tasks that have gone to a twin... */
+    int64_t recalled;   /* ...and that were taken back, though they may have run there */
+    int64_t overfull_since_us;
+    int64_t next_spill_us;
 };
 
 /* The children of one run of a task. */
@@ -198,10 +206,18 @@ struct instance {
     ARRAY(struct resreq_override) overrides; /* the same, under today's schema */
 };
 
+/* When tasks overflow. A backlog of 0 means never. */
+struct spilling {
+    int64_t backlog;
+    int64_t after_us;
+    int64_t patience_us;
+};
+
 struct service {
     char *name;
     struct service_limits limits;
     struct service_terms terms;
+    struct spilling spilling;
     int64_t revision;
     int64_t now_us;
     struct list ports; /* that have news for the caller */
@@ -309,6 +325,9 @@ bool branches_hear(struct service *service, struct branch *branch, struct slice 
 void branches_lose(struct service *service, struct branch *branch, const struct error *why);
 void branches_close(struct service *service, struct session *session);
 
+/* spill.c */
+void spill_review(struct service *service);
+
 /* lifecycle.c */
 void lifecycle_begin(struct service *service, struct instance *instance, enum phase phase,
                      struct session *session);
@@ -366,6 +385,11 @@ static inline int64_t block_depth(const struct block *block)
 static inline void offer_anew(struct service *service, struct session *session)
 {
     *(session ? &session->offer : &service->general_offer) = ++service->offer;
+}
+
+static inline bool session_is_visitor(const struct session *session)
+{
+    return strchr(session->user, TERMS_ORIGIN_MARK);
 }
 
 /* Whether none but its children may start. */

@@ -63,8 +63,9 @@ void service_revise(struct service *service, int64_t revision, struct service_te
                     struct slice resources)
 {
     LIST_EACH (struct session, session, &service->sessions, link) {
-        if (terms_lists_user(&service->terms, session->user) &&
-            !terms_lists_user(terms, session->user)) {
+        const char *mark = strchr(session->user, TERMS_ORIGIN_MARK);
+        const char *user = mark ? mark + 1 : session->user;
+        if (terms_lists_user(&service->terms, user) && !terms_lists_user(terms, user)) {
             sessions_end(service, session,
                          &(struct error){ERROR_DENIED, "the service no longer admits this user"});
             sessions_close(service, session);
@@ -194,6 +195,7 @@ int64_t service_tick(struct service *service)
         is_busy |= instance->deadline_us || instance->cutoff_us;
     }
     scale_review(service);
+    spill_review(service);
     service->is_stirred = false;
     return is_busy || service->sessions_by_name.count ? BUSY_TICK_MS : IDLE_TICK_MS;
 }

@@ -53,6 +53,9 @@ void service_take_roster(struct service *service, struct slice roster);
 /* An array of hosts, as ontology/listing.h has them. */
 void service_take_hosts(struct service *service, struct slice hosts);
 
+/* {backlog, after_ms, patience_ms}: when tasks go to a twin; see dispatch/spill.c. */
+void service_take_overflow(struct service *service, struct slice terms);
+
 /* Whoever admits a port has greeted it, and calls service_lose() unless it has been closed. */
 void service_admit_client(struct service *service, struct port *port, const char *user);
 void service_admit_instance(struct service *service, struct port *port, int64_t job,
@@ -64,7 +67,8 @@ void service_hear(struct service *service, struct port *port, struct slice metho
 void service_lose(struct service *service, struct port *port, const struct error *why);
 
 /* Children for another service go by a branch, on which this dispatcher is that one's client. Gives
- * one that needs a connection, or 0. The name lasts until the next event. */
+ * one that needs a connection, or 0. The name, which is empty for its twin at a peer, lasts until
+ * the next event. */
 int64_t service_take_branch(struct service *service, const char **other);
 
 /* With a port that has been greeted, or with NULL and the cause. */
@@ -99,7 +103,8 @@ bool service_list_instances(struct service *service, struct slice resreq, struct
                             struct error *error);
 
 /* {session, action, user}: "suspend", "resume" or "cancel", for its own user or with none for an
- * admin. Appends the session. The change is on disk after the next checkpoint that begins. */
+ * admin. "ORIGIN:" stands for all who are from that peer. Appends the session. The change is on
+ * disk after the next checkpoint that begins. */
 bool service_control(struct service *service, struct slice params, struct buffer *out,
                      struct error *error);
 

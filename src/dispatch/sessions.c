@@ -74,6 +74,9 @@ static struct session *create(struct service *service, const struct port *port, 
     struct session *session = sessions_add(service, service->last_session + 1);
     session->name = slice_copy(msgpack_get_bytes(params, "name"));
     session->user = text_copy(port->user);
+    if (session_is_visitor(session) &&
+        request_check_label(msgpack_get_bytes(params, "known_as"), error))
+        session->known_as = slice_copy(msgpack_get_bytes(params, "known_as"));
     session->priority = msgpack_get_int(params, "priority", 1);
     session->selection = selection;
     session->is_recoverable = msgpack_get_flag(params, "is_recoverable");
@@ -146,6 +149,8 @@ static bool submit(struct service *service, struct session *session, struct slic
     if (!block)
         return error_invalid(error, "a batch of tasks is malformed, or passes a limit");
     block->first = session->now.submitted;
+    int64_t known_as = session->known_as ? msgpack_get_int(params, "known_as", -1) : -1;
+    block->shift = known_as >= 0 && known_as < INT64_MAX / 2 ? known_as - block->first : 0;
     block->updates = session->now.updates;
     if (msgpack_get_int(params, "first", -1) != block->first ||
         block_depth(block) > TASKS_MAX_DEPTH) {
@@ -257,6 +262,8 @@ static void tell_input(struct service *service, struct session *session, const c
     msgpack_put_int(msgpack_field(message.map, "updates"), session->saved.updates);
     if (told->openings != session->saved.openings)
         msgpack_put_int(msgpack_field(message.map, "position"), told->results);
+    if (session->known_as)
+        msgpack_put_int(msgpack_field(message.map, "room"), service->terms.most_replicas);
     frame_end_message(message);
     told->openings = session->saved.openings;
     told->received_bytes = session->saved.received_bytes;
@@ -338,6 +345,7 @@ void sessions_free(struct service *service, struct session *session)
     list_remove(&session->link);
     free(session->name);
     free(session->user);
+    free(session->known_as);
     free(session->holder);
     free(session);
 }

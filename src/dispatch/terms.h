@@ -10,6 +10,7 @@
 enum {
     TERMS_MAX_REPLICAS = 10000,
     TERMS_MAX_VALUES = 256,
+    TERMS_ORIGIN_MARK = ':', /* a user from a peer is ORIGIN:USER; no account has it */
 };
 
 enum phase {

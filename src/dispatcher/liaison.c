@@ -72,6 +72,8 @@ static void on_called(void *context, struct rpc_stream *stream, struct slice met
         dispatcher->wish.size = 0; /* the broker acts only on a wish */
     } else if (slice_is(method, "hosts")) {
         service_take_hosts(dispatcher->service, params);
+    } else if (slice_is(method, "overflow")) {
+        service_take_overflow(dispatcher->service, params);
     } else if (slice_is(method, "control")) {
         ok = service_control(dispatcher->service, params, &result, &error);
     } else if (slice_is(method, "sessions") || slice_is(method, "instances")) {
@@ -167,10 +169,10 @@ static void end_search(struct search *search)
     free(search);
 }
 
-/* It waits out a broker, or a dispatcher, that is away. */
+/* It waits out a broker, or a dispatcher, that is away, but not a twin. */
 static void fail_search(struct search *search, const struct error *error)
 {
-    if (error->code == ERROR_UNAVAILABLE) {
+    if (error->code == ERROR_UNAVAILABLE && search->other[0]) {
         search->retry_at_ms = clock_steady_ms() + STATUS_PERIOD_MS;
         return;
     }

@@ -21,9 +21,18 @@ struct peer_settings {
     ARRAY(const char *) users; /* whose work we take from it; "*" is anyone but root */
 };
 
+/* For a service of tasks that has a twin at some peers. */
+struct service_overflow {
+    const char *name;
+    int64_t backlog; /* of tasks that wait, from which it overflows */
+    bool sends_sessions;
+    bool sends_tasks;
+};
+
 struct overflow_settings {
     const char *name; /* of this cluster; NULL if it has no such section */
     ARRAY(struct peer_settings) peers;
+    ARRAY(struct service_overflow) services;
     const char *tree_from; /* the peer that sets the consumer tree; or NULL */
     int64_t after_ms;      /* how long a job waits here first */
     int64_t patience_ms;   /* and how long there, before it comes home */

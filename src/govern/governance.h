@@ -51,6 +51,9 @@ void governance_free(struct governance *governance);
 bool governance_find_group(const struct governance *governance, struct slice name, uint32_t *group,
                            struct error *error);
 
+/* Whether that consumer's work may go to a peer. */
+bool governance_overflows(const struct governance *governance, const char *path);
+
 /* The first plan that holds at a local time, in milliseconds since the epoch, or POLICY_ANY. Sets
  * how long it is until that may change, or INT64_MAX. */
 uint32_t governance_plan_at(const struct governance *governance, int64_t local_ms,

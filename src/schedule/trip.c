@@ -32,21 +32,12 @@ void trip_forget_offers(struct trip *trip)
     trip->declined = trip->hopeless = trip->unsure = 0;
 }
 
-static bool is_under(const char *path, const char *top)
-{
-    size_t size = strlen(top);
-    return strncmp(path, top, size) == 0 && (size == 1 || !path[size] || path[size] == '/');
-}
-
 bool trip_is_allowed(const struct governance *governance, const struct job *job)
 {
-    bool is_listed = false;
-    ARRAY_EACH (top, &governance->overflowing)
-        is_listed = is_listed || is_under(job_consumer(job), *top);
     const struct spec *spec = request_spec(&job->request);
-    return is_listed && !job->origin.cluster && !job->guest.role && !job->replica.service &&
-           !job->request.has_input && !spec->policy.colocate_with &&
-           spec->workload.type != JOB_TYPE_INTERACTIVE;
+    return governance_overflows(governance, job_consumer(job)) && !job->origin.cluster &&
+           !job->guest.role && !job->replica.service && !job->request.has_input &&
+           !spec->policy.colocate_with && spec->workload.type != JOB_TYPE_INTERACTIVE;
 }
 
 bool trip_gives_hope(const struct governance *governance, const struct job *job)

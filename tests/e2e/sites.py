@@ -4,10 +4,13 @@ import contextlib
 import json
 import os
 import pwd
+import sys
+from pathlib import Path
 
 import pytest
 from fleet import Daemon
 from harness import CPUS, eventually
+from troupe import BUILD, sdk
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 HOST = os.uname().nodename
@@ -20,11 +23,11 @@ class Site:
         self.tutti, self.name, self.config = tutti, name, config
         config["overflow"] = {"name": name, "after": "0s", **config.get("overflow", {})}
         listen = f"{host.address}:7400" if host else "127.0.0.1:0"
+        gateway = f"{host.address}:7401" if host else "127.0.0.1:0"
         self.daemon = Daemon(
             tutti,
             name,
-            *("up", "-c", self.write(), "--listen", listen, "--gateway", "127.0.0.1:0"),
-            env={"SITE": name},
+            *("up", "-c", self.write(), "--listen", listen, "--gateway", gateway),
             prefix=host.prefix if host else (),
         ).start()
         self.env = {"TUTTI_STATE": str(self.daemon.state)}
@@ -69,6 +72,30 @@ class Site:
         )
         self.apply()
 
+    def deploy(self, *flags, **service):
+        command = [sys.executable, str(Path(__file__).with_name("twin.py")), self.name]
+        request = {"metadata": {"name": "puppet"}, "run": {"command": command}, "service": service}
+        file = self.tutti.write("service.yaml", request)
+        done = self(
+            "deploy", "--cpus", "0.1", *flags, "-f", file, env={"PYTHONPATH": str(BUILD / "python")}
+        )
+        assert done.returncode == 0, done.stderr
+
+    def await_instance(self):
+        """Until its broker has heard that one is ready, with nothing to do."""
+
+        def is_idle():
+            row = self.json("service", "puppet")
+            return row.get("ready") and not row["pending"] and not row["running"]
+
+        eventually(is_idle, 30)
+
+    def open(self, **options):
+        return sdk.Session("puppet", cluster=sdk.Cluster(state=self.daemon.state), **options)
+
+    def session(self, name):
+        return next((row for row in self.json("sessions") if row["name"] == name), {})
+
     def submit(self, script, *flags):
         cpus = [] if "--cpus" in flags else ["--cpus", "0.1"]
         done = self("submit", *cpus, *flags, "--", "sh", "-c", script)
@@ -101,6 +128,7 @@ class Site:
         return [row for row in self.json("jobs") if "origin" in row]
 
     def cancel_all(self):
+        self("undeploy", "puppet")
         done = self("jobs", "--json")
         rows = json.loads(done.stdout) if done.returncode == 0 else []
         if live := [row["id"] for row in rows if not row["ended_at"] and "peer" not in row]:
@@ -137,6 +165,7 @@ def sites(tutti):
         return group
 
     yield start
+    tutti.write("go", "")  # for any task that waits
     with contextlib.ExitStack() as stack:
         for site in started:
             stack.callback(site.daemon.crash)

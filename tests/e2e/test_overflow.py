@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness import CPUS, eventually
-from sites import ME, bound_to, region, sites  # noqa: F401
+from sites import ME, bound_to, region
 
 IDENTITY = f"{'a' * 64}-{'b' * 64}"
 WEST = {"address": "127.0.0.1:1", "identity": IDENTITY}
@@ -18,7 +18,8 @@ WEST = {"address": "127.0.0.1:1", "identity": IDENTITY}
         ({"peers": {"east": WEST}}, "this cluster's own name"),
         ({"resreq": "order(gpu_util)"}, "a peer has no gpu_util"),
         ({"consumers": ["/nobody"]}, "/nobody"),
-        ({"sessions": True}, "sessions"),
+        ({"tree_from": "west"}, "name one of the peers"),
+        ({"services": {"pricer": {"backlog": 0}}}, "backlog"),
     ],
 )
 def test_a_faulty_section_is_refused(tutti, section, complaint):

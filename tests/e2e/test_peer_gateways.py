@@ -73,9 +73,6 @@ def test_requests_overflow_once_and_only_where_they_may(cluster, west, engines):
     assert "peer_needless" in why(east)
 
 
-
-
-
 def why(cluster):
     return cluster.post(chat(), headers={"x-tutti-explain": "true"}).body.decode()
 
