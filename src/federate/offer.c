@@ -8,8 +8,7 @@
 enum {
     MOST_LOOKS = 256, /* into a line, past jobs that may not leave */
     SHORTEST_REST_MS = 500,
-    LONGEST_REST_MS = 15000,
-    REST_PARTS = 16, /* it rests for this part of the time that it has waited */
+    LONGEST_REST_MS = 16000,
 };
 
 const char *const offer_verdict_names[] = {"never", "later", "now", "unsure"};
@@ -92,11 +91,13 @@ void offer_list_due(struct scheduler *scheduler, const struct overflow_settings 
     ARRAY_FREE(&ranks);
 }
 
-static void rest(struct job *job, int64_t now_ms)
+/* Looking at the summaries costs little, so only asking in vain makes it rest for longer. */
+static void rest(struct trip *trip, int64_t now_ms)
 {
-    int64_t rest_ms = SHORTEST_REST_MS + (now_ms - job->allocation.ticket.since_ms) / REST_PARTS;
-    job->trip->ask_at_ms = now_ms + (rest_ms < LONGEST_REST_MS ? rest_ms : LONGEST_REST_MS);
-    trip_forget_offers(job->trip);
+    if (trip->declined && trip->rest_ms < LONGEST_REST_MS)
+        trip->rest_ms = trip->rest_ms ? 2 * trip->rest_ms : SHORTEST_REST_MS;
+    trip->ask_at_ms = now_ms + (trip->declined ? trip->rest_ms : SHORTEST_REST_MS);
+    trip_forget_offers(trip);
 }
 
 struct offer offer_next(struct scheduler *scheduler, const struct atlas *atlas,
@@ -115,7 +116,7 @@ struct offer offer_next(struct scheduler *scheduler, const struct atlas *atlas,
         if ((size_t)__builtin_popcountll(out) == settings->peers.count)
             trip_despair(scheduler, job, now_ms);
     }
-    rest(job, now_ms);
+    rest(trip, now_ms);
     return offer;
 }
 

@@ -29,7 +29,8 @@ struct trip {
     uint64_t hopeless; /* those of them that never could */
     uint64_t unsure;   /* and those that could not say */
     int64_t ask_at_ms;
-    char *remark; /* why the last peer declined; or NULL */
+    int64_t rest_ms; /* the last, after all had declined */
+    char *remark;    /* why the last peer declined; or NULL */
 };
 
 void trip_destroy(struct trip *trip);
