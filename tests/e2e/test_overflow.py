@@ -143,3 +143,16 @@ def test_one_tree_governs_all_with_use_summed(sites):
     tree["/lab"]["limit"]["cpu"] = 0.6
     head.apply()
     assert west.until(there, "running")["evictions"] == 1
+
+
+def test_a_cluster_says_why_it_cannot_take_the_tree(sites):
+    groups = {"groups": {"fast": {"select": "ncpus > 0"}}}
+    tree = {"consumers": {"/lab": {"groups": {"fast": {"share": 2}}}}}
+    _, west = sites(head=groups | tree, west={})
+    west.config["overflow"]["tree_from"] = "head"
+    west.apply()
+    assert "fast" in eventually(lambda: west.sees(west).get("cluster_problem"))
+    west.config |= groups
+    west.apply()
+    eventually(lambda: "/lab" in west.consumers())
+    assert "cluster_problem" not in west.sees(west)
