@@ -736,6 +736,7 @@ components:
         kept: {$ref: "#/components/schemas/Amounts"}
         entitled: {$ref: "#/components/schemas/Amounts"}
         cap: {$ref: "#/components/schemas/Amounts"}
+        elsewhere: {$ref: "#/components/schemas/Amounts"}
         used: {$ref: "#/components/schemas/Amounts"}
         lent: {$ref: "#/components/schemas/Amounts"}
         borrowed: {$ref: "#/components/schemas/Amounts"}
@@ -907,6 +908,10 @@ components:
         started_at: {type: [number, "null"]}
         ended_at: {type: [number, "null"]}
         attempt: {type: integer, description: 0 until it first starts.}
+        peer: {type: string, description: The cluster that it has overflowed to.}
+        peer_job: {type: [string, "null"], description: Its id there.}
+        origin: {type: string, description: The cluster that has sent it.}
+        origin_job: {type: string, description: Its id there.}
         evictions: {type: integer, description: Those that ended an attempt.}
         swapped: {type: boolean, description: "It is running, but its GPU state is in host memory."}
         after: {type: array, items: {type: string}, description: "The ids that it comes after, if any."}
@@ -994,6 +999,9 @@ components:
         priority: {type: integer}
         recoverable: {type: boolean}
         attached: {type: boolean}
+        peer: {type: string, description: The cluster that it has overflowed to.}
+        overflowed: {type: integer, description: Tasks that have gone to a peer.}
+        recalled: {type: integer, description: Those that were taken back to run again.}
         resreq: {type: [string, "null"]}
         submitted: {type: integer}
         pending: {type: integer}

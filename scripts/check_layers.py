@@ -14,6 +14,7 @@ PURE = [
     "govern",
     "place",
     "schedule",
+    "federate",
     "ledger",
     "cloud",
     "classify",

@@ -25,6 +25,10 @@ static bool try_once(const struct tutti_session *session, bool is_new, struct se
     struct locator locator;
     msgpack_put_text(msgpack_field(map, "id"), session->service);
     msgpack_put_bool(msgpack_field(map, "needs_room"), is_new && session->options.is_recoverable);
+    /* Only at the first try, in case a peer's dispatcher cannot be reached from here. */
+    msgpack_put_bool(msgpack_field(map, "may_overflow"),
+                     is_new && !session->options.is_recoverable && !session->options.resreq &&
+                         !search->has_met_broker);
     bool ok = client_connect(&search->broker, error);
     search->has_met_broker |= ok;
     ok = ok &&

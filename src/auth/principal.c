@@ -31,6 +31,8 @@ unsigned principal_permissions_of(enum token_role role)
 
 static const char *advice(const struct principal *principal, unsigned needed)
 {
+    if ((needed | principal->permissions) & PERMISSION_PEER)
+        return "the calls that begin with peer. are for peer clusters, which may make no others";
     if (needed & PERMISSION_SERVE)
         return "only an agent or a gateway may make this call, each for itself";
     if (principal->permissions & PERMISSION_SERVE)

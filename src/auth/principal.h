@@ -15,6 +15,7 @@ enum permission {
     PERMISSION_JOIN = 1 << 6,
     PERMISSION_HOST = 1 << 7, /* speak as the agent of one host */
     PERMISSION_GATEWAY = 1 << 8,
+    PERMISSION_PEER = 1 << 9,                                /* speak as a peer cluster */
     PERMISSION_SERVE = PERMISSION_HOST | PERMISSION_GATEWAY, /* either */
 };
 

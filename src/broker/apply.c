@@ -4,11 +4,15 @@
 
 #include "base/text.h"
 #include "broker/audit.h"
+#include "broker/border.h"
 #include "broker/bundles.h"
 #include "broker/canvass.h"
 #include "broker/cloud.h"
+#include "broker/commons.h"
+#include "broker/dispatchers.h"
 #include "broker/inquiries.h"
 #include "broker/kubernetes.h"
+#include "broker/overflow.h"
 #include "broker/peer.h"
 #include "broker/step.h"
 #include "config/change.h"
@@ -86,12 +90,17 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
         config_changes_section(&broker->digests, &proposal->config->digests, "kubernetes");
     broker->digests = proposal->config->digests;
     if (is_new_policy) { /* this reads every host anew, so none need be marked as changed */
+        overflow_end(broker);
         scheduler_govern(&broker->scheduler, &proposal->config->governance, now_ms);
         clusters_reconfigure(broker->clusters, &proposal->config->clusters, are_new_clusters);
         config_destroy(broker->applied);
         broker->applied = proposal->config;
         proposal->config = NULL;
         cloud_begin(broker);
+        overflow_begin(broker);
+        border_review(broker);
+        ARRAY_EACH (deployment, &broker->services->all) /* of what now overflows */
+            dispatchers_inform(*deployment);
     }
     step_run(broker, now_ms);
     log_info("applied %s", subject);
@@ -153,6 +162,14 @@ static void on_abandoned(struct call *call)
     destroy(applying);
 }
 
+static bool read_proposal(struct proposal *proposal, const struct call *call, struct slice params,
+                          struct error *error)
+{
+    return proposal_read(proposal, call, params, error) &&
+           (call->principal.permissions & PERMISSION_PEER ||
+            commons_keep_tree(call->broker, proposal, error));
+}
+
 enum call_outcome apply_config(struct call *call, struct slice params, struct error *error)
 {
     static const struct call_deferral deferral = {.abandoned = on_abandoned};
@@ -166,7 +183,7 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
     broker->is_applying = true;
     call_defer(call, &deferral, applying);
     /* This first judgement only spares the gateways a change that is unlikely to be made. */
-    bool ok = proposal_read(proposal, call, params, error) &&
+    bool ok = read_proposal(proposal, call, params, error) &&
               (applying->may_evict || proposal_judge(proposal, broker, clock_wall_ms(), error));
     if (ok && proposal->victim_count)
         finish(applying, NULL);
@@ -179,7 +196,7 @@ enum call_outcome apply_config(struct call *call, struct slice params, struct er
 enum call_outcome apply_preview(struct call *call, struct slice params, struct error *error)
 {
     struct proposal proposal = {0};
-    bool ok = proposal_read(&proposal, call, params, error) &&
+    bool ok = read_proposal(&proposal, call, params, error) &&
               proposal_judge(&proposal, call->broker, clock_wall_ms(), error);
     if (ok)
         put_answer(call, &proposal, NULL);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/text.h"
+#include "broker/overflow.h"
 #include "broker/peer.h"
 #include "broker/sharing.h"
 #include "config/sections.h"
@@ -67,6 +68,8 @@ enum call_outcome entities_list(struct call *call, struct slice params, struct e
         return list_in(call->broker->ontology, call, kind, params, error);
     struct ontology *clone = ontology_clone(call->broker->ontology);
     clusters_describe(call->broker->clusters, kind, clone);
+    if (kind == ENTITY_CLUSTER)
+        overflow_describe(call->broker, clone);
     enum call_outcome outcome = list_in(clone, call, kind, params, error);
     ontology_destroy(clone);
     return outcome;

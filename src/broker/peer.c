@@ -4,12 +4,14 @@
 
 #include "base/text.h"
 #include "broker/admission.h"
+#include "broker/border.h"
 #include "broker/bundles.h"
 #include "broker/enrolments.h"
 #include "broker/entities.h"
 #include "broker/executors.h"
 #include "broker/routes.h"
 #include "broker/term.h"
+#include "client/crossing.h"
 #include "client/uplink.h"
 #include "config/bundle.h"
 #include "net/socket.h"
@@ -157,6 +159,8 @@ static void greet_as_standby(struct peer *peer)
 static bool admit_client(struct peer *peer, struct slice hello, struct error *error)
 {
     const struct broker *broker = peer->broker;
+    if (broker->available && slice_is(msgpack_get_bytes(hello, "role"), CROSSING_ROLE))
+        return border_admit(peer, hello, error);
     if (!(peer->local ? admission_of_local_user(broker, peer->user, &peer->principal, error)
                       : admission_of_bearer(broker, msgpack_get_bytes(hello, "token"),
                                             &peer->principal, error)))

@@ -42,6 +42,8 @@ struct broker {
     struct services *services;
     struct clusters *clusters;
     struct cloud *cloud;
+    struct overflow *overflow;
+    struct commons *commons;
     bool is_leader;
     char *leader;          /* its address, or NULL */
     struct buffer brokers; /* the addresses of those that share the store, with commas between */

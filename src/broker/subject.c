@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "broker/cloud.h"
 #include "cloud/shopping.h"
+#include "schedule/trip.h"
 
 static struct job *find_index(const struct scheduler *scheduler, const struct job_array *array,
                               int64_t index)
@@ -120,12 +121,13 @@ static struct census take_census(const struct scheduler *scheduler, const struct
     struct census census = {0};
     for (int64_t id = array->id; id < array->id + array->size; id++) {
         struct job *job = scheduler_find(scheduler, id);
-        if (!census.counts[job->state]++)
-            census.first[job->state] = job;
+        if (!census.counts[trip_shown_state(job)]++)
+            census.first[trip_shown_state(job)] = job;
         if (!census.spoilt && job->state > JOB_DONE)
             census.spoilt = job;
-        if (job->attempt && (!census.started_at_ms || job->started_at_ms < census.started_at_ms))
-            census.started_at_ms = job->started_at_ms;
+        int64_t started_at_ms = trip_shown_attempt(job) ? trip_shown_start_ms(job) : 0;
+        if (started_at_ms && (!census.started_at_ms || started_at_ms < census.started_at_ms))
+            census.started_at_ms = started_at_ms;
         if (!array->live && job->ended_at_ms > census.ended_at_ms)
             census.ended_at_ms = job->ended_at_ms;
     }

@@ -10,6 +10,7 @@
 #include "broker/http.h"
 #include "broker/keyring.h"
 #include "broker/kubernetes.h"
+#include "broker/overflow.h"
 #include "broker/peer.h"
 #include "broker/records.h"
 #include "broker/services.h"
@@ -87,6 +88,7 @@ void term_free(struct broker *broker)
 {
     broker->available = false;
     cloud_end(broker);
+    overflow_end(broker);
     kubernetes_end(broker);
     services_end(broker);
     journal_destroy(broker->journal);
@@ -212,6 +214,7 @@ static bool begin(struct broker *broker, struct error *error)
         services_begin(broker);
         kubernetes_begin(broker);
         cloud_begin(broker);
+        overflow_begin(broker);
         peer_lead_all(broker);
     } else if (is_read && is_shared) {
         broker->is_leader = false;
@@ -230,6 +233,7 @@ static void end(struct broker *broker)
     broker_http_end_all(broker);
     peer_close_all(broker, &broker->fault);
     cloud_end(broker);
+    overflow_end(broker);
     kubernetes_end(broker);
     services_end(broker);
 }

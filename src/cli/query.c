@@ -21,9 +21,9 @@ static const struct {
     [ENTITY_INSTANCE] =
         {"instances.list",
          "healthy,model_name,active_requests,queue_depth,kv_cache_usage_pct,ttft_p95", "url"},
-    [ENTITY_CLUSTER] =
-        {"clusters.list",
-         "cluster_state,cluster_nodes,cluster_gpus,cluster_pods,cluster_allows,cluster_problem"},
+    [ENTITY_CLUSTER] = {"clusters.list", "cluster_state,cluster_nodes,cluster_gpus,cluster_gpus_"
+                                         "free,cluster_waiting,cluster_jobs_sent,"
+                                         "cluster_pods,cluster_allows,cluster_problem"},
     [ENTITY_POD] = {"pods.list",
                     "pod_phase,consumer,pod_job,pod_gpus,pod_cpus,pod_mem,pod_restarts,hname"},
     [ENTITY_QUOTA] =

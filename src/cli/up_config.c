@@ -36,7 +36,7 @@ static void attach_local_instances(const struct up_config *self, struct config *
     ARRAY_EACH (stated, &config->instances) {
         struct entity instance = ontology_add_instance(config->ontology, slice_of(stated->name));
         struct entity base;
-        if (url_host_is_loopback(stated->url.host) &&
+        if (url_host_is_loopback(stated->url.host) && !stated->is_peer &&
             !ontology_host_of(config->ontology, instance, &base))
             ontology_attach(config->ontology, instance, host);
     }

@@ -42,6 +42,7 @@ static const struct {
     {"history", REACH_SCHEDULER},
     {"kubernetes", REACH_SCHEDULER},
     {"cloud", REACH_SCHEDULER},
+    {"overflow", REACH_SCHEDULER},
 };
 
 bool config_section_concerns(const char *name, enum config_use use)

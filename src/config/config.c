@@ -111,6 +111,7 @@ static const struct field sections[] = {
     {"history", upkeep_history_read},
     {"kubernetes", kubernetes_section_read, offsetof(struct config, clusters)},
     {"cloud", cloud_section_read, offsetof(struct config, cloud)},
+    {"overflow", overflow_section_read, offsetof(struct config, overflow)},
     {"instances", instances_read},
     {"gateway", gateway_section_read},
     {"start", scenario_start_read},
@@ -269,6 +270,7 @@ void config_destroy(struct config *config)
     tier_settings_free(&config->gateway.tiers);
     kubernetes_section_free(&config->clusters);
     cloud_settings_free(&config->cloud);
+    overflow_settings_free(&config->overflow);
     execution_free(&config->execution);
     store_settings_free(&config->store);
     scenario_free(&config->scenario);

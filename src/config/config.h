@@ -11,6 +11,7 @@
 #include "config/broker_section.h"
 #include "config/execution.h"
 #include "config/kubernetes_section.h"
+#include "config/overflow_section.h"
 #include "config/scenario.h"
 #include "config/store_section.h"
 #include "config/volume_section.h"
@@ -28,6 +29,7 @@ struct config_instance {
     const char *ca_pem;   /* whom to trust for it; NULL for the system's authorities */
     int64_t max_requests; /* 0 for the gateway's */
     bool is_draining;
+    bool is_peer; /* the gateway of another cluster; see route/peers.h */
     enum route_role role;
     uint16_t bootstrap_port;            /* of an SGLang prefill instance; else 0 */
     const char *kv_events_address;      /* "tcp://HOST:PORT", or NULL */
@@ -73,6 +75,7 @@ struct config {
     struct volume_settings volume;
     cluster_settings_array clusters;
     struct cloud_settings cloud;
+    struct overflow_settings overflow;
     ARRAY(struct config_instance) instances;
     struct {
         struct route_settings routing;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "config/secret_files.h"
 #include "config/sections.h"
+#include "route/path.h"
 
 #define NAME_PUNCTUATION "._-:/@+[]%"
 
@@ -81,6 +82,24 @@ READER_CHOICE(read_role, route_role, [ROUTE_ROLE_BOTH] = "both", [ROUTE_ROLE_PRE
 bool instances_read_role(struct reader *reader, const struct yaml_node *node, void *target)
 {
     return read_role(reader, node, target);
+}
+
+/* Read last. */
+static bool read_peer(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    struct statement *statement = target;
+    struct config_instance *own = &statement->own;
+    size_t size = strlen(own->url.path);
+    if (!reader_boolean(reader, node, &own->is_peer))
+        return false;
+    if (!own->is_peer)
+        return true;
+    if (own->role != ROUTE_ROLE_BOTH || own->kv_events_address || statement->host)
+        return reader_fail(reader, node, "a peer's gateway has no role, kv_events or host");
+    if (size + sizeof(ROUTE_PEER_ROOT) > sizeof(own->url.path))
+        return reader_fail(reader, node, "its url's path is too long");
+    memcpy(own->url.path + size, ROUTE_PEER_ROOT, sizeof(ROUTE_PEER_ROOT));
+    return true;
 }
 
 static bool read_bootstrap_port(struct reader *reader, const struct yaml_node *node, void *target)
@@ -228,6 +247,7 @@ static bool read_instance(struct reader *reader, const struct yaml_pair *pair, v
         {"host", reader_node, offsetof(struct statement, host)},
         {"devices", reader_node, offsetof(struct statement, devices)},
         {"values", values_read, offsetof(struct statement, values)},
+        {"peer", read_peer},
         {NULL},
     };
     if (pair->value->kind == YAML_TEXT)

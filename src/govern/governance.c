@@ -28,6 +28,7 @@ void governance_free(struct governance *governance)
     ARRAY_FREE(&governance->health_rules);
     ARRAY_FREE(&governance->plans);
     ARRAY_FREE(&governance->quotas);
+    ARRAY_FREE(&governance->overflowing);
     consumer_tree_destroy(governance->consumers);
     governance->consumers = NULL;
 }
@@ -72,4 +73,14 @@ uint32_t governance_plan_at(const struct governance *governance, int64_t local_m
         }
     }
     return found;
+}
+
+bool governance_overflows(const struct governance *governance, const char *path)
+{
+    ARRAY_EACH (top, &governance->overflowing) {
+        size_t size = strlen(*top);
+        if (strncmp(path, *top, size) == 0 && (size == 1 || !path[size] || path[size] == '/'))
+            return true;
+    }
+    return false;
 }

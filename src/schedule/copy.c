@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "place/mig.h"
 #include "schedule/steps.h"
+#include "schedule/trip.h"
 
 static void copy_machine(struct scheduler *copy, const struct machine *original)
 {
@@ -73,6 +74,8 @@ static void copy_job(struct scheduler *copy, const struct job *original)
     after_copy(&job->after, &original->after);
     job->guest = (struct guest){original->guest.role, .fence = fence_hold(original->guest.fence),
                                 original->guest.is_shielded};
+    if (trip_peer(original))
+        trip_of(job)->peer = text_copy(trip_peer(original));
     job->state = original->state;
     job->verdict = original->verdict;
     job->group = text_copy(original->group);

@@ -5,6 +5,7 @@
 #include "schedule/remedy.h"
 #include "schedule/swap.h"
 #include "schedule/transition.h"
+#include "schedule/trip.h"
 
 #define IDLE_BELOW_PCT 1.0
 
@@ -14,8 +15,8 @@ static const struct account *find_cap(const struct account *leaf, const struct j
 {
     for (const struct account *account = leaf; account; account = account->parent) {
         for (int is_ceiling = 0; is_ceiling < 2 - job->request.preemptible; is_ceiling++) {
-            const struct assets *cap =
-                is_ceiling ? &account->terms.unpreemptible : &account->terms.cap;
+            struct assets whole = account_whole_cap(account);
+            const struct assets *cap = is_ceiling ? &account->terms.unpreemptible : &whole;
             struct assets excess = *need;
             assets_add(&excess, cap, -1);
             if (!assets_present(&excess))
@@ -139,6 +140,8 @@ void scheduler_vet(struct scheduler *scheduler, struct job *job)
     scheduler->has_unvetted |= job->is_unvetted;
     const struct shape *shape = scheduler_shape(scheduler, job, false);
     if (job->is_unvetted || shape->fault || !job->allocation.consumer)
+        return;
+    if (!shape->prospects.count && trip_gives_hope(scheduler->governance, job))
         return;
     struct buffer reason = {0}, change = {0};
     if (scheduler_is_hopeless(scheduler, job, &reason)) {

@@ -125,6 +125,8 @@ void standing_put_terms(struct msgpack_open map, const struct account *account)
     standing_put_assets(msgpack_field(map, "kept"), &account->terms.kept);
     standing_put_assets(msgpack_field(map, "entitled"), &account->entitled);
     standing_put_assets(msgpack_field(map, "cap"), &account->terms.cap);
+    if (account->elsewhere)
+        standing_put_assets(msgpack_field(map, "elsewhere"), &account->elsewhere->used);
     put_milli(msgpack_field(map, "share"), account->terms.share_milli);
     msgpack_put_int(msgpack_field(map, "priority"), account->terms.priority);
 }

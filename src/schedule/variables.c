@@ -327,6 +327,9 @@ struct msgpack_open variables_encode(const struct job *job, int64_t rank,
     if (job->after.array_id) {
         put(&writer, "TUTTI_ARRAY_JOB", "a%" PRId64, job->after.array_id);
         put_number(&writer, "TUTTI_ARRAY_INDEX", job->after.array_index);
+    } else if (job->origin.array_id) {
+        put(&writer, "TUTTI_ARRAY_JOB", "a%" PRId64, job->origin.array_id);
+        put_number(&writer, "TUTTI_ARRAY_INDEX", job->origin.array_index);
     }
     if (!is_pod) {
         put_processors(&writer);

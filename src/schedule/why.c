@@ -6,6 +6,7 @@
 #include "schedule/evict.h"
 #include "schedule/quotas.h"
 #include "schedule/reservation.h"
+#include "schedule/trip.h"
 #include "schedule/turn.h"
 
 enum {
@@ -56,10 +57,16 @@ static void explain_obstacle(const struct ask *ask, const struct obstacle *obsta
     }
     bool is_cap = obstacle->kind == OBSTACLE_CAP;
     buffer_printf(out, "%s is capped at ", account_path(account));
-    assets_format(out, is_cap ? &account->terms.cap : &account->terms.unpreemptible,
-                  obstacle->assets);
+    struct assets cap = account_whole_cap(account);
+    assets_format(out, is_cap ? &cap : &account->terms.unpreemptible, obstacle->assets);
     buffer_append_text(out, is_cap ? ", and uses " : " of work that is not preemptible, and has ");
     assets_format(out, used, obstacle->assets);
+    if (is_cap && account->elsewhere &&
+        assets_present(&account->elsewhere->withheld) & obstacle->assets) {
+        buffer_append_text(out, " here and ");
+        assets_format(out, &account->elsewhere->used, obstacle->assets);
+        buffer_append_text(out, " at its peers");
+    }
     if (!is_cap || !(assets_present(&idle) & obstacle->assets))
         return;
     buffer_append_text(out, obstacle->book == BOOK_PLANNED ? " and keeps "
@@ -340,8 +347,14 @@ static void explain_swap(struct scheduler *scheduler, struct job *job, struct bu
 
 void scheduler_explain(struct scheduler *scheduler, struct job *job, struct buffer *out)
 {
-    if (job->state == JOB_WAITING) {
+    if (job->state == JOB_WAITING && trip_peer(job)) {
+        trip_explain(job, out);
+    } else if (job->state == JOB_WAITING) {
         explain_wait(scheduler, job, out);
+        if (job->trip && job->trip->remark)
+            buffer_printf(out, "; %s", job->trip->remark);
+        else if (trip_is_allowed(scheduler->governance, job) && job->allocation.ticket.line)
+            buffer_append_text(out, "; it may yet overflow to a peer");
         if (job->reason)
             buffer_printf(out, " (attempt %" PRId64 " %s)", job->attempt, job->reason);
     } else if (job_is_swapped(job)) {

@@ -24,6 +24,9 @@
  * says that nothing will move until results beyond that position are acknowledged; -1 takes it
  * back.
  *
+ * A dispatcher that sends tasks to its twin at a peer adds `known_as` to `open` and `submit`: the
+ * name and the first number that instances are to see. `opened` then has `room`, in instances.
+ *
  * An instance answers in order. `results` is for tasks that have returned 0, unless it was told
  * to be strict, and `done` for any other end, and for every other phase. After a `yield`, a `join`
  * or a task's `done`, it skips the tasks that it has not begun, until a `mark` says that the

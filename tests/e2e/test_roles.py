@@ -85,6 +85,14 @@ ALLOWED = {
     "gateway.register": {"gateway"},
     "usage.tokens": {"gateway"},
     "cast.report": {"gateway"},
+    # Only a peer cluster; test_overflow.py has those.
+    "peer.summary": set(),
+    "peer.consider": set(),
+    "peer.tend": set(),
+    "peer.reconcile": set(),
+    "peer.output": set(),
+    "peer.connect": set(),
+    "peer.sessions": set(),
 }
 
 
