@@ -20,7 +20,7 @@ enum {
 
 struct card {
     char uuid[NVML_TEXT_SIZE];
-    char name[16];
+    char name[24];
     enum boundary boundary;
     bool is_shared;
     bool is_suspect; /* it had a victim at the last look */

@@ -76,9 +76,7 @@ bool token_is_valid(const struct token *token, int64_t now_ms, struct error *err
 bool token_has_consumer(const struct token *token, const char *path)
 {
     for (struct slice rest = slice_of(token->consumers); rest.size;) {
-        struct slice own = slice_cut(&rest, ',');
-        if (slice_is(own, "/") ||
-            (strncmp(path, own.data, own.size) == 0 && (!path[own.size] || path[own.size] == '/')))
+        if (text_is_under(path, slice_cut(&rest, ',')))
             return true;
     }
     return false;

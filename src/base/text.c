@@ -79,3 +79,9 @@ const char *text_shown(char room[TEXT_SHOWN_BYTES], struct slice text)
     buffer_free(&out);
     return room;
 }
+
+bool text_is_under(const char *path, struct slice top)
+{
+    return top.size && strncmp(path, top.data, top.size) == 0 &&
+           (!path[top.size] || path[top.size] == '/' || top.data[top.size - 1] == '/');
+}

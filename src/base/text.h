@@ -14,6 +14,9 @@ size_t text_character_size(struct slice text);
 
 bool text_is_utf8(struct slice text);
 
+/* Whether a path, of a consumer or a file, is `top` or lies below it. */
+bool text_is_under(const char *path, struct slice top);
+
 /* Appends `text` in a form that is safe on one line of a terminal or log: control characters and
  * bytes that are not UTF-8 become \xNN. */
 void text_append_printable(struct buffer *out, struct slice text);

@@ -51,16 +51,11 @@ struct cloud {
     size_t storing_count; /* of those */
 };
 
-static const struct config *config_of(const struct broker *broker)
-{
-    return broker->applied ? broker->applied : broker->options.config;
-}
-
 /* A host that the configuration names may have certifications, which would pass with its name. */
 static bool knows(void *context, const char *host)
 {
     struct broker *broker = context;
-    if (ontology_find(config_of(broker)->ontology, ENTITY_HOST, slice_of(host),
+    if (ontology_find(broker_policy(broker)->ontology, ENTITY_HOST, slice_of(host),
                       &(struct entity){0}))
         return true;
     const struct machine *machine =
@@ -119,7 +114,7 @@ bool cloud_restore(struct broker *broker, struct slice key, struct slice record)
 struct estate *cloud_estate(struct broker *broker)
 {
     struct estate *estate = &broker->cloud->estate;
-    estate->settings = &config_of(broker)->cloud;
+    estate->settings = &broker_policy(broker)->cloud;
     estate->now_ms = clock_wall_ms();
     return estate;
 }

@@ -117,7 +117,7 @@ static struct secret admission_key(const struct broker *broker)
 
 static const cluster_settings_array *settings_of(const struct broker *broker)
 {
-    return &(broker->applied ? broker->applied : broker->options.config)->clusters;
+    return &broker_policy(broker)->clusters;
 }
 
 void kubernetes_begin(struct broker *broker)

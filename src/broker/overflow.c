@@ -12,7 +12,7 @@ enum {
 
 const struct overflow_settings *overflow_settings(const struct broker *broker)
 {
-    return &(broker->applied ? broker->applied : broker->options.config)->overflow;
+    return &broker_policy(broker)->overflow;
 }
 
 struct way *overflow_way(const struct overflow *overflow, const char *peer)

@@ -26,8 +26,8 @@ struct broker {
     struct authority *authority;
     struct store *store; /* the journal's */
     struct journal *journal;
-    /* The last that changed the policy, or NULL while the first's holds. Only its governance is
-     * used: the ontology keeps the first's schema, whose resources have the same ids. */
+    /* The last that changed the policy, or NULL while the first's holds. See broker_policy():
+     * the ontology keeps the first's schema, whose resources have the same ids. */
     struct config *applied;
     struct config_digests digests; /* of the configuration in force */
     bool is_applying;
@@ -69,3 +69,9 @@ struct broker {
     struct sharing *sharing;
     uint64_t call_count;
 };
+
+/* The one that has the sections that reach the scheduler, as they are in force. */
+static inline const struct config *broker_policy(const struct broker *broker)
+{
+    return broker->applied ? broker->applied : broker->options.config;
+}

@@ -3,15 +3,9 @@
 #include "base/text.h"
 #include "ledger/calendar.h"
 
-static bool is_under(const char *path, const char *top)
-{
-    size_t size = strlen(top);
-    return size == 1 || (strncmp(path, top, size) == 0 && (!path[size] || path[size] == '/'));
-}
-
 bool budget_covers(const struct cloud_budget *budget, const char *payer)
 {
-    return is_under(payer, budget->path);
+    return text_is_under(payer, slice_of(budget->path));
 }
 
 static double cost_so_far(const struct estate *estate, const struct rental *rental)
@@ -25,10 +19,11 @@ struct outlay budget_outlay(const struct estate *estate, const char *path)
 {
     struct outlay outlay = {0};
     ARRAY_EACH (spending, &estate->spent)
-        outlay.this_month += is_under(spending->payer, path) ? spending->amount : 0;
+        outlay.this_month += text_is_under(spending->payer, slice_of(path)) ? spending->amount : 0;
     ARRAY_EACH (each, &estate->rentals) {
         const struct rental *rental = *each;
-        if (rental->is_own || rental->state == RENTAL_GONE || !is_under(rental->payer, path))
+        if (rental->is_own || rental->state == RENTAL_GONE ||
+            !text_is_under(rental->payer, slice_of(path)))
             continue;
         outlay.hosts++;
         outlay.per_hour += rental->price;

@@ -48,7 +48,7 @@ struct rental {
     bool is_invited;
     bool
         is_settled; /* its order's id is an administrator's word, and no machine has borne it out */
-    bool has_worked; /* its job has ceased to wait */
+    bool has_worked; /* its job has ceased to wait here */
 
     /* These are not stored. */
     bool is_unsaved;

@@ -7,7 +7,7 @@
 #include "cloud/upkeep.h"
 
 enum {
-    /* In one trip. */
+    /* In one outing. */
     MOST_LINES = 64,
     MOST_JOBS = 1024,
     MOST_LOOKS = 50000, /* at hosts, after which only lines' heads are served */
@@ -19,7 +19,7 @@ struct promise {
     struct assets charge;
 };
 
-struct trip {
+struct outing {
     struct estate *estate;
     struct showroom showroom;
     ARRAY(struct promise) promises;
@@ -54,11 +54,11 @@ static bool is_stock(const struct estate *estate, const struct rental *rental)
 }
 
 /* One that was rented before its template was changed is not what the model says. */
-static void take_stock(struct trip *trip)
+static void take_stock(struct outing *outing)
 {
-    struct estate *estate = trip->estate;
+    struct estate *estate = outing->estate;
     struct buffer values = {0};
-    ARRAY_EACH (model, &trip->showroom.models) {
+    ARRAY_EACH (model, &outing->showroom.models) {
         values.size = 0;
         estate_encode_values(estate, model->template, &values);
         ARRAY_EACH (each, &estate->rentals) {
@@ -67,18 +67,18 @@ static void take_stock(struct trip *trip)
                 is_stock(estate, rental) &&
                 (rental->state < RENTAL_SERVING ||
                  slice_equal(buffer_slice(&rental->values), buffer_slice(&values))))
-                showroom_stock(&trip->showroom, model, estate_purse(estate, rental));
+                showroom_stock(&outing->showroom, model, estate_purse(estate, rental));
         }
     }
     buffer_free(&values);
 }
 
-static const struct account *find_cap(const struct trip *trip, const struct account *leaf,
+static const struct account *find_cap(const struct outing *outing, const struct account *leaf,
                                       const struct assets *charge, bool is_preemptible)
 {
     for (const struct account *account = leaf; account->parent; account = account->parent) {
         struct assets more = *charge;
-        ARRAY_EACH (promise, &trip->promises)
+        ARRAY_EACH (promise, &outing->promises)
             assets_add(&more, &promise->charge, account_is_under(promise->leaf, account));
         ASSET_EACH (asset) {
             int64_t firm = account->used[BOOK_UNPREEMPTIBLE].of[asset] + more.of[asset];
@@ -91,25 +91,26 @@ static const struct account *find_cap(const struct trip *trip, const struct acco
     return NULL;
 }
 
-static struct account *leaf_of(const struct trip *trip, const struct job *job, uint32_t group)
+static struct account *leaf_of(const struct outing *outing, const struct job *job, uint32_t group)
 {
-    return accounts_of(&trip->estate->scheduler->boards[group].accounts, job->allocation.consumer);
+    return accounts_of(&outing->estate->scheduler->boards[group].accounts,
+                       job->allocation.consumer);
 }
 
 /* A cap that is a percentage grows with its group. */
-static bool is_within_caps(struct trip *trip, const struct job *job, const struct model *model,
+static bool is_within_caps(struct outing *outing, const struct job *job, const struct model *model,
                            const struct fitting *fitting, struct buffer *why)
 {
-    struct accounts *accounts = &trip->estate->scheduler->boards[fitting->group].accounts;
-    const struct account *leaf = leaf_of(trip, job, fitting->group);
+    struct accounts *accounts = &outing->estate->scheduler->boards[fitting->group].accounts;
+    const struct account *leaf = leaf_of(outing, job, fitting->group);
     struct assets charge = choice_charge(&fitting->choice), now = accounts->nominal;
-    if (!find_cap(trip, leaf, &charge, job->request.preemptible))
+    if (!find_cap(outing, leaf, &charge, job->request.preemptible))
         return true;
     struct assets then =
-        showroom_capacity(&trip->showroom, fitting->group, model, fitting->new_count);
+        showroom_capacity(&outing->showroom, fitting->group, model, fitting->new_count);
     assets_add(&then, &now, 1);
     accounts_resolve(accounts, accounts->plan, &then);
-    const struct account *capped = find_cap(trip, leaf, &charge, job->request.preemptible);
+    const struct account *capped = find_cap(outing, leaf, &charge, job->request.preemptible);
     accounts_resolve(accounts, accounts->plan, &now);
     if (capped)
         buffer_printf(why, "%s would be over its cap", account_path(capped));
@@ -133,21 +134,21 @@ static bool is_on_offer(struct estate *estate, const struct model *model, size_t
     return !problem && (double)count <= left;
 }
 
-static bool can_buy(struct trip *trip, const struct job *job, const struct model *model,
+static bool can_buy(struct outing *outing, const struct job *job, const struct model *model,
                     const struct fitting *fitting, struct buffer *why)
 {
-    return is_within_caps(trip, job, model, fitting, why) &&
+    return is_within_caps(outing, job, model, fitting, why) &&
            (model->template->own_hosts.count ||
-            budget_admits(trip->estate, job_consumer(job), outlay_of(model, fitting->new_count),
+            budget_admits(outing->estate, job_consumer(job), outlay_of(model, fitting->new_count),
                           why)) &&
-           is_on_offer(trip->estate, model, fitting->new_count, why);
+           is_on_offer(outing->estate, model, fitting->new_count, why);
 }
 
-static void buy(struct trip *trip, const struct job *job, struct model *model, size_t count)
+static void buy(struct outing *outing, const struct job *job, struct model *model, size_t count)
 {
-    struct estate *estate = trip->estate;
+    struct estate *estate = outing->estate;
     int64_t order = estate->last_id + 1;
-    for (size_t i = trip->first_new; i < estate->rentals.count; i++) {
+    for (size_t i = outing->first_new; i < estate->rentals.count; i++) {
         const struct rental *other = estate->rentals.items[i];
         order =
             rental_is_of(other, model->provider->name, model->template->id) ? other->order : order;
@@ -162,20 +163,20 @@ static void buy(struct trip *trip, const struct job *job, struct model *model, s
 }
 
 /* The cheapest that can be had. Else it leaves in `why` what rules out the cheapest that fits. */
-static struct model *choose_model(struct trip *trip, const struct job *job, struct fitting *best,
-                                  struct buffer *why)
+static struct model *choose_model(struct outing *outing, const struct job *job,
+                                  struct fitting *best, struct buffer *why)
 {
     struct model *chosen = NULL;
     double lowest = INFINITY, lowest_barred = INFINITY;
     struct buffer bar = {0};
     buffer_append_text(why, "no template meets its needs");
-    ARRAY_EACH (model, &trip->showroom.models) {
+    ARRAY_EACH (model, &outing->showroom.models) {
         struct fitting fitting = {0};
-        bool fits =
-            model->template->price < lowest && showroom_fit(&trip->showroom, job, model, &fitting);
+        bool fits = model->template->price < lowest &&
+                    showroom_fit(&outing->showroom, job, model, &fitting);
         double cost = fits ? outlay_of(model, fitting.new_count).per_hour : INFINITY;
         bar.size = 0;
-        if (cost < lowest && can_buy(trip, job, model, &fitting, &bar)) {
+        if (cost < lowest && can_buy(outing, job, model, &fitting, &bar)) {
             choice_free(&best->choice);
             *best = fitting;
             chosen = model;
@@ -194,32 +195,33 @@ static struct model *choose_model(struct trip *trip, const struct job *job, stru
     return chosen;
 }
 
-static bool provide(struct trip *trip, const struct job *job, struct buffer *why)
+static bool provide(struct outing *outing, const struct job *job, struct buffer *why)
 {
     struct fitting fitting;
     struct model *model = NULL;
-    bool ok = showroom_fit(&trip->showroom, job, NULL, &fitting)
-                  ? is_within_caps(trip, job, NULL, &fitting, why)
-                  : (model = choose_model(trip, job, &fitting, why)) != NULL;
+    bool ok = showroom_fit(&outing->showroom, job, NULL, &fitting)
+                  ? is_within_caps(outing, job, NULL, &fitting, why)
+                  : (model = choose_model(outing, job, &fitting, why)) != NULL;
     if (model)
-        buy(trip, job, model, fitting.new_count);
+        buy(outing, job, model, fitting.new_count);
     if (ok) {
-        ARRAY_PUSH(&trip->promises, (struct promise){leaf_of(trip, job, fitting.group),
-                                                     choice_charge(&fitting.choice)});
-        showroom_take(&trip->showroom, job, model, &fitting);
+        ARRAY_PUSH(&outing->promises, (struct promise){leaf_of(outing, job, fitting.group),
+                                                       choice_charge(&fitting.choice)});
+        showroom_take(&outing->showroom, job, model, &fitting);
     }
     choice_free(&fitting.choice);
     return ok;
 }
 
-static void serve_line(struct trip *trip, const struct line *line)
+static void serve_line(struct outing *outing, const struct line *line)
 {
     struct buffer why = {0};
     int64_t count = 0;
     LIST_EACH (struct allocation, allocation, &line->tickets, ticket.link) {
         const struct job *job = job_of(allocation);
-        if (!may_shop_for(job) || !has_waited(trip->estate, job) || count == trip->most_of_line ||
-            (count && trip->showroom.looks > MOST_LOOKS) || !provide(trip, job, &why))
+        if (!may_shop_for(job) || !has_waited(outing->estate, job) ||
+            count == outing->most_of_line || (count && outing->showroom.looks > MOST_LOOKS) ||
+            !provide(outing, job, &why))
             break;
         why.size = 0;
         count++;
@@ -233,7 +235,7 @@ static void serve_line(struct trip *trip, const struct line *line)
             (long long)count);
     buffer_append_slice(&text, buffer_slice(&why));
     if (text.size)
-        ARRAY_PUSH(&trip->estate->excuses,
+        ARRAY_PUSH(&outing->estate->excuses,
                    (struct excuse){job_of(line_head(line))->id, buffer_take(&text)});
     buffer_free(&why);
 }
@@ -245,7 +247,7 @@ static int compare_lines(const void *first, const void *second)
     return (x->arrival > y->arrival) - (x->arrival < y->arrival);
 }
 
-/* Whether anyone would pay, so that those who cannot do not use up the trip. */
+/* Whether anyone would pay, so that those who cannot do not use up the outing. */
 static bool has_means(const struct estate *estate, const struct job *job)
 {
     ARRAY_EACH (provider, &estate->settings->providers) {
@@ -272,16 +274,16 @@ void shopping_go(struct estate *estate)
         return;
     qsort((void *)lines.items, lines.count, sizeof(*lines.items), compare_lines);
     size_t count = lines.count < MOST_LINES ? lines.count : MOST_LINES;
-    struct trip trip = {estate, .first_new = estate->rentals.count,
-                        .most_of_line = MOST_JOBS / (int64_t)count};
-    showroom_open(&trip.showroom, estate);
-    take_stock(&trip);
+    struct outing outing = {estate, .first_new = estate->rentals.count,
+                            .most_of_line = MOST_JOBS / (int64_t)count};
+    showroom_open(&outing.showroom, estate);
+    take_stock(&outing);
     size_t first = lines.count > MOST_LINES ? estate->next_line % lines.count : 0;
     estate->next_line = first + MOST_LINES;
     for (size_t i = 0; i < count; i++)
-        serve_line(&trip, lines.items[(first + i) % lines.count]);
-    showroom_close(&trip.showroom);
-    ARRAY_FREE(&trip.promises);
+        serve_line(&outing, lines.items[(first + i) % lines.count]);
+    showroom_close(&outing.showroom);
+    ARRAY_FREE(&outing.promises);
     ARRAY_FREE(&lines);
 }
 

@@ -6,6 +6,7 @@
 #include "cloud/budget.h"
 #include "place/grant.h"
 #include "schedule/drains.h"
+#include "schedule/trip.h"
 
 enum {
     LONGEST_NAME = 253
@@ -161,7 +162,7 @@ static void review_serving(struct estate *estate, struct rental *rental,
     }
 }
 
-/* A job may come and go between two looks. */
+/* Work may come and go between two looks. */
 static void note_work(struct estate *estate, struct rental *rental, const struct machine *machine)
 {
     if (!machine)
@@ -169,7 +170,7 @@ static void note_work(struct estate *estate, struct rental *rental, const struct
     if (machine->left_at_ms > rental->idle_since_ms)
         rental->idle_since_ms = machine->left_at_ms;
     const struct job *job = scheduler_find(estate->scheduler, rental->job);
-    if (rental->has_worked || (job && job->state == JOB_WAITING))
+    if (rental->has_worked || (job && job->state == JOB_WAITING && !trip_peer(job)))
         return;
     rental->has_worked = rental->is_unsaved = true;
     estate_offer(estate, rental->provider, rental->template)->failures = 0;

@@ -78,8 +78,7 @@ uint32_t governance_plan_at(const struct governance *governance, int64_t local_m
 bool governance_overflows(const struct governance *governance, const char *path)
 {
     ARRAY_EACH (top, &governance->overflowing) {
-        size_t size = strlen(*top);
-        if (strncmp(path, *top, size) == 0 && (size == 1 || !path[size] || path[size] == '/'))
+        if (text_is_under(path, slice_of(*top)))
             return true;
     }
     return false;
