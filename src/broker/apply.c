@@ -101,6 +101,8 @@ static void switch_broker(struct applying *applying, int64_t now_ms)
         border_review(broker);
         ARRAY_EACH (deployment, &broker->services->all) /* of what now overflows */
             dispatchers_inform(*deployment);
+    } else if (broker->commons) { /* the same tree may be written in another way */
+        commons_begin(broker);
     }
     step_run(broker, now_ms);
     log_info("applied %s", subject);

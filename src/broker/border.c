@@ -44,6 +44,39 @@ bool border_admit(struct peer *peer, struct slice hello, struct error *error)
     return true;
 }
 
+static bool lists_user(const struct peer_settings *peer, const char *user)
+{
+    ARRAY_EACH (listed, &peer->users) {
+        if (slice_is(slice_of(user), *listed))
+            return true;
+    }
+    return false;
+}
+
+bool border_takes_consumer(const struct peer_settings *peer, const char *path)
+{
+    bool takes = !peer->consumers.count;
+    ARRAY_EACH (top, &peer->consumers)
+        takes = takes || text_is_under(path, slice_of(*top));
+    return takes;
+}
+
+/* Those that have started are left to end. */
+static void turn_away_visitors(struct broker *broker)
+{
+    int64_t now_ms = clock_wall_ms();
+    ARRAY_EACH (each, &broker->scheduler.jobs) {
+        struct job *job = *each;
+        if (!job->origin.cluster || job->state != JOB_WAITING || job->attempt)
+            continue;
+        const struct peer_settings *peer =
+            overflow_find_peer(overflow_settings(broker), slice_of(job->origin.cluster));
+        if (!peer || !(lists_user(peer, "*") || lists_user(peer, job->user)) ||
+            !border_takes_consumer(peer, job_consumer(job)))
+            trip_turn_away(&broker->scheduler, job, now_ms);
+    }
+}
+
 void border_review(struct broker *broker)
 {
     LIST_EACH (struct peer, peer, &broker->peers, link) {
@@ -52,6 +85,7 @@ void border_review(struct broker *broker)
             !check_passport(peer, slice_of(peer->name), &error))
             rpc_refuse(peer->rpc, &error);
     }
+    turn_away_visitors(broker);
 }
 
 static enum call_outcome summarise(struct call *call, struct slice params, struct error *error)
@@ -86,21 +120,27 @@ static struct job *find(const struct call *call, struct slice key)
     return job && is_callers(call, job) ? job : NULL;
 }
 
+static const struct peer_settings *settings_of(const struct call *call)
+{
+    return overflow_find_peer(overflow_settings(call->broker), slice_of(call->principal.name));
+}
+
 bool border_check_user(const struct call *call, const char *user, struct error *error)
 {
-    const struct peer_settings *peer =
-        overflow_find_peer(overflow_settings(call->broker), slice_of(call->principal.name));
-    bool takes_all = false;
-    ARRAY_EACH (listed, &peer->users) {
-        if (strcmp(*listed, "*") == 0)
-            takes_all = true;
-        else if (slice_is(slice_of(user), *listed))
-            return true;
-    }
-    return (takes_all && user && request_check_label(slice_of(user), error) &&
-            principal_may_run_as(&call->principal, user, error)) ||
+    const struct peer_settings *peer = settings_of(call);
+    bool is_label = user && request_check_label(slice_of(user), error) && strcmp(user, "*") != 0;
+    return (is_label &&
+            (lists_user(peer, user) ||
+             (lists_user(peer, "*") && principal_may_run_as(&call->principal, user, error)))) ||
            error_set(error, ERROR_DENIED, "it takes no work of %s from %s",
                      TEXT_SHOWN(slice_of(user)), peer->name);
+}
+
+bool border_check_consumer(const struct call *call, const char *path, struct error *error)
+{
+    return border_takes_consumer(settings_of(call), path) ||
+           error_set(error, ERROR_DENIED, "it takes no work in %s from %s",
+                     TEXT_SHOWN(slice_of(path)), call->principal.name);
 }
 
 /* From {user, request}. */
@@ -114,8 +154,9 @@ static bool read_job(const struct call *call, struct slice map, struct job *job,
                         msgpack_get_int(map, "array", 0), msgpack_get_int(map, "index", 0)};
     return border_check_user(call, job->user, error) &&
            request_decode(&job->request, msgpack_get(map, "request"), error) &&
-           (!(request->after || request->array || request->has_input) ||
-            error_invalid(error, "a job from a peer has no after, array or stdin"));
+           (!(request->after || request->array || request->has_input || request->namespace) ||
+            error_invalid(error, "a job from a peer has no after, array, stdin or namespace")) &&
+           border_check_consumer(call, job_consumer(job), error);
 }
 
 static enum call_outcome consider(struct call *call, struct slice params, struct error *error)

@@ -13,3 +13,7 @@ void border_review(struct broker *broker);
 
 /* Whether the peer that calls may have work run as that account. */
 bool border_check_user(const struct call *call, const char *user, struct error *error);
+
+/* Likewise for a consumer. */
+bool border_check_consumer(const struct call *call, const char *path, struct error *error);
+bool border_takes_consumer(const struct peer_settings *peer, const char *path);

@@ -126,20 +126,6 @@ static void brief_revision(struct watcher *watcher)
     map_free(&watcher->told_hosts);
 }
 
-/* One that is not told of an end to the policy finds no twin. */
-static void brief_overflow(struct watcher *watcher)
-{
-    const struct service_overflow *policy = twins_policy(watcher->deployment);
-    const struct overflow_settings *settings = overflow_settings(watcher->deployment->broker);
-    if (!settings->name)
-        return;
-    struct msgpack_open map = msgpack_begin_map(brief(watcher, "overflow"));
-    msgpack_put_int(msgpack_field(map, "backlog"),
-                    policy && policy->sends_tasks ? policy->backlog : 0);
-    msgpack_put_int(msgpack_field(map, "after_ms"), settings->after_ms);
-    msgpack_put_int(msgpack_field(map, "patience_ms"), settings->patience_ms);
-}
-
 static void brief_hosts(struct watcher *watcher, const machine_array *hosts)
 {
     struct msgpack_open list = {0};
@@ -180,7 +166,7 @@ static void on_news(void *context)
     watcher->has_news = false;
     if (watcher->told_revision != deployment->edition->revision)
         brief_revision(watcher);
-    brief_overflow(watcher);
+    twins_brief(deployment, brief(watcher, "overflow"));
     struct buffer roster = {0};
     machine_array hosts = {0};
     replicas_put_roster(deployment, &roster, &hosts);

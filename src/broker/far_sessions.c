@@ -72,8 +72,10 @@ void far_sessions_go_on(struct call *call, const char *service, struct slice par
     *inquiry = (struct inquiry){call, .error = missing ? *missing : (struct error){0}};
     struct buffer peers = {0}, own = {0};
     ARRAY_EACH (peer, &overflow_settings(call->broker)->peers) {
+        if (!peer->is_sent_work)
+            continue;
         buffer_printf(&peers, "%s,", peer->name);
-        if (missing && peer->is_sent_work && !overflow_rpc(call->broker, peer->name))
+        if (missing && !overflow_rpc(call->broker, peer->name))
             error_append(&inquiry->error, "; it may be at %s, which is out of reach", peer->name);
     }
     struct msgpack_open map = msgpack_begin_map(&own);

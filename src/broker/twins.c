@@ -1,10 +1,13 @@
 #include "broker/twins.h"
 
+#include <xxhash.h>
+
 #include "base/text.h"
 #include "broker/border.h"
 #include "broker/dispatchers.h"
 #include "broker/overflow_parts.h"
 #include "broker/tour.h"
+#include "config/change.h"
 #include "os/clock.h"
 #include "os/log.h"
 
@@ -37,6 +40,38 @@ static void put_terms(const struct deployment *deployment, struct buffer *out)
     msgpack_put_text(out, edition_consumer(deployment->edition));
     msgpack_put_text(out, request->resreq);
     spec_encode(request_spec(request), out);
+}
+
+static void put_guests(const struct deployment *deployment, struct buffer *out)
+{
+    struct msgpack_open guests = msgpack_begin_array(out);
+    ARRAY_EACH (peer, &overflow_settings(deployment->broker)->peers) {
+        if (!border_takes_consumer(peer, edition_consumer(deployment->edition)))
+            continue;
+        ARRAY_EACH (user, &peer->users) {
+            char *guest = text_format("%s%c%s", peer->name, TERMS_ORIGIN_MARK, *user);
+            msgpack_put_text(msgpack_item(guests), guest);
+            free(guest);
+        }
+    }
+}
+
+void twins_brief(const struct deployment *deployment, struct buffer *out)
+{
+    const struct service_overflow *policy = twins_policy(deployment);
+    const struct overflow_settings *settings = overflow_settings(deployment->broker);
+    struct buffer terms = {0};
+    put_terms(deployment, &terms);
+    struct msgpack_open map = msgpack_begin_map(out);
+    msgpack_put_int(msgpack_field(map, "backlog"),
+                    policy && policy->sends_tasks ? policy->backlog : 0);
+    msgpack_put_int(msgpack_field(map, "after_ms"), settings->after_ms);
+    msgpack_put_int(msgpack_field(map, "patience_ms"), settings->patience_ms);
+    msgpack_put_int(msgpack_field(map, "terms"), (int64_t)(XXH64(terms.data, terms.size, 0) >> 1));
+    msgpack_put_int(msgpack_field(map, "policy"),
+                    (int64_t)(config_digest_of(&deployment->broker->digests, "overflow") >> 1));
+    put_guests(deployment, msgpack_field(map, "guests"));
+    buffer_free(&terms);
 }
 
 static void destroy(struct twin_search *search)
@@ -140,8 +175,8 @@ enum call_outcome twins_admit(struct call *call, struct slice params, struct err
     const struct deployment *twin =
         services_find(call->broker, msgpack_get_bytes(params, "service"), error);
     char *user = slice_copy(msgpack_get_bytes(params, "user"));
-    bool ok = twin && border_check_user(call, twin->user, error) &&
-              border_check_user(call, user, error) &&
+    bool ok = twin && border_check_consumer(call, edition_consumer(twin->edition), error) &&
+              border_check_user(call, twin->user, error) && border_check_user(call, user, error) &&
               check_terms(twin, msgpack_get(params, "terms"), error) &&
               services_admits(twin, user, error) && dispatchers_rpc(twin, error) &&
               check_room(twin, error);

@@ -12,6 +12,9 @@
 /* NULL if nothing of the service overflows. */
 const struct service_overflow *twins_policy(const struct deployment *deployment);
 
+/* For its dispatcher, as service_take_overflow() has it. */
+void twins_brief(const struct deployment *deployment, struct buffer *out);
+
 /* Gets {locator}, or an empty slice if no peer has room. The search is gone by then. */
 typedef void twins_found_fn(void *context, struct slice answer);
 

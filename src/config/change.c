@@ -63,6 +63,14 @@ uint64_t config_digest_for(const struct config_digests *digests, enum config_use
     return digest;
 }
 
+uint64_t config_digest_of(const struct config_digests *digests, const char *section)
+{
+    size_t i = 0;
+    while (strcmp(sections[i].name, section) != 0)
+        i++;
+    return digests->of[i];
+}
+
 /* Of what a node says, however it is laid out. */
 static uint64_t digest_of(const struct yaml_node *node, uint64_t digest)
 {

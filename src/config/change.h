@@ -32,3 +32,6 @@ void config_describe_plans(const struct governance *old, const struct governance
 /* Whether that use reads the section; and a digest of all that an agent or a gateway reads. */
 bool config_section_concerns(const char *name, enum config_use use);
 uint64_t config_digest_for(const struct config_digests *digests, enum config_use use);
+
+/* Precondition: there is a section of that name. It is 0 for one that is absent. */
+uint64_t config_digest_of(const struct config_digests *digests, const char *section);

@@ -91,6 +91,36 @@ static bool read_users(struct reader *reader, const struct yaml_node *node, void
     return reader_items(reader, node, read_user, target);
 }
 
+/* Its path as the tree spells it, or NULL. */
+static const char *find_consumer(struct reader *reader, const struct yaml_node *node)
+{
+    const struct consumer_tree *tree = reader->config->governance.consumers;
+    const char *path;
+    if (!reader_text(reader, node, &path))
+        return NULL;
+    const struct consumer *consumer = consumer_tree_find(tree, slice_of(path));
+    if (consumer)
+        return consumer->path;
+    consumer_tree_leaf(tree, slice_of(path), reader->error); /* for its suggestion */
+    reader_place_error(reader, node);
+    return NULL;
+}
+
+static bool read_peer_consumer(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    const char *path = find_consumer(reader, node);
+    if (path)
+        ARRAY_PUSH(&((struct peer_settings *)target)->consumers, path);
+    return path;
+}
+
+static bool read_peer_consumers(struct reader *reader, const struct yaml_node *node, void *target)
+{
+    return reader_items(reader, node, read_peer_consumer, target) &&
+           (((struct peer_settings *)target)->consumers.count ||
+            reader_fail(reader, node, "name some; to take no work, leave out users"));
+}
+
 static bool read_most_jobs(struct reader *reader, const struct yaml_node *node, void *target)
 {
     return reader_integer(reader, node, 1, MOST_JOBS, target);
@@ -104,6 +134,7 @@ static bool read_peer(struct reader *reader, const struct yaml_pair *pair, void 
         {"send", reader_boolean, PEER_AT(is_sent_work)},
         {"max_jobs", read_most_jobs, PEER_AT(most_jobs)},
         {"users", read_users},
+        {"consumers", read_peer_consumers},
         {NULL},
     };
     struct overflow_settings *settings = target;
@@ -185,17 +216,10 @@ static bool read_silence(struct reader *reader, const struct yaml_node *node, vo
 static bool read_consumer(struct reader *reader, const struct yaml_node *node, void *unused)
 {
     (void)unused;
-    struct governance *governance = &reader->config->governance;
-    const char *path;
-    if (!reader_text(reader, node, &path))
-        return false;
-    const struct consumer *consumer = consumer_tree_find(governance->consumers, slice_of(path));
-    if (!consumer) {
-        consumer_tree_leaf(governance->consumers, slice_of(path), reader->error);
-        return reader_blame(reader, node);
-    }
-    ARRAY_PUSH(&governance->overflowing, consumer->path);
-    return true;
+    const char *path = find_consumer(reader, node);
+    if (path)
+        ARRAY_PUSH(&reader->config->governance.overflowing, path);
+    return path;
 }
 
 static bool read_consumers(struct reader *reader, const struct yaml_node *node, void *target)
@@ -235,8 +259,10 @@ bool overflow_section_read(struct reader *reader, const struct yaml_node *node, 
 
 void overflow_settings_free(struct overflow_settings *settings)
 {
-    ARRAY_EACH (peer, &settings->peers)
+    ARRAY_EACH (peer, &settings->peers) {
         ARRAY_FREE(&peer->users);
+        ARRAY_FREE(&peer->consumers);
+    }
     ARRAY_FREE(&settings->peers);
     ARRAY_FREE(&settings->services);
     resreq_destroy(settings->resreq);

@@ -211,6 +211,8 @@ struct spilling {
     int64_t backlog;
     int64_t after_us;
     int64_t patience_us;
+    int64_t terms; /* digests; see service_take_overflow() */
+    int64_t policy;
 };
 
 struct service {

@@ -53,7 +53,10 @@ void service_take_roster(struct service *service, struct slice roster);
 /* An array of hosts, as ontology/listing.h has them. */
 void service_take_hosts(struct service *service, struct slice hosts);
 
-/* {backlog, after_ms, patience_ms}: when tasks go to a twin; see dispatch/spill.c. */
+/* {backlog, after_ms, patience_ms, terms, policy, guests: ["ORIGIN:USER" or "ORIGIN:*"]}
+ *
+ * When tasks go to a twin, and whose are taken; see dispatch/spill.c. `terms` is a digest of what
+ * makes another service its twin, and `policy` of the settings for peers. */
 void service_take_overflow(struct service *service, struct slice terms);
 
 /* Whoever admits a port has greeted it, and calls service_lose() unless it has been closed. */

@@ -12,11 +12,42 @@ enum {
     MOST_ABROAD = 4 * TASKS_BATCH_COUNT,
 };
 
+static bool is_guest(struct slice guests, const struct session *session)
+{
+    size_t origin_size = (size_t)(strchr(session->user, TERMS_ORIGIN_MARK) + 1 - session->user);
+    for (struct slice rest = msgpack_items(guests), item; msgpack_take(&rest, &item);) {
+        struct slice guest = msgpack_bytes(item);
+        if (slice_is(guest, session->user) ||
+            (guest.size == origin_size + 1 && slice_ends_with(guest, "*") &&
+             memcmp(guest.data, session->user, origin_size) == 0))
+            return true;
+    }
+    return false;
+}
+
+/* The brokers judge a twin only as a branch is opened, so a change to what they went by closes it.
+ */
 void service_take_overflow(struct service *service, struct slice terms)
 {
-    service->spilling = (struct spilling){msgpack_get_int(terms, "backlog", 0),
-                                          1000 * msgpack_get_int(terms, "after_ms", 0),
-                                          1000 * msgpack_get_int(terms, "patience_ms", 0)};
+    struct spilling old = service->spilling;
+    struct spilling *now = &service->spilling;
+    *now = (struct spilling){
+        msgpack_get_int(terms, "backlog", 0), 1000 * msgpack_get_int(terms, "after_ms", 0),
+        1000 * msgpack_get_int(terms, "patience_ms", 0), msgpack_get_int(terms, "terms", 0),
+        msgpack_get_int(terms, "policy", 0)};
+    if (now->terms == old.terms && now->policy == old.policy)
+        return;
+    const struct error why = {ERROR_DENIED, "the peer that ran it no longer takes this work"};
+    LIST_EACH (struct session, session, &service->sessions, link) {
+        struct branch *branch = branches_find(session, SLICE(BRANCH_TWIN));
+        if (branch)
+            branches_lose(service, branch, &why);
+        if (session_is_visitor(session) && ((old.terms && now->terms != old.terms) ||
+                                            !is_guest(msgpack_get(terms, "guests"), session))) {
+            sessions_end(service, session, &why);
+            sessions_close(service, session);
+        }
+    }
 }
 
 /* A resReq is about the instances here, and a child belongs with its parent. */

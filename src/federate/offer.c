@@ -9,6 +9,7 @@ enum {
     MOST_LOOKS = 256, /* into a line, past jobs that may not leave */
     SHORTEST_REST_MS = 500,
     LONGEST_REST_MS = 16000,
+    QUEUE_PATIENCES = 60, /* after so many, one that queues comes home, in case another will do */
 };
 
 const char *const offer_verdict_names[] = {"never", "later", "now", "unsure"};
@@ -18,6 +19,14 @@ static bool is_stranded(struct scheduler *scheduler, const struct job *job)
     struct shape *shape = job->allocation.ticket.line->key.shape;
     shape_review(&scheduler->lines, shape);
     return scheduler->knows_all_hosts && !shape->prospects.count;
+}
+
+/* One that a host could be rented for is not left to queue elsewhere. */
+static bool needs_a_peer(struct scheduler *scheduler, const struct job *job)
+{
+    const struct catalogue *catalogue = &scheduler->catalogue;
+    return is_stranded(scheduler, job) &&
+           !(catalogue->could_run && catalogue->could_run(catalogue->context, job));
 }
 
 static bool is_capped(const struct scheduler *scheduler, const struct line *line)
@@ -107,7 +116,7 @@ struct offer offer_next(struct scheduler *scheduler, const struct atlas *atlas,
     struct offer offer = {atlas_choose(atlas, &job->request, trip->declined, true)};
     if (offer.peer != ATLAS_NONE)
         return offer;
-    if (is_stranded(scheduler, job)) {
+    if (needs_a_peer(scheduler, job)) {
         offer = (struct offer){
             atlas_choose(atlas, &job->request, trip->hopeless | trip->unsure, false), true};
         if (offer.peer != ATLAS_NONE)
@@ -151,10 +160,10 @@ void offer_encode_request(const struct job *job, const struct overflow_settings 
 {
     struct request request = job->request;
     request.namespace = NULL;
-    request.wait_limit_ms = job->trip->will_queue ? REQUEST_UNSET : settings->patience_ms;
+    request.wait_limit_ms = settings->patience_ms * (job->trip->will_queue ? QUEUE_PATIENCES : 1);
     if (job->request.wait_limit_ms != REQUEST_UNSET && !job->attempt) {
         int64_t left_ms = job->submitted_at_ms + job->request.wait_limit_ms - now_ms;
-        if (job->trip->will_queue || left_ms < settings->patience_ms)
+        if (left_ms < request.wait_limit_ms)
             request.wait_limit_ms = left_ms > 0 ? left_ms : 0;
     }
     request_encode(&request, out);

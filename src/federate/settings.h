@@ -17,8 +17,9 @@ struct peer_settings {
     char authority_pin[OVERFLOW_PIN_DIGITS + 1];
     char key_pin[OVERFLOW_PIN_DIGITS + 1];
     bool is_sent_work;
-    int64_t most_jobs;         /* of ours, there at once */
-    ARRAY(const char *) users; /* whose work we take from it; "*" is anyone but root */
+    int64_t most_jobs;             /* of ours, there at once */
+    ARRAY(const char *) users;     /* whose work we take from it; "*" is anyone but root */
+    ARRAY(const char *) consumers; /* under which that may run; with none, any */
 };
 
 /* For a service of tasks that has a twin at some peers. */

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "schedule/transition.h"
+#include "schedule/trip.h"
 
 enum {
     MOST_TARGETS_TOLD = 4
@@ -191,7 +192,7 @@ static void explain_target(const struct scheduler *scheduler, struct after_targe
     } else {
         const struct job *job = scheduler_find(scheduler, target.id);
         buffer_printf(out, "job %" PRId64 " (%s, %s)", job->id, job->request.name,
-                      job_state_name(job->state));
+                      job_state_name(trip_shown_state(job)));
     }
 }
 

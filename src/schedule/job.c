@@ -130,7 +130,7 @@ void job_encode_outcome(const struct job *job, struct buffer *out)
         msgpack_put_text(msgpack_field(map, "held_group"), job->held_group);
     if (job->was_lost)
         msgpack_put_bool(msgpack_field(map, "lost"), true);
-    if (job->setback || job->evictions) {
+    if (job->setback || job->evictions || job->shrinks || job->evicted_by) {
         msgpack_put_text(msgpack_field(map, "setback"), job->setback);
         msgpack_put_int(msgpack_field(map, "evictions"), job->evictions);
         msgpack_put_int(msgpack_field(map, "shrinks"), job->shrinks);

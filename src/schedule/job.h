@@ -100,6 +100,7 @@ struct job {
     int64_t idle_since_ms;         /* its GPUs; INT64_MAX while they are not */
     int64_t last_end_ms;           /* of any of its members, whose reports may come in any order */
     bool is_unvetted;  /* it came when too few hosts were known to say if it could ever run */
+    bool had_hope;     /* it was let wait though no known host could run it */
     bool is_finishing; /* a member has done its work */
     bool has_unsaved_holds;
 };

@@ -141,7 +141,8 @@ void scheduler_vet(struct scheduler *scheduler, struct job *job)
     const struct shape *shape = scheduler_shape(scheduler, job, false);
     if (job->is_unvetted || shape->fault || !job->allocation.consumer)
         return;
-    if (!shape->prospects.count && trip_gives_hope(scheduler->governance, job))
+    job->had_hope = !shape->prospects.count;
+    if (job->had_hope && trip_gives_hope(scheduler->governance, job))
         return;
     struct buffer reason = {0}, change = {0};
     if (scheduler_is_hopeless(scheduler, job, &reason)) {

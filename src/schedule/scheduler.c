@@ -4,6 +4,7 @@
 #include "request/spec_names.h"
 #include "schedule/swap.h"
 #include "schedule/transition.h"
+#include "schedule/trip.h"
 
 enum {
     INTERACTIVE_IDLE_MS = 60 * 60 * 1000
@@ -100,8 +101,12 @@ void scheduler_govern(struct scheduler *scheduler, const struct governance *gove
     buffer_free(&history);
     scheduler_read_hosts(scheduler);
     live_jobs live = list_by_start(scheduler);
-    ARRAY_EACH (job, &live)
+    ARRAY_EACH (job, &live) {
+        /* It may have been kept only for a peer or a template. */
+        (*job)->is_unvetted |= (*job)->had_hope && !trip_peer(*job);
+        scheduler->has_unvetted |= (*job)->is_unvetted;
         scheduler_attach(scheduler, *job);
+    }
     ARRAY_FREE(&live);
     fleet_stir_all(&scheduler->fleet);
 }

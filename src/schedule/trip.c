@@ -194,6 +194,15 @@ void trip_disown(struct scheduler *scheduler, struct job *job, int64_t now_ms)
         transition_end(scheduler, job, JOB_CANCELLED, reason, now_ms);
 }
 
+void trip_turn_away(struct scheduler *scheduler, struct job *job, int64_t now_ms)
+{
+    scheduler_advance(scheduler, now_ms);
+    scheduler->era++;
+    transition_end(scheduler, job, JOB_REFUSED,
+                   text_format("such work is no longer taken from %s", job->origin.cluster),
+                   now_ms);
+}
+
 enum job_state trip_shown_state(const struct job *job)
 {
     if (!trip_peer(job) || job_has_ended(job))

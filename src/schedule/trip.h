@@ -16,7 +16,7 @@ struct trip {
     char *peer;      /* NULL while it is at home */
     int64_t number;  /* of its departures */
     int64_t mark;    /* the peer's last job id before this one could have been made */
-    bool will_queue; /* it waits there for as long as that takes */
+    bool will_queue; /* it has gone to wait there */
     bool is_cancelled;
     enum stop_mode stop_mode;
     struct buffer news; /* the peer's last description of it; empty until there is one */
@@ -72,6 +72,9 @@ void trip_despair(struct scheduler *scheduler, struct job *job, int64_t now_ms);
 
 /* At the peer: kills a job that its origin has given up. */
 void trip_disown(struct scheduler *scheduler, struct job *job, int64_t now_ms);
+
+/* At the peer: refuses one that has never started, and is no longer welcome. */
+void trip_turn_away(struct scheduler *scheduler, struct job *job, int64_t now_ms);
 
 /* As users see it, wherever it is. */
 enum job_state trip_shown_state(const struct job *job);

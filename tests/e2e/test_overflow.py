@@ -1,6 +1,7 @@
 """Jobs that overflow between clusters on loopback. tests/peers has the partitions."""
 
 import json
+import time
 
 import pytest
 from harness import CPUS, eventually
@@ -156,3 +157,30 @@ def test_a_cluster_says_why_it_cannot_take_the_tree(sites):
     west.apply()
     eventually(lambda: "/lab" in west.consumers())
     assert "cluster_problem" not in west.sees(west)
+
+
+def test_a_peer_is_held_to_its_consumers_and_its_waiting_jobs_go_when_it_is_shut_out(tutti, sites):
+    tree = {"consumers": {"/a": {}, "/b": {}}}
+    east, west = sites(east=region("us", **tree), west=region("eu", **tree))
+    west.list_peers(east, consumers=["/a"])
+    east.awaits(west)
+    west.fill()
+    file = bound_to(tutti, "eu", "true")
+    a, b = (east("submit", "--consumer", path, "-f", file).stdout.strip() for path in ("/a", "/b"))
+    east.until(b, "refused", "takes no work in /b from east")
+    (visitor,) = eventually(west.visitors, 10)
+    west.list_peers(east, users=[])
+    west.until(visitor["id"], "refused", "no longer taken from east")
+    del east.config["overflow"]
+    east.until(a, reason="no longer taken from east")
+    east.apply()
+    east.until(a, "refused", "could ever run it")
+
+
+def test_a_tree_that_is_only_written_differently_is_taken_once(tutti, sites):
+    _, west = sites(head={"consumers": {"/a": {}}}, west={})
+    section = json.dumps(west.config["overflow"] | {"tree_from": "head"})
+    file = tutti.write("plain.yaml", f"overflow: {section}\nconsumers:\n  /a: {{}}\n")
+    assert west("apply", "--yes", file).returncode == 0
+    time.sleep(3.2)
+    assert west.daemon.log.count("applied ") <= 3  # its peers, that file, and the head's tree

@@ -72,3 +72,29 @@ def test_single_tasks_overflow_and_come_back_if_the_twin_is_lost(tutti, sites):
         tutti.write("go", "")
         last = [session.receive(30) for _ in range(3)]
         assert sorted((r.task, r.error) for r in last) == [(0, None), (501, None), (502, None)]
+
+
+@pytest.mark.parametrize("change", ["terms", "shut out", "no section"])
+def test_tasks_stop_crossing_when_they_no_longer_may(sites, change):
+    east, west = sites(east=policy(sessions=False), west={})
+    east.deploy(replicas=1)
+    west.deploy(replicas=1)
+    east.await_instance()
+    with east.open(name="s") as session:
+
+        def places():
+            for _ in range(20):
+                session.submit(("where", 0.02))
+            return {session.receive(30).value[0] for _ in range(20)}
+
+        eventually(lambda: "west" in places(), 20)
+        if change == "terms":
+            east.deploy("-R", "ncpus > 0", replicas=1)
+        elif change == "shut out":
+            del west.config["overflow"]["peers"]
+            west.apply()
+        else:
+            del east.config["overflow"]
+            east.apply()
+        eventually(lambda: not west.json("sessions"))
+        assert places() == {"east"}
