@@ -2,19 +2,17 @@
 
 #include <dirent.h>
 #include <inttypes.h>
-#include <signal.h>
 
 #include "base/text.h"
-#include "broker/audit.h"
 #include "broker/enrolments.h"
 #include "broker/keyring.h"
+#include "broker/runner.h"
 #include "broker/step.h"
 #include "cloud/errands.h"
 #include "cloud/shopping.h"
 #include "cloud/upkeep.h"
 #include "net/ticker.h"
 #include "os/clock.h"
-#include "os/file.h"
 #include "os/log.h"
 #include "substrate/script.h"
 
@@ -23,19 +21,6 @@ enum {
     YOUNG_MS = 2000,
     LONGEST_REST_MS = 1000,
     SHOPPING_PARTS = 20, /* it takes at most one of so many parts of the time */
-};
-
-struct runner {
-    char *folder;
-    enum {
-        RUNNER_UNSTORED, /* what it follows from is not being written yet */
-        RUNNER_STORING,
-        RUNNER_WATCHING,
-    } phase;
-    pid_t group; /* 0 if another broker started it */
-    int64_t began_ms;
-    bool is_overdue;
-    struct error fault; /* why it could not be started, if it has a code */
 };
 
 struct cloud {
@@ -58,8 +43,7 @@ static bool knows(void *context, const char *host)
     if (ontology_find(broker_policy(broker)->ontology, ENTITY_HOST, slice_of(host),
                       &(struct entity){0}))
         return true;
-    const struct machine *machine =
-        estate_machine(&broker->cloud->estate, &(struct rental){.host = (char *)host});
+    const struct machine *machine = estate_machine(&broker->cloud->estate, host);
     return (machine && (machine->boot_id || machine->node)) || enrolments_has_agent(broker, host);
 }
 
@@ -88,17 +72,10 @@ struct cloud *cloud_create(struct broker *broker)
     return cloud;
 }
 
-static void destroy_runner(struct runner *runner)
-{
-    if (runner)
-        free(runner->folder);
-    free(runner);
-}
-
 void cloud_destroy(struct cloud *cloud)
 {
     ARRAY_EACH (errand, &cloud->estate.errands)
-        destroy_runner((*errand)->runner);
+        runner_destroy((*errand)->runner);
     ARRAY_EACH (folder, &cloud->spent)
         free(*folder);
     ARRAY_FREE(&cloud->spent);
@@ -119,142 +96,9 @@ struct estate *cloud_estate(struct broker *broker)
     return estate;
 }
 
-static struct rental *find_rental(const struct estate *estate, int64_t id)
-{
-    ARRAY_EACH (rental, &estate->rentals) {
-        if ((*rental)->id == id)
-            return *rental;
-    }
-    return NULL;
-}
-
-/* A purchase's folder is named so that the next broker finds it. A store may be restored from a
- * backup, and then gives ids again. */
-static void take_up(struct cloud *cloud, struct errand *errand)
-{
-    struct broker *broker = cloud->broker;
-    struct runner *runner = errand->runner = MEMORY_NEW(struct runner);
-    struct rental *rental = find_rental(&cloud->estate, errand->subject);
-    bool is_purchase = errand->kind == ERRAND_PURCHASE;
-    runner->folder =
-        text_format("%s/cloud/calls/%s-%" PRId64 "-%" PRId64, broker->options.state_dir,
-                    errand_script(errand->kind), is_purchase ? errand->subject : ++cloud->serial,
-                    is_purchase && rental ? rental->ordered_at_ms : cloud->estate.opened_at_ms);
-    if (!is_purchase || errand->is_first_try)
-        script_prepare(runner->folder, buffer_slice(&errand->input), &runner->fault);
-    if (errand->kind == ERRAND_JOIN && !rental->token)
-        rental->token = keyring_invite(broker, rental->host, cloud->estate.settings->join_ms);
-    if (errand->is_first_try || errand->kind == ERRAND_RETURN) {
-        char *subject = text_format("%s: %s", errand->provider, buffer_text(&errand->input));
-        struct principal tutti = principal_create("tutti", 0, "cloud");
-        audit_write(broker, &tutti, is_purchase ? "cloud.request" : "cloud.return",
-                    slice_of(subject));
-        free(subject);
-    }
-}
-
-typedef ARRAY(char *) variable_array;
-
-static void list_variables(const struct cloud *cloud, const struct cloud_provider *provider,
-                           const struct errand *errand, variable_array *all)
-{
-    const struct broker *broker = cloud->broker;
-    char *top = text_format("%s/cloud", broker->options.state_dir);
-    char *work = text_format("%s/work/%s", top, provider->name),
-         *log = text_format("%s/log/%s", top, provider->name);
-    const char *conf = provider->conf ? provider->conf : provider->plugin;
-    file_make_folder(work, &(struct error){0});
-    file_make_folder(log, &(struct error){0});
-    const struct rental *rental =
-        errand->kind == ERRAND_JOIN ? find_rental(&cloud->estate, errand->subject) : NULL;
-    char *brokers = broker->brokers.size ? slice_copy(buffer_slice(&broker->brokers))
-                                         : text_copy(broker->options.address);
-    char *program = realpath("/proc/self/exe", NULL);
-    const struct rental *joiner = rental ? rental : &(struct rental){0};
-    const char *const pairs[][2] = {
-        {"HF_TOP", top},
-        {"HF_VERSION", "1.2"},
-        {"HF_CONFDIR", conf},
-        {"HF_WORKDIR", work},
-        {"HF_LOGDIR", log},
-        {"HF_PROVIDER_NAME", provider->name},
-        {"HF_PROVIDER_CONFDIR", conf},
-        {"HF_PROVIDER_WORKDIR", work},
-        {"HF_PROVIDER_LOGDIR", log},
-        {"TUTTI_JOIN", brokers},
-        {"TUTTI_PROGRAM", program},
-        {"TUTTI_TOKEN", joiner->token},
-        {"TUTTI_HOST", joiner->host},
-        {"TUTTI_MACHINE_ID", joiner->machine_id},
-        {"TUTTI_MACHINE_ADDRESS", joiner->address},
-    };
-    ARRAY_EACH (variable, &provider->variables)
-        ARRAY_PUSH(all, text_copy(*variable));
-    for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        ARRAY_PUSH(all, text_format("%s=%s", pairs[i][0], pairs[i][1] ? pairs[i][1] : ""));
-    ARRAY_PUSH(all, NULL);
-    free(program);
-    free(brokers);
-    free(top);
-    free(work);
-    free(log);
-}
-
-static void start(struct cloud *cloud, const struct errand *errand)
-{
-    struct runner *runner = errand->runner;
-    const struct cloud_provider *provider =
-        cloud_find_provider(cloud->estate.settings, errand->provider);
-    runner->phase = RUNNER_WATCHING;
-    runner->began_ms = clock_steady_ms();
-    if (runner->fault.code || script_look(runner->folder, &(int64_t){0}) != SCRIPT_READY)
-        return;
-    if (!provider || (errand->kind == ERRAND_JOIN && !provider->join)) {
-        error_fill(&runner->fault, ERROR_INVALID, "it is no longer in the configuration");
-        return;
-    }
-    variable_array variables = {0};
-    list_variables(cloud, provider, errand, &variables);
-    char *program = errand->kind == ERRAND_JOIN ? text_copy(provider->join)
-                                                : text_format("%s/scripts/%s.sh", provider->plugin,
-                                                              errand_script(errand->kind));
-    runner->group =
-        script_start(runner->folder, program, (const char *const *)variables.items, &runner->fault);
-    free(program);
-    ARRAY_EACH (variable, &variables)
-        free(*variable);
-    ARRAY_FREE(&variables);
-}
-
-/* False while there is nothing new. A purchase is never killed, since its answer would be lost. */
-static bool look(struct cloud *cloud, const struct errand *errand, struct errand_outcome *outcome)
-{
-    struct runner *runner = errand->runner;
-    const struct cloud_provider *provider =
-        cloud_find_provider(cloud->estate.settings, errand->provider);
-    if (!runner || runner->phase != RUNNER_WATCHING)
-        return false;
-    if (runner->fault.code) {
-        *outcome = (struct errand_outcome){ERRAND_UNSTARTED};
-        return true;
-    }
-    enum script_state state = script_look(runner->folder, &outcome->status);
-    outcome->how = state == SCRIPT_ENDED     ? ERRAND_EXITED
-                   : state == SCRIPT_RUNNING ? ERRAND_OVERDUE
-                                             : ERRAND_VANISHED;
-    if (state != SCRIPT_RUNNING)
-        return true;
-    if (runner->is_overdue ||
-        (provider && clock_steady_ms() - runner->began_ms < provider->timeout_ms))
-        return false;
-    if (errand->kind != ERRAND_PURCHASE && runner->group)
-        kill(-runner->group, SIGKILL);
-    return runner->is_overdue = true;
-}
-
 static bool is_in_doubt(const struct estate *estate, int64_t order)
 {
-    const struct rental *rental = find_rental(estate, order);
+    const struct rental *rental = estate_find(estate, order);
     return rental && rental->state == RENTAL_DOUBTED;
 }
 
@@ -279,7 +123,7 @@ static void hear(struct cloud *cloud, struct errand *errand, struct errand_outco
     if (supplier->problem && !slice_is(slice_of(known), supplier->problem))
         log_warning("the provider %s: %s", supplier->name, supplier->problem);
     if (is_over)
-        destroy_runner(runner);
+        runner_destroy(runner);
     free(known);
     buffer_free(&output);
     buffer_free(&log);
@@ -291,7 +135,6 @@ static void on_stored(struct journal_waiter *waiter, const struct error *error)
     cloud->is_waiting = false;
     if (error)
         return;
-    cloud_estate(cloud->broker);
     for (size_t i = 0; i < cloud->storing_count; i++) {
         script_remove(cloud->spent.items[i]);
         free(cloud->spent.items[i]);
@@ -301,7 +144,7 @@ static void on_stored(struct journal_waiter *waiter, const struct error *error)
         cloud->spent.items[i] = cloud->spent.items[i + cloud->storing_count];
     ARRAY_EACH (errand, &cloud->estate.errands) {
         if (((struct runner *)(*errand)->runner)->phase == RUNNER_STORING)
-            start(cloud, *errand);
+            runner_start(cloud->broker, *errand);
     }
 }
 
@@ -368,7 +211,7 @@ void cloud_step(struct broker *broker)
     errands_plan(estate);
     ARRAY_EACH (errand, &estate->errands) {
         if (!(*errand)->runner)
-            take_up(cloud, *errand);
+            runner_create(broker, *errand, ++cloud->serial);
     }
     store(cloud);
     plan_next(cloud);
@@ -381,7 +224,7 @@ static void on_tick(void *context)
     bool has_news = false;
     for (size_t i = estate->errands.count; i-- > 0;) {
         struct errand_outcome outcome = {0};
-        if (look(cloud, estate->errands.items[i], &outcome)) {
+        if (runner_look(estate, estate->errands.items[i], &outcome)) {
             hear(cloud, estate->errands.items[i], &outcome);
             has_news = true;
         }

@@ -386,10 +386,8 @@ bool errands_answer(struct estate *estate, struct errand *errand,
 
 bool errands_settle(struct estate *estate, int64_t id, const char *request_id, struct error *error)
 {
-    const struct rental *named = NULL;
-    RENTAL_EACH (rental, estate)
-        named = rental->id == id && rental->state != RENTAL_GONE ? rental : named;
-    if (!named)
+    const struct rental *named = estate_find(estate, id);
+    if (!named || named->state == RENTAL_GONE)
         return error_set(error, ERROR_NOT_FOUND,
                          "there is no machine %" PRId64 "; `tutti cloud` lists them", id);
     ARRAY_EACH (errand, &estate->errands) {

@@ -108,6 +108,15 @@ void estate_save(struct estate *estate,
     buffer_free(&record);
 }
 
+struct rental *estate_find(const struct estate *estate, int64_t id)
+{
+    ARRAY_EACH (rental, &estate->rentals) {
+        if ((*rental)->id == id)
+            return *rental;
+    }
+    return NULL;
+}
+
 struct supplier *estate_supplier(struct estate *estate, const char *name)
 {
     ARRAY_EACH (known, &estate->suppliers) {
@@ -232,12 +241,11 @@ int64_t estate_retry_ms(const struct estate *estate, int64_t failures)
            (estate->settings->poll_ms << (failures < MOST_DOUBLINGS ? failures : MOST_DOUBLINGS));
 }
 
-struct machine *estate_machine(const struct estate *estate, const struct rental *rental)
+struct machine *estate_machine(const struct estate *estate, const char *name)
 {
     const struct fleet *fleet = &estate->scheduler->fleet;
     struct entity host;
-    return rental->host &&
-                   ontology_find(fleet->ontology, ENTITY_HOST, slice_of(rental->host), &host)
+    return name && ontology_find(fleet->ontology, ENTITY_HOST, slice_of(name), &host)
                ? fleet_machine(fleet, host.row)
                : NULL;
 }

@@ -88,6 +88,9 @@ bool estate_restore(struct estate *estate, struct slice key, struct slice record
 void estate_save(struct estate *estate,
                  void (*write)(void *context, const char *key, struct slice record), void *context);
 
+/* NULL if there is none. */
+struct rental *estate_find(const struct estate *estate, int64_t id);
+
 /* Both add one if need be. */
 struct supplier *estate_supplier(struct estate *estate, const char *name);
 struct offer *estate_offer(struct estate *estate, const char *provider, const char *template);
@@ -120,8 +123,8 @@ void estate_pause(struct estate *estate, const struct rental *rental, const char
 /* After so many failures in a row, when to try again. */
 int64_t estate_retry_ms(const struct estate *estate, int64_t failures);
 
-/* Its host, if it has one that has been heard of. */
-struct machine *estate_machine(const struct estate *estate, const struct rental *rental);
+/* The host of that name, which may be NULL, if it has been heard of. */
+struct machine *estate_machine(const struct estate *estate, const char *name);
 
 /* What its host's `purse` is to be. */
 uint64_t estate_purse(const struct estate *estate, const struct rental *rental);

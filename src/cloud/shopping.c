@@ -44,7 +44,7 @@ static bool has_waited(const struct estate *estate, const struct job *job)
 static bool is_stock(const struct estate *estate, const struct rental *rental)
 {
     if (rental->state == RENTAL_SERVING) {
-        const struct machine *machine = estate_machine(estate, rental);
+        const struct machine *machine = estate_machine(estate, rental->host);
         return !machine ||
                (!machine_has_closures(machine) && (!machine->up || upkeep_is_idle(machine)));
     }

@@ -284,7 +284,7 @@ static void enforce_budgets(struct estate *estate)
             continue;
         ARRAY_EACH (each, &estate->rentals) {
             struct rental *rental = *each;
-            const struct machine *machine = estate_machine(estate, rental);
+            const struct machine *machine = estate_machine(estate, rental->host);
             if (!rental->is_own && machine && budget_covers(budget, rental->payer))
                 upkeep_retire(estate, rental, "the month's budget is spent",
                               estate->now_ms + lead_ms(estate, machine));
@@ -307,8 +307,7 @@ static void adopt(struct estate *estate, const struct cloud_provider *provider,
     }
     for (size_t i = 0; !is_any_coming && i < template->own_hosts.count; i++) {
         const char *host = template->own_hosts.items[i];
-        const struct machine *machine =
-            estate_machine(estate, &(struct rental){.host = (char *)host});
+        const struct machine *machine = estate_machine(estate, host);
         if (!machine || !machine->up || map_get(&known, slice_of(host)))
             continue;
         struct rental *rental = estate_add(estate, provider, template, "/");
@@ -326,7 +325,7 @@ void upkeep_run(struct estate *estate)
     enforce_budgets(estate);
     ARRAY_EACH (each, &estate->rentals) {
         struct rental *rental = *each;
-        struct machine *machine = estate_machine(estate, rental);
+        struct machine *machine = estate_machine(estate, rental->host);
         if (rental->is_own)
             review_own(estate, rental, machine);
         if (rental->state == RENTAL_JOINING)
