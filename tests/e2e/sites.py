@@ -5,6 +5,7 @@ import json
 import os
 import pwd
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,9 @@ class Site:
         return self.tutti.write(f"{self.name}.yaml", self.config)
 
     def apply(self):
-        done = self("apply", "--yes", self.write())
+        """It may just be applying its head's tree."""
+        while "is being applied" in (done := self("apply", "--yes", self.write())).stderr:
+            time.sleep(0.05)
         assert done.returncode == 0, done.stderr
 
     def start(self):

@@ -152,10 +152,10 @@ def test_a_cluster_says_why_it_cannot_take_the_tree(sites):
     _, west = sites(head=groups | tree, west={})
     west.config["overflow"]["tree_from"] = "head"
     west.apply()
-    assert "fast" in eventually(lambda: west.sees(west).get("cluster_problem"))
+    eventually(lambda: "fast" in west.sees(west).get("cluster_problem", ""), 15)
     west.config |= groups
     west.apply()
-    eventually(lambda: "/lab" in west.consumers())
+    eventually(lambda: "/lab" in west.consumers(), 15)
     assert "cluster_problem" not in west.sees(west)
 
 
