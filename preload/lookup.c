@@ -1,6 +1,7 @@
 /* A program finds the driver's functions by linking, by dlsym() or by cuGetProcAddress(). Being
  * preloaded covers the first, and this file the others. */
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "driver.h"
@@ -90,6 +91,13 @@ static void *replacement_for(const char *symbol)
     return each->function;
 }
 
+/* Apart from dlsym(), where a variable whose address is taken would rule out a tail call. */
+__attribute__((noinline)) static bool is_loaded(const char *library, const char *name)
+{
+    void *_Atomic unused = NULL;
+    return driver_find(library, name, &unused);
+}
+
 /* RTLD_NEXT and RTLD_DEFAULT go by the return address, so the last call must be a jump. */
 __attribute__((visibility("default"))) void *dlsym(void *handle, const char *name)
 {
@@ -101,9 +109,8 @@ __attribute__((visibility("default"))) void *dlsym(void *handle, const char *nam
         return theirs(handle, name);
     void *found = theirs(handle, name);
     const char *library = name[0] == 'c' ? CUDA_LIBRARY : NVML_LIBRARY;
-    void *_Atomic unused = NULL;
     /* A search of the whole program finds ours with no driver loaded. Callers need a dlerror(). */
-    if (found == ours && !driver_find(library, name, &unused))
+    if (found == ours && !is_loaded(library, name))
         return theirs(handle, library);
     return found ? ours : NULL;
 }
