@@ -1,7 +1,6 @@
 /* A program finds the driver's functions by linking, by dlsym() or by cuGetProcAddress(). Being
  * preloaded covers the first, and this file the others. */
 #include <dlfcn.h>
-#include <stdbool.h>
 #include <string.h>
 
 #include "driver.h"
@@ -91,28 +90,25 @@ static void *replacement_for(const char *symbol)
     return each->function;
 }
 
-/* Apart from dlsym(), where a variable whose address is taken would rule out a tail call. */
-__attribute__((noinline)) static bool is_loaded(const char *library, const char *name)
+/* Were this within dlsym(), a compiler might join its call with that one's jump. */
+__attribute__((noinline)) static void *find_replaced(void *handle, const char *name, void *ours)
 {
+    void *found = libc_dlsym()(handle, name);
     void *_Atomic unused = NULL;
-    return driver_find(library, name, &unused);
+    const char *library = name[0] == 'c' ? CUDA_LIBRARY : NVML_LIBRARY;
+    /* A search of the whole program finds ours with no driver loaded. Callers need a dlerror(). */
+    if (found == ours && !driver_find(library, name, &unused))
+        return libc_dlsym()(handle, library);
+    return found ? ours : NULL;
 }
 
 /* RTLD_NEXT and RTLD_DEFAULT go by the return address, so the last call must be a jump. */
 __attribute__((visibility("default"))) void *dlsym(void *handle, const char *name)
 {
-    void *ours = replacement_for(name);
-    dlsym_function *theirs = libc_dlsym();
-    if (!theirs)
+    if (!libc_dlsym())
         return NULL;
-    if (!ours)
-        return theirs(handle, name);
-    void *found = theirs(handle, name);
-    const char *library = name[0] == 'c' ? CUDA_LIBRARY : NVML_LIBRARY;
-    /* A search of the whole program finds ours with no driver loaded. Callers need a dlerror(). */
-    if (found == ours && !is_loaded(library, name))
-        return theirs(handle, library);
-    return found ? ours : NULL;
+    void *ours = replacement_for(name);
+    return ours ? find_replaced(handle, name, ours) : libc_dlsym()(handle, name);
 }
 
 /* The driver is asked which form it has just given, so one that is newer than these is never
