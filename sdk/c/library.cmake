@@ -6,7 +6,7 @@ pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto>=3)
 get_filename_component(tutti_src ${CMAKE_CURRENT_LIST_DIR}/../../src ABSOLUTE)
 file(GLOB sdk_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 set(borrowed base/arena base/buffer base/error base/memory base/slice base/text base/units
-    wire/frame wire/msgpack wire/url os/clock os/file os/log
+    wire/frame wire/msgpack wire/url os/clock os/file os/log os/symbols
     net/certificate net/socket net/tls net/tls_context net/tls_library auth/secret auth/token
     client/addresses client/client client/locator client/locator_connect
     client/seek client/target)

@@ -1,29 +1,22 @@
 #include "net/curl_library.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
 #include "base/memory.h"
+#include "os/symbols.h"
 
 #define FILE_NAME "libcurl.so.4"
 #define SYMBOL(name) {offsetof(struct curl_library, name), "curl_" #name},
 
-static const struct {
-    size_t offset;
-    const char *name;
-} symbols[] = {CURL_LIBRARY_CALLS(SYMBOL)};
+static const struct symbol symbols[] = {CURL_LIBRARY_CALLS(SYMBOL)};
 
 bool curl_library_load(struct curl_library *library, struct error *error)
 {
     void *file = dlopen(FILE_NAME, RTLD_NOW | RTLD_LOCAL);
-    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
-        void *address = file ? dlsym(file, symbols[i].name) : NULL;
-        if (!address)
-            return error_set(error, ERROR_FAILED,
-                             "cannot load libcurl: %s; install %s, of version 7.66 or later",
-                             dlerror(), FILE_NAME);
-        memcpy((char *)library + symbols[i].offset, &address, sizeof(address));
-    }
+    if (!file || symbols_bind(library, file, symbols, COUNT_OF(symbols)))
+        return error_set(error, ERROR_FAILED,
+                         "cannot load libcurl: %s; install %s, of version 7.66 or later", dlerror(),
+                         FILE_NAME);
     CURLcode code = library->global_init(CURL_GLOBAL_DEFAULT);
     return code == CURLE_OK ||
            error_set(error, ERROR_FAILED, "cannot start libcurl: %s", library->easy_strerror(code));

@@ -1,16 +1,13 @@
 #include "sense/cuda.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
 #include "base/memory.h"
+#include "os/symbols.h"
 
 #define AT(call) offsetof(struct cuda, call)
 
-static const struct {
-    size_t offset;
-    const char *name;
-} symbols[] = {
+static const struct symbol symbols[] = {
     {AT(init), "cuInit"},
     {AT(error_string), "cuGetErrorString"},
     {AT(lock), "cuCheckpointProcessLock"},
@@ -24,11 +21,7 @@ enum cuda_driver cuda_load(struct cuda *cuda)
     void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
     if (!library)
         return CUDA_DRIVER_ABSENT;
-    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return CUDA_DRIVER_OLD;
-        memcpy((char *)cuda + symbols[i].offset, &address, sizeof(address));
-    }
+    if (symbols_bind(cuda, library, symbols, COUNT_OF(symbols)))
+        return CUDA_DRIVER_OLD;
     return CUDA_DRIVER_WHOLE;
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/array.h"
+#include "os/symbols.h"
 
 #define LIBRARY "libzmq.so.5"
 
@@ -85,10 +86,7 @@ struct zeromq_socket {
 
 #define CALL(name) offsetof(struct zeromq, name), "zmq_" #name
 
-static const struct {
-    size_t offset;
-    const char *name;
-} calls[] = {
+static const struct symbol calls[] = {
     {CALL(version)},        {CALL(strerror)}, {CALL(ctx_new)},  {CALL(ctx_set)},
     {CALL(ctx_term)},       {CALL(socket)},   {CALL(close)},    {CALL(setsockopt)},
     {CALL(socket_monitor)}, {CALL(connect)},  {CALL(send)},     {CALL(poll)},
@@ -114,12 +112,9 @@ static bool load(struct zeromq *zeromq, struct error *error)
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return error_set(error, ERROR_NOT_FOUND, "%s", dlerror());
-    for (size_t i = 0; i < COUNT_OF(calls); i++) {
-        void *address = dlsym(library, calls[i].name);
-        if (!address)
-            return error_set(error, ERROR_FAILED, LIBRARY " has no %s", calls[i].name);
-        memcpy((char *)zeromq + calls[i].offset, &address, sizeof(address));
-    }
+    const char *missing = symbols_bind(zeromq, library, calls, COUNT_OF(calls));
+    if (missing)
+        return error_set(error, ERROR_FAILED, LIBRARY " has no %s", missing);
     int major, minor, patch;
     zeromq->version(&major, &minor, &patch);
     return major > 4 || (major == 4 && minor >= 3) ||
